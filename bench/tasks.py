@@ -1,0 +1,191 @@
+"""The tasks that the benchmarks run on.
+
+Real data is read from the folder named by the environment variable FAIRMARGIN_DATA. Numbers are
+standardised on the training rows, with the median for a missing one. Categories are one-hot, with
+all zeros for a missing or unseen one. The sensitive column is among the features. A data set with
+no official test set is split 70/30, by a fixed seed, within each label and group.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from sklearn.model_selection import train_test_split
+
+_COMPAS_FEATURES = [
+    "sex",
+    "age",
+    "race",
+    "juv_fel_count",
+    "juv_misd_count",
+    "juv_other_count",
+    "priors_count",
+    "c_charge_degree",
+]
+
+
+@dataclass(frozen=True)
+class Task:
+    """Dense C-ordered features, labels in {0, 1}, and a column of codes per sensitive column."""
+
+    name: str
+    X: NDArray[np.float64]
+    y: NDArray[np.int64]
+    groups: NDArray[np.int64]
+    X_test: NDArray[np.float64]
+    y_test: NDArray[np.int64]
+    groups_test: NDArray[np.int64]
+
+
+def adult() -> Task:
+    """Income above 50K: 32,561 x 105. Group 1 is male."""
+    data, split = _read_official_split("adult")
+    features = data.drop(columns="income")
+    return _task("adult", features, data["income"] == ">50K", data["sex"] == "Male", split)
+
+
+def adult_categorical() -> Task:
+    """Adult's categorical columns alone: 32,561 x 99."""
+    data, split = _read_official_split("adult")
+    features = data.drop(columns="income").select_dtypes(exclude="number")
+    y = data["income"] == ">50K"
+    return _task("adult_categorical", features, y, data["sex"] == "Male", split)
+
+
+def adult_sex_by_race() -> Task:
+    """Adult with two sensitive columns: male or not, and white or not."""
+    data, split = _read_official_split("adult")
+    groups = np.column_stack([data["sex"] == "Male", data["race"] == "White"])
+    features = data.drop(columns="income")
+    return _task("adult_sex_by_race", features, data["income"] == ">50K", groups, split)
+
+
+def compas() -> Task:
+    """Recidivism within two years: 5,049 x 15. Group 1 is Caucasian."""
+    data = _read("compas")
+    groups = data["race"] == "Caucasian"
+    return _task("compas", data[_COMPAS_FEATURES], data["two_year_recid"], groups)
+
+
+def census(rows: int | None = None) -> Task:
+    """Income above 50K: 199,523 x 400, or a seeded sample of `rows` rows. Group 1 is male."""
+    data, (train, test) = _read_official_split("census_kdd")
+    # Categories are fixed before sampling, so that every size has the same columns.
+    features = _with_categories_of(data.drop(columns=["income", "instance_weight"]), train)
+    if rows is not None:
+        train = np.sort(np.random.default_rng(0).choice(train, size=rows, replace=False))
+    y = data["income"] == "50K+"
+    return _task("census", features, y, data["sex"] == "Male", (train, test))
+
+
+def german() -> Task:
+    """Good credit risk: 700 rows. Group 1 is `foreign_worker` A201."""
+    data = _read("german")
+    features = data.drop(columns="credit_risk")
+    return _task("german", features, data["credit_risk"] == 1, data["foreign_worker"] == "A201")
+
+
+def mammography() -> Task:
+    """Calcifications, 2.3% of the rows: 7,800 x 6. The groups are made up, by a fair coin."""
+    data = _read("mammography")
+    y = data["class"] == 1
+    groups = np.random.default_rng(0).integers(2, size=len(data))
+    split = _stratified_split(y, groups, train_size=7800)
+    return _task("mammography", data.drop(columns="class"), y, groups, split)
+
+
+def arrhythmia() -> Task:
+    """A normal heartbeat against all others: 316 x 279. Group 1 is female."""
+    data = _read("arrhythmia")
+    return _task("arrhythmia", data.drop(columns="class"), data["class"] == 1, data["sex"])
+
+
+def drug() -> Task:
+    """Never used cannabis: 1,319 x 12. Group 1 is white."""
+    data = _read("drug")
+    groups = np.isclose(data["ethnicity"], -0.31685)
+    return _task("drug", data.loc[:, "age":"ss"], data["cannabis"] == "CL0", groups)
+
+
+def dense(rows: int, columns: int) -> Task:
+    """Generated Gaussian features with no zeros, and a test set of half as many rows.
+
+    The label is the sign of a nonlinear function of three directions, flipped in 12% of the rows,
+    so the best possible accuracy is 0.88. Group 1 is shifted towards the positive side.
+    """
+    rng = np.random.default_rng(0)
+    directions = rng.standard_normal((3, columns))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    total = rows + max(1, rows // 2)
+    groups = (rng.random(total) < 0.6).astype(np.int64)
+    X = rng.standard_normal((total, columns))
+    X += np.outer(groups - 0.6, directions[0])
+    first, second, third = directions @ X.T
+    signal = first + 0.5 * (second**2 - 1) + 0.7 * np.sin(2 * third)
+    y = ((signal > 0) ^ (rng.random(total) < 0.12)).astype(np.int64)
+    name = f"dense_{rows}x{columns}"
+    return Task(name, X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
+
+
+_Split = tuple[NDArray[np.intp], NDArray[np.intp]]
+
+
+def _read(name: str) -> pd.DataFrame:
+    folder = os.environ.get("FAIRMARGIN_DATA")
+    if not folder:
+        raise RuntimeError(f"Set FAIRMARGIN_DATA to the folder that holds {name}.csv.gz.")
+    # "NA" and "N/A" are real categories in these files.
+    return pd.read_csv(Path(folder) / f"{name}.csv.gz", keep_default_na=False, na_values=[""])
+
+
+def _read_official_split(name: str) -> tuple[pd.DataFrame, _Split]:
+    train, test = _read(f"{name}_train"), _read(f"{name}_test")
+    data = pd.concat([train, test], ignore_index=True)
+    return data, (np.arange(len(train)), np.arange(len(train), len(data)))
+
+
+def _stratified_split(y: Any, groups: Any, train_size: float = 0.7) -> _Split:
+    cells = 2 * np.asarray(groups, dtype=np.int64) + np.asarray(y, dtype=np.int64)
+    train, test = train_test_split(
+        np.arange(len(cells)), train_size=train_size, stratify=cells, random_state=0
+    )
+    return train, test
+
+
+def _with_categories_of(features: pd.DataFrame, train: NDArray[np.intp]) -> pd.DataFrame:
+    """Make each text column categorical, with the categories that the training rows have."""
+    features = features.copy()
+    for name in features.select_dtypes(exclude=["number", "category"]):
+        seen = sorted(features[name].iloc[train].dropna().unique())
+        features[name] = features[name].astype("category").cat.set_categories(seen)
+    return features
+
+
+def _encode(features: pd.DataFrame, split: _Split) -> list[NDArray[np.float64]]:
+    train = split[0]
+    features = _with_categories_of(features, train)
+    numbers = features.select_dtypes("number").astype(float)
+    numbers = numbers.fillna(numbers.iloc[train].median())
+    deviations = numbers.iloc[train].std(ddof=0).replace(0.0, 1.0)
+    features[numbers.columns] = (numbers - numbers.iloc[train].mean()) / deviations
+    # Widened to float64 only once, and in C order, since Census takes 1 GB in that form.
+    encoded = pd.get_dummies(features)
+    matrices = [np.empty((len(rows), encoded.shape[1])) for rows in split]
+    for matrix, rows in zip(matrices, split, strict=True):
+        for start in range(0, len(rows), 8192):
+            block = slice(start, start + 8192)
+            matrix[block] = encoded.iloc[rows[block]].to_numpy(dtype=np.float64)
+    return matrices
+
+
+def _task(
+    name: str, features: pd.DataFrame, y: Any, groups: Any, split: _Split | None = None
+) -> Task:
+    y, groups = np.asarray(y, dtype=np.int64), np.asarray(groups, dtype=np.int64)
+    train, test = split or _stratified_split(y, groups)
+    X, X_test = _encode(features, (train, test))
+    return Task(name, X, y[train], groups[train], X_test, y[test], groups[test])

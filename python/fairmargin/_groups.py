@@ -1,0 +1,131 @@
+"""The one encoder of `sensitive_features`."""
+
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairmargin._caller import warn_caller
+from fairmargin._containers import check_length, restore_rows, select_rows, split_columns
+from fairmargin._factorize import TooManyValuesError, factorize
+
+MAX_GROUPS = 1024
+
+# Below these counts, a handful of one-row groups is as likely as a measurement or an identifier.
+_MIN_DISTINCT_MEASUREMENTS = 10
+_MIN_DISTINCT_IDENTIFIERS = 100
+_MISSING_VALUES_AS_TEXT = ("nan", "NaN", "<NA>", "NaT")
+_BINNING_HINT = "Bin it into a few groups first, for example with pandas.qcut or numpy.digitize."
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """A partition of the rows: row i belongs to the group called `names[codes[i]]`."""
+
+    codes: NDArray[np.intp]
+    #: Sorted. With several sensitive columns, a tuple for each intersection that occurs.
+    names: tuple[Any, ...]
+    #: The partition by each sensitive column alone; empty if there is only one column.
+    columns: tuple["Groups", ...] = ()
+    #: For a member of `columns`, the name of its column.
+    title: str = ""
+
+    def partitions(self, intersect: bool) -> tuple["Groups", ...]:
+        """Return the partitions within which groups are compared with each other."""
+        if not isinstance(intersect, bool | np.bool_):
+            raise ValueError(f"intersect must be True or False; got {intersect!r}.")
+        return (self,) if intersect or not self.columns else self.columns
+
+
+def encode_groups(
+    sensitive_features: Any, n_rows: int, *, present: NDArray[np.bool_] | None = None
+) -> Groups:
+    """Encode one sensitive column, or the intersections of several.
+
+    Rows where `present` is false are not read: they add no group, and get code 0.
+    """
+    columns = split_columns(sensitive_features, "sensitive_features")
+    if not columns:
+        raise ValueError("sensitive_features has no columns.")
+    check_length(columns[0][1], n_rows, "sensitive_features")
+    if len(columns) == 1:
+        return _encode_column(columns[0][1], "", present)
+    encoded = tuple(_encode_column(column, title, present) for title, column in columns)
+    return _intersect(encoded, present)
+
+
+def _encode_column(column: Any, title: str, present: NDArray[np.bool_] | None) -> Groups:
+    subject = f"sensitive_features ({title})" if title else "sensitive_features"
+    try:
+        codes, values = factorize(select_rows(column, present), subject, MAX_GROUPS)
+    except TooManyValuesError:
+        raise ValueError(
+            f"{subject} has more than {MAX_GROUPS} distinct values, the limit on groups, and may "
+            f"be continuous. {_BINNING_HINT}"
+        ) from None
+    # tolist() would turn nanosecond dates into integers.
+    names = tuple(values if values.dtype.kind in "mM" else values.tolist())
+    if _looks_continuous(names, len(codes)):
+        raise ValueError(
+            f"{subject} looks continuous: it has {len(names)} distinct values in {len(codes)} "
+            f"rows, and each would be a group. {_BINNING_HINT}"
+        )
+    _warn_of_suspect_names(names, subject)
+    return Groups(restore_rows(codes, present), names, title=title)
+
+
+def _intersect(columns: tuple[Groups, ...], present: NDArray[np.bool_] | None) -> Groups:
+    codes = select_rows(columns[0].codes, present)
+    names: list[tuple[Any, ...]] = [(name,) for name in columns[0].names]
+    for column in columns[1:]:
+        # Renumbering after each column keeps the pairs' numbers below MAX_GROUPS squared.
+        width = len(column.names)
+        pairs = codes * width + select_rows(column.codes, present)
+        try:
+            codes, seen = factorize(pairs, "sensitive_features", MAX_GROUPS)
+        except TooManyValuesError:
+            raise ValueError(
+                f"The columns of sensitive_features have more than {MAX_GROUPS} intersections, "
+                "the limit on groups. Use fewer columns, or bin their values."
+            ) from None
+        names = [(*names[pair // width], column.names[pair % width]) for pair in seen.tolist()]
+    return Groups(restore_rows(codes, present), tuple(names), columns)
+
+
+def _is_fractional(name: object) -> bool:
+    return isinstance(name, float) and not name.is_integer()
+
+
+def _looks_continuous(names: tuple[Any, ...], n_rows: int) -> bool:
+    if len(names) >= _MIN_DISTINCT_IDENTIFIERS and len(names) > 0.9 * n_rows:
+        return True
+    is_mostly_distinct = len(names) >= _MIN_DISTINCT_MEASUREMENTS and len(names) > 0.5 * n_rows
+    return is_mostly_distinct and any(map(_is_fractional, names))
+
+
+def _spelling_key(name: Any) -> Any:
+    """Erase differences of case, spacing, Unicode form and rounding."""
+    if isinstance(name, str):
+        return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    if isinstance(name, bytes):
+        return name.strip().lower()
+    return float(f"{name:.7g}") if _is_fractional(name) else name
+
+
+def _warn_of_suspect_names(names: tuple[Any, ...], subject: str) -> None:
+    spellings: dict[Any, list[Any]] = {}
+    for name in names:
+        spellings.setdefault(_spelling_key(name), []).append(name)
+        if isinstance(name, str) and name in _MISSING_VALUES_AS_TEXT:
+            warn_caller(
+                f"{subject} contains the text {name!r}, which looks like a missing value that "
+                "was converted to text. It is treated as a group."
+            )
+    clashes = [" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]
+    if clashes:
+        warn_caller(
+            f"{subject} has values that differ only in case, spacing or rounding: "
+            f"{'; '.join(clashes[:5])}. They are kept as separate groups."
+        )

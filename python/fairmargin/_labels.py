@@ -1,0 +1,111 @@
+"""Binary labels and predictions, in any coding."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.exceptions import DataConversionWarning
+
+from fairmargin._caller import warn_caller
+from fairmargin._containers import check_length, restore_rows, select_rows, split_columns
+from fairmargin._factorize import Factors, TooManyValuesError, check_one_kind, factorize
+
+_BINARY_ONLY = "Only binary classification is supported."
+_MAX_CLASSES_COUNTED = 1000
+
+
+def label_column(y: Any, name: str) -> Any:
+    """Return `y` as one column, accepting a column vector as scikit-learn does."""
+    columns = split_columns(y, name)
+    if len(columns) != 1:
+        raise ValueError(
+            f"{name} should be a 1d array of labels, but has {len(columns)} columns. {_BINARY_ONLY}"
+        )
+    title, column = columns[0]
+    if title:
+        warn_caller(
+            f"A column-vector {name} was passed when a 1d array was expected. Please change the "
+            f"shape of {name} to (n_samples, ), for example using ravel().",
+            DataConversionWarning,
+        )
+    return column
+
+
+def encode_labels(y: Any, n_rows: int, *, present: NDArray[np.bool_] | None = None) -> Factors:
+    """Return a code of 0 or 1 for each row, and the two sorted classes.
+
+    Rows where `present` is false are not read: they add no class, and get code 0.
+    """
+    codes, classes = _encode_up_to_two_classes(y, "y", n_rows, present)
+    if len(classes) < 2:
+        where = "" if present is None else " among the rows of positive sample_weight"
+        raise ValueError(
+            f"y has only one class ({classes.tolist()[0]!r}){where}; two classes are needed."
+        )
+    if isinstance(y, list | tuple) and isinstance(classes[0], str):
+        classes = classes.astype(str)  # What scikit-learn makes of a list of text.
+    return codes, classes
+
+
+def positive_index(classes: list[Any], pos_label: Any) -> int:
+    """Return the position of the positive class among two sorted classes."""
+    if pos_label is None:
+        return 1
+    if np.ndim(pos_label) != 0 or pos_label not in classes:
+        raise ValueError(f"pos_label={pos_label!r} is not one of the classes {classes}.")
+    return classes.index(pos_label)
+
+
+def encode_outcomes(
+    y_true: Any,
+    y_pred: Any,
+    n_rows: int,
+    *,
+    pos_label: Any,
+    present: NDArray[np.bool_] | None = None,
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_], list[Any]]:
+    """Return which rows are positive, which are predicted so, and the sorted classes seen."""
+    true_codes, true_classes = _encode_up_to_two_classes(y_true, "y_true", n_rows, present)
+    pred_codes, pred_classes = _encode_up_to_two_classes(y_pred, "y_pred", n_rows, present)
+    true_names, pred_names = true_classes.tolist(), pred_classes.tolist()
+    check_one_kind(true_names + pred_names, "y_true and y_pred")
+    classes = sorted({*true_names, *pred_names})
+    if len(classes) > 2:
+        raise ValueError(
+            f"y_true has the classes {true_names} but y_pred has {pred_names}: together "
+            f"{len(classes)} classes. {_BINARY_ONLY} Code both in the same way."
+        )
+    if len(classes) == 2:
+        positive = classes[positive_index(classes, pos_label)]
+    elif pos_label is None:
+        raise ValueError(
+            f"y_true and y_pred have only one class ({classes[0]!r}). Pass pos_label to say "
+            "whether it is the positive one."
+        )
+    else:
+        positive = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
+        check_one_kind([*classes, positive], "y_true and pos_label")
+    is_positive = np.array([name == positive for name in true_names])[true_codes]
+    is_selected = np.array([name == positive for name in pred_names])[pred_codes]
+    return is_positive, is_selected, classes
+
+
+def _encode_up_to_two_classes(
+    y: Any, name: str, n_rows: int, present: NDArray[np.bool_] | None
+) -> Factors:
+    column = label_column(y, name)
+    check_length(column, n_rows, name)
+    try:
+        codes, classes = factorize(select_rows(column, present), name, _MAX_CLASSES_COUNTED)
+    except TooManyValuesError as error:
+        raise ValueError(
+            f"{_BINARY_ONLY} {error} It looks continuous: pass class labels, not scores."
+        ) from None
+    if any(isinstance(label, float) and not label.is_integer() for label in classes.tolist()):
+        raise ValueError(
+            f"Unknown label type: {name} is continuous. Pass class labels, not scores, "
+            "probabilities or regression targets."
+        )
+    if len(classes) > 2:
+        raise ValueError(f"{_BINARY_ONLY} {name} is multiclass: it has {len(classes)} classes.")
+    return restore_rows(codes, present), classes

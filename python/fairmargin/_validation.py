@@ -1,0 +1,128 @@
+"""The one validator of what estimators are given.
+
+X is not scanned for NaN or infinity here: the core finds them as it reads the values.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.utils.validation import check_array, validate_data
+
+from fairmargin._containers import check_same_index
+from fairmargin._groups import Groups, encode_groups
+from fairmargin._labels import encode_labels, positive_index
+from fairmargin._sparse import as_csr
+from fairmargin._weights import resolve_class_weight, validate_sample_weight
+
+_FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    """The arguments of `fit`, checked and encoded.
+
+    Rows of weight 0 keep their places, but their signs and groups mean nothing. `X` and
+    `sample_weight` may be the caller's own arrays, and must not be written.
+    """
+
+    #: float32 or float64: an aligned array with any strides, or a CSR matrix.
+    X: Any
+    classes: NDArray[Any]
+    #: +1 for `classes[1]` and -1 for `classes[0]`, whichever of them is `pos_label`.
+    signs: NDArray[np.int8]
+    is_positive: NDArray[np.bool_]
+    sample_weight: NDArray[np.float64]
+    #: In the order of `classes`.
+    class_weight: NDArray[np.float64]
+    groups: Groups | None
+
+
+def validate_training_set(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    sensitive_features: Any,
+    *,
+    pos_label: Any,
+    class_weight: Any,
+    accept_sparse: bool = True,
+) -> TrainingSet:
+    """Check the arguments of `fit`, and record the features' number and names on `estimator`."""
+    if y is None:
+        raise ValueError(
+            f"This {type(estimator).__name__} estimator requires y to be passed, but the target "
+            "y is None."
+        )
+    features = _as_matrix(estimator, X, accept_sparse)
+    n_rows = features.shape[0]
+    check_same_index(X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features)
+    weights, present = validate_sample_weight(sample_weight, n_rows)
+    codes, classes = encode_labels(y, n_rows, present=present)
+    training_set = TrainingSet(
+        X=features,
+        classes=classes,
+        signs=codes.astype(np.int8) * np.int8(2) - np.int8(1),
+        is_positive=codes == positive_index(classes.tolist(), pos_label),
+        sample_weight=weights,
+        class_weight=resolve_class_weight(class_weight, classes.tolist(), codes, weights),
+        groups=(
+            None
+            if sensitive_features is None
+            else encode_groups(sensitive_features, n_rows, present=present)
+        ),
+    )
+    # Last, so that refused input leaves a fitted estimator as it was.
+    validate_data(estimator, X, reset=True, skip_check_array=True)
+    return training_set
+
+
+def validate_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> Any:
+    """Check that `X` has the columns seen in `fit`; return it in the form of `TrainingSet.X`."""
+    if (
+        _is_ready(X)
+        and X.shape[1] == getattr(estimator, "n_features_in_", None)
+        and not hasattr(estimator, "feature_names_in_")
+    ):
+        return X
+    features = _as_matrix(estimator, X, accept_sparse)
+    validate_data(estimator, X, reset=False, skip_check_array=True)
+    return features
+
+
+def _is_ready(X: Any) -> bool:
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.size > 0
+        and X.dtype in _FLOAT_TYPES
+        and X.flags.aligned
+    )
+
+
+def _as_matrix(estimator: Any, X: Any, accept_sparse: bool) -> Any:
+    if _is_ready(X):
+        return X
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError("X contains masked values. Drop those rows or fill them in.")
+    if not sparse.issparse(X):
+        # A pandas frame of sparse columns comes out of this as a sparse matrix.
+        X = check_array(
+            X,
+            accept_sparse=accept_sparse,
+            dtype=_FLOAT_TYPES,
+            ensure_all_finite=False,
+            estimator=estimator,
+            input_name="X",
+        )
+    if not sparse.issparse(X):
+        return np.require(X, np.float32 if X.dtype == np.float32 else np.float64, ["ALIGNED"])
+    if not accept_sparse:
+        raise TypeError(
+            "Sparse data was passed for X, but dense data is required. Use '.toarray()' to "
+            "convert to a dense numpy array."
+        )
+    return as_csr(X)

@@ -1,0 +1,80 @@
+"""Sample weights and class weights."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairmargin._containers import check_length
+
+
+def as_float_column(values: Any, n_rows: int, name: str) -> NDArray[np.float64]:
+    """Return one real number for each row. The result may share the caller's memory."""
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} contains masked values.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"its dtype is {array.dtype}")
+        column: NDArray[np.float64] = np.require(array, np.float64, ["C", "ALIGNED"])
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold real numbers, none missing: {error}.") from error
+    if column.ndim != 1:
+        raise ValueError(f"{name} must be one-dimensional; got shape {column.shape}.")
+    check_length(column, n_rows, name)
+    return column
+
+
+def validate_sample_weight(
+    sample_weight: Any, n_rows: int
+) -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:
+    """Return the weights, and a mask of the rows that weigh anything (None if all do)."""
+    if sample_weight is None:
+        return np.ones(n_rows), None
+    if isinstance(sample_weight, numbers.Real):
+        sample_weight = np.full(n_rows, float(sample_weight))
+    weights = as_float_column(sample_weight, n_rows, "sample_weight")
+    lightest = weights.min(initial=math.inf)
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = weights.sum()
+    if math.isnan(lightest):
+        raise ValueError("sample_weight contains NaN.")
+    if lightest < 0:
+        raise ValueError("sample_weight contains negative values.")
+    if math.isinf(total):
+        raise ValueError("sample_weight contains infinity, or its sum overflows. Scale it down.")
+    if total == 0:
+        raise ValueError("Every sample_weight is zero; at least one weight must be non-zero.")
+    return weights, (weights > 0 if lightest == 0 else None)
+
+
+def resolve_class_weight(
+    class_weight: Any,
+    classes: list[Any],
+    codes: NDArray[np.intp],
+    sample_weight: NDArray[np.float64],
+) -> NDArray[np.float64]:
+    """Return the weight of each of the two classes."""
+    if class_weight is None:
+        return np.ones(2)
+    if isinstance(class_weight, str) and class_weight == "balanced":
+        totals = np.bincount(codes, weights=sample_weight, minlength=2)
+        with np.errstate(over="ignore"):
+            weights = (totals.sum() / 2 / totals).tolist()
+    elif isinstance(class_weight, Mapping):
+        # As in scikit-learn, a spare key is a mistake only if it leaves a class without a weight.
+        unknown = [key for key in class_weight if key not in classes]
+        if unknown and not all(label in class_weight for label in classes):
+            raise ValueError(f"class_weight names {unknown}, but the classes are {classes}.")
+        weights = [class_weight.get(label, 1.0) for label in classes]
+    else:
+        raise ValueError(f"class_weight must be None, 'balanced' or a dict; got {class_weight!r}.")
+    for label, weight in zip(classes, weights, strict=True):
+        if not isinstance(weight, numbers.Real) or not 0 < float(weight) < math.inf:
+            raise ValueError(
+                f"class_weight must be positive and finite, but class {label!r} gets {weight!r}."
+            )
+    return np.array(weights, dtype=np.float64)
