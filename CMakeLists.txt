@@ -1,0 +1,19 @@
+cmake_minimum_required(VERSION 3.24)
+project(fairmargin VERSION 0.1.0 LANGUAGES CXX)
+
+option(FAIRMARGIN_PYTHON "Build the Python extension module" ${SKBUILD})
+option(FAIRMARGIN_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
+option(FAIRMARGIN_BENCHMARKS "Build the C++ benchmarks (needs Google Benchmark)" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+
+include(cmake/Eigen.cmake)
+include(cmake/InstructionSets.cmake)
+
+add_subdirectory(cpp)
+if(FAIRMARGIN_BENCHMARKS)
+  add_subdirectory(bench/cpp)
+endif()

@@ -1,0 +1,102 @@
+#include "convert.hpp"
+
+#include <cstdint>
+
+namespace fairmargin::bindings {
+namespace {
+
+template <class Value>
+bool holds(py::handle object) {
+  return py::isinstance<py::array_t<Value>>(object);
+}
+
+template <class Value>
+MatrixView as_dense(const py::array& array) {
+  constexpr auto kSize = static_cast<py::ssize_t>(sizeof(Value));
+  if (array.ndim() != 2 || !array.attr("flags").attr("aligned").cast<bool>()) {
+    throw py::value_error("Expected an aligned array with two dimensions.");
+  }
+  return DenseView<Value>{.values = static_cast<const Value*>(array.data()),
+                          .rows = array.shape(0),
+                          .columns = array.shape(1),
+                          .row_stride = array.strides(0) / kSize,
+                          .column_stride = array.strides(1) / kSize};
+}
+
+template <class Value, class Position>
+MatrixView as_csr(py::handle matrix) {
+  const auto [rows, columns] = matrix.attr("shape").cast<std::pair<Index, Index>>();
+  return CsrView<Value, Position>{.values = as_span<Value>(matrix.attr("data")),
+                                  .indices = as_span<Position>(matrix.attr("indices")),
+                                  .starts = as_span<Position>(matrix.attr("indptr")),
+                                  .rows = rows,
+                                  .columns = columns};
+}
+
+template <class Value>
+MatrixView as_csr(py::handle matrix) {
+  return holds<std::int32_t>(matrix.attr("indices")) ? as_csr<Value, std::int32_t>(matrix)
+                                                     : as_csr<Value, std::int64_t>(matrix);
+}
+
+}  // namespace
+
+MatrixView as_matrix(py::handle object) {
+  if (holds<double>(object)) return as_dense<double>(py::reinterpret_borrow<py::array>(object));
+  if (holds<float>(object)) return as_dense<float>(py::reinterpret_borrow<py::array>(object));
+  if (!py::getattr(object, "format", py::none()).equal(py::str("csr"))) {
+    throw py::value_error("Expected a float32 or float64 array, or a CSR matrix.");
+  }
+  return holds<float>(object.attr("data")) ? as_csr<float>(object) : as_csr<double>(object);
+}
+
+Problem as_problem(py::handle object) {
+  const py::object constraints = object.attr("constraints");
+  return {.features = as_matrix(object.attr("X")),
+          .signs = as_span<std::int8_t>(object.attr("signs")),
+          .costs = as_span<double>(object.attr("costs")),
+          .constraints = {.starts = as_span<Index>(constraints.attr("starts")),
+                          .rows = as_span<Index>(constraints.attr("rows")),
+                          .coefficients = as_span<double>(constraints.attr("coefficients")),
+                          .band_starts = as_span<Index>(constraints.attr("band_starts")),
+                          .epsilon = object.attr("epsilon").cast<double>()}};
+}
+
+Execution as_execution(py::handle object) {
+  return {.threads = object.attr("threads").cast<int>(),
+          .instruction_set = static_cast<InstructionSet>(object.attr("instruction_set").cast<int>()),
+          .check_interrupt = [] {
+            const py::gil_scoped_acquire held;
+            if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+          }};
+}
+
+ProgressCallback as_progress(py::handle callable) {
+  if (callable.is_none()) return {};
+  return [callable](Index iterations, double remaining) {
+    const py::gil_scoped_acquire held;
+    callable(iterations, remaining);
+  };
+}
+
+py::dict to_dict(const Certificate& certificate) {
+  py::dict fields;
+  switch (certificate.status) {
+    case Status::kOptimal:
+      fields["status"] = "optimal";
+      break;
+    case Status::kIterationLimit:
+      fields["status"] = "iteration_limit";
+      break;
+    case Status::kPrecisionLimit:
+      fields["status"] = "precision_limit";
+      break;
+  }
+  fields["iterations"] = certificate.iterations;
+  fields["objective"] = certificate.objective;
+  fields["duality_gap"] = certificate.duality_gap;
+  fields["constraint_residual"] = certificate.constraint_residual;
+  return fields;
+}
+
+}  // namespace fairmargin::bindings

@@ -1,0 +1,9 @@
+#include "module.hpp"
+
+#include "fairmargin/execution.hpp"
+
+PYBIND11_MODULE(_core, module) {
+  module.doc() = "The compiled core. Private: _core.pyi describes it.";
+  module.def("best_instruction_set",
+             [] { return static_cast<int>(fairmargin::supported_instruction_sets().back()); });
+}

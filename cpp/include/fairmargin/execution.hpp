@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+namespace fairmargin {
+
+using Index = std::int64_t;
+
+/// kBaseline is what every CPU of the architecture has: SSE2 on x86-64, NEON on Arm.
+enum class InstructionSet : std::uint8_t { kBaseline, kAvx2, kAvx512 };
+
+/// The sets that this build holds and this CPU runs, slowest first.
+const std::vector<InstructionSet>& supported_instruction_sets();
+
+/// How a call runs. Its result is the same, bit for bit, for any number of threads.
+struct Execution {
+  int threads = 1;
+  InstructionSet instruction_set = supported_instruction_sets().back();
+  /// Called on the calling thread about 20 times a second. Throw from it to abandon the call.
+  std::function<void()> check_interrupt;
+};
+
+}  // namespace fairmargin

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "fairmargin/matrix.hpp"
+
+namespace fairmargin {
+
+/// Linear constraints on the training rows' scores f.
+///
+/// Each column a of a sparse rows x m matrix is a weighted mean of scores, a·f, so its
+/// coefficients sum to one. A band is a run of columns; within each, the largest mean may exceed
+/// the smallest by at most `epsilon`. Leave everything empty for no constraints.
+struct Constraints {
+  std::span<const Index> starts;  ///< m + 1 offsets into rows and coefficients
+  std::span<const Index> rows;
+  std::span<const double> coefficients;
+  std::span<const Index> band_starts;  ///< bands + 1 offsets into the columns
+  double epsilon = 0.0;
+};
+
+/// Minimise ½‖w‖² + Σ costᵢ loss(signᵢ fᵢ), where fᵢ = ⟨w, φ(xᵢ)⟩ + b, under the constraints.
+///
+/// Everything is borrowed for the length of a call, and never written. Invalid input throws
+/// std::invalid_argument. A row that costs nothing and is in no constraint is ignored.
+struct Problem {
+  MatrixView features;
+  std::span<const std::int8_t> signs;  ///< +1 or -1
+  std::span<const double> costs;
+  Constraints constraints;
+};
+
+enum class Status : std::uint8_t {
+  kOptimal,
+  kIterationLimit,
+  kPrecisionLimit,  ///< float64 cannot resolve the tolerance at this problem's scale
+};
+
+/// How good a solution is: the optimum lies within `duality_gap` below `objective`.
+struct Certificate {
+  Status status = Status::kOptimal;
+  Index iterations = 0;
+  double objective = 0.0;
+  double duality_gap = 0.0;
+  double constraint_residual = 0.0;  ///< by how much the widest band exceeds epsilon
+};
+
+/// Told the iterations so far and the quantity that the solver compares with its tolerance.
+using ProgressCallback = std::function<void(Index iterations, double remaining)>;
+
+}  // namespace fairmargin

@@ -1,0 +1,121 @@
+#include "parallel/team.hpp"
+
+#include <stdexcept>
+#include <system_error>
+#include <utility>
+
+#include "simd/dispatch.hpp"
+
+namespace fairmargin {
+namespace {
+
+constexpr auto kPollInterval = std::chrono::milliseconds(50);
+// Solvers alternate parallel loops with serial steps shorter than this; waking a sleeping thread
+// for each loop would cost as much as a small loop.
+constexpr auto kSpinTime = std::chrono::milliseconds(2);
+constexpr int kMostThreads = 1024;
+
+/// Waits a moment, and lets another thread run if the cores are oversubscribed.
+template <class Condition>
+void pause_unless(const Condition& done) {
+  for (int spin = 0; spin < 4096; ++spin) {
+    if (done()) return;
+  }
+  std::this_thread::yield();
+}
+
+}  // namespace
+
+Team::Team(Execution execution)
+    : execution_(std::move(execution)), next_poll_(Clock::now() + kPollInterval) {
+  if (execution_.threads < 1) throw std::invalid_argument("At least one thread is needed.");
+  execution_.threads = std::min(execution_.threads, kMostThreads);
+  simd::require_supported(execution_.instruction_set);
+}
+
+Team::~Team() {
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void Team::poll() {
+  if (!execution_.check_interrupt || Clock::now() < next_poll_) return;
+  execution_.check_interrupt();
+  next_poll_ = Clock::now() + kPollInterval;
+}
+
+void Team::run(Index tasks, const void* body, Invoke invoke) {
+  if (tasks <= 1 || size() == 1) {
+    for (Index task = 0; task < tasks; ++task) {
+      poll();
+      invoke(body, task, 0);
+    }
+    return;
+  }
+  start_workers(std::min<Index>(size(), tasks) - 1);
+  body_ = body;
+  invoke_ = invoke;
+  tasks_ = tasks;
+  unfinished_ = tasks;
+  {
+    const std::scoped_lock lock(mutex_);
+    unclaimed_ = tasks;
+  }
+  wake_.notify_all();
+  while (run_one_task(0)) {
+  }
+  const auto finished = [this] { return unfinished_ == 0; };
+  while (!finished()) pause_unless(finished);
+  if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Team::start_workers(Index wanted) {
+  while (std::ssize(workers_) < wanted) {
+    try {
+      workers_.emplace_back(&Team::serve, this, static_cast<int>(workers_.size()) + 1);
+    } catch (const std::system_error&) {
+      return;  // The system has no more threads to give; those that exist take all the tasks.
+    }
+  }
+}
+
+void Team::serve(int worker) {
+  // The C++ runtime allocates a thread's exception state on first use, and aborts if it cannot.
+  // Touch it now, so that the first use is not the throwing of std::bad_alloc.
+  [[maybe_unused]] const volatile int in_flight = std::uncaught_exceptions();
+
+  const auto needed = [this] { return unclaimed_ > 0 || stopping_; };
+  while (!stopping_) {
+    while (run_one_task(worker)) {
+    }
+    const auto give_up = Clock::now() + kSpinTime;
+    while (!needed() && Clock::now() < give_up) pause_unless(needed);
+    if (!needed()) {
+      std::unique_lock lock(mutex_);
+      wake_.wait(lock, needed);
+    }
+  }
+}
+
+bool Team::run_one_task(int worker) {
+  Index left = unclaimed_;
+  while (left > 0 && !unclaimed_.compare_exchange_weak(left, left - 1)) {
+  }
+  if (left == 0) return false;
+  if (!failed_) {
+    try {
+      if (worker == 0) poll();
+      invoke_(body_, tasks_ - left, worker);
+    } catch (...) {
+      if (!failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  }
+  --unfinished_;
+  return true;
+}
+
+}  // namespace fairmargin
