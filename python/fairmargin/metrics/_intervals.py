@@ -1,0 +1,130 @@
+"""Confidence intervals for rates, and for the gap and the ratio between the extreme ones.
+
+Resampling fails here: the largest minus the smallest of several noisy rates is biased upwards,
+and is never 0. Instead, each ordered pair of groups gets bounds on its difference or ratio, by
+combining the two rates' own margins (MOVER, the method of variance estimates recovery).
+
+- The gap is at least any pair's lower bound, if all of those hold together. So they share the
+  error rate between them (Bonferroni).
+- The gap is at most the largest upper bound, if just the truly extreme pair's holds. So those
+  need no correction, however many groups there are.
+
+For two groups this is the usual interval for a difference, folded at 0.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import betaincinv
+
+from fairmargin.metrics._counts import FloatArray, share, spread
+
+# A bound is a Beta quantile. A shift of 0 gives Clopper and Pearson's wide interval, and 1/2 gives
+# Jeffreys', whose coverage at 95% dips below 90%. At 0.2 it still dips below 93%, for 10 rows.
+_SHIFT = 0.18
+
+
+class Estimate(NamedTuple):
+    """A measured value and its confidence interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+_UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Rates:
+    """One rate for each group (NaN if undefined), and the number of rows behind it."""
+
+    values: FloatArray
+    sizes: FloatArray
+
+    def defined(self) -> "Rates":
+        """Leave out the groups that have no rate."""
+        is_defined = ~np.isnan(self.values)
+        return Rates(self.values[is_defined], self.sizes[is_defined])
+
+    def bounds(self, tail: float) -> tuple[FloatArray, FloatArray]:
+        """Return lower and upper bounds that each fail with a probability of about `tail`."""
+        hits, misses = self.values * self.sizes, (1 - self.values) * self.sizes
+        low = betaincinv(hits + _SHIFT, misses + 1 - _SHIFT, tail)
+        high = 1 - betaincinv(misses + _SHIFT, hits + 1 - _SHIFT, tail)
+        return np.minimum(low, self.values), np.maximum(high, self.values)
+
+
+def effective_sizes(counts: FloatArray, squares: FloatArray) -> FloatArray:
+    """Return how many unweighted rows each rate is worth.
+
+    `counts[group, is_hit]` sums sampling weights, and `squares` sums their squares.
+    """
+    totals = counts.sum(axis=1)
+    rates = share(counts[:, 1], totals)
+    # Kish's effective size is too hopeful when heavy rows tend to have the rarer outcome; the
+    # size that matches the rate's estimated variance is then smaller, and is used instead.
+    kish = share(totals**2, squares.sum(axis=1))
+    scatter = squares[:, 1] * (1 - rates) ** 2 + squares[:, 0] * rates**2
+    sizes: FloatArray = np.fmin(kish, share(counts.prod(axis=1), scatter))
+    return sizes
+
+
+def estimate_gap(comparisons: Sequence[Rates], confidence: float) -> Estimate:
+    """Estimate the largest difference between two rates of the same comparison."""
+    comparisons = [rates.defined() for rates in comparisons]
+    if any(len(rates.values) < 2 for rates in comparisons):
+        return _UNKNOWN
+    tail, shared_tail = _tails(comparisons, confidence)
+    lows = [_difference_floors(rates, shared_tail).max() for rates in comparisons]
+    highs = [-_difference_floors(rates, tail).min() for rates in comparisons]
+    return Estimate(
+        max(spread(rates.values) for rates in comparisons),
+        float(np.max([0.0, *lows])),
+        float(np.max(highs)),
+    )
+
+
+def estimate_ratio(comparisons: Sequence[Rates], confidence: float) -> Estimate:
+    """Estimate the smallest ratio between two rates of the same comparison."""
+    comparisons = [rates.defined() for rates in comparisons]
+    if any(len(rates.values) < 2 for rates in comparisons):
+        return _UNKNOWN
+    tail, shared_tail = _tails(comparisons, confidence)
+    extremes = np.array([(rates.values.min(), rates.values.max()) for rates in comparisons])
+    lows = [_ratio_floors(rates, tail).min() for rates in comparisons]
+    inverse_highs = [_ratio_floors(rates, shared_tail).max() for rates in comparisons]
+    return Estimate(
+        float(share(extremes[:, 0], extremes[:, 1]).min()),
+        float(np.min(lows)),
+        float(1 / np.max([1.0, *inverse_highs])),
+    )
+
+
+def _tails(comparisons: Sequence[Rates], confidence: float) -> tuple[float, float]:
+    """Return the error rate of one bound alone, and of each when all pairs must hold."""
+    n_ordered_pairs = sum(len(rates.values) * (len(rates.values) - 1) for rates in comparisons)
+    return (1 - confidence) / 2, (1 - confidence) / n_ordered_pairs
+
+
+def _difference_floors(rates: Rates, tail: float) -> FloatArray:
+    """Return a lower bound on p[i] - p[j], for all i != j."""
+    p, (low, high) = rates.values, rates.bounds(tail)
+    return _off_diagonal(np.subtract.outer(p, p) - np.hypot.outer(p - low, high - p))
+
+
+def _ratio_floors(rates: Rates, tail: float) -> FloatArray:
+    """Return a lower bound on p[i] / p[j], for all i != j.
+
+    It is the r at which the lower bound on p[i] - r p[j] is 0: a root of a r^2 - 2 b r + c.
+    """
+    p, (low, high) = rates.values, rates.bounds(tail)
+    a, b, c = high * (2 * p - high), np.outer(p, p), (low * (2 * p - low))[:, np.newaxis]
+    denominator = b + np.sqrt(np.maximum(b**2 - a * c, 0))
+    return _off_diagonal(np.divide(c, denominator, out=np.zeros_like(b), where=denominator != 0))
+
+
+def _off_diagonal(matrix: FloatArray) -> FloatArray:
+    return matrix[~np.eye(len(matrix), dtype=bool)]

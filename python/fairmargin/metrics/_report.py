@@ -1,0 +1,205 @@
+"""Every group's rates, and the gaps between them, with confidence intervals."""
+
+import numbers
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairmargin._caller import warn_caller
+from fairmargin._constraints import ALL_ROWS, CRITERIA, NEGATIVES, POSITIVES, Stratum
+from fairmargin._containers import check_same_index
+from fairmargin._groups import Groups
+from fairmargin._labels import positive_index
+from fairmargin._weights import as_float_column
+from fairmargin.metrics._counts import (
+    FloatArray,
+    Outcomes,
+    count_table,
+    share,
+    stratum_counts,
+    validate_outcomes,
+)
+from fairmargin.metrics._gap import warn_of_undefined_rates
+from fairmargin.metrics._intervals import Rates, effective_sizes, estimate_gap, estimate_ratio
+from fairmargin.metrics._result import Cell, FairnessReport
+
+_STRATA = (ALL_ROWS, POSITIVES, NEGATIVES)
+
+
+def fairness_report(
+    y_true: ArrayLike,
+    y_pred: ArrayLike,
+    *,
+    sensitive_features: ArrayLike,
+    scores: ArrayLike | None = None,
+    sample_weight: ArrayLike | None = None,
+    pos_label: Any = None,
+    intersect: bool = True,
+    confidence: float = 0.95,
+    weights_are_counts: bool | None = None,
+) -> FairnessReport:
+    """Measure each group's rates and all four criteria, with confidence intervals.
+
+    The intervals assume independent rows that the model was not fitted or selected on.
+
+    Parameters
+    ----------
+    y_true, y_pred, sensitive_features, sample_weight, pos_label
+        As for `fairness_gap`.
+    scores : array-like of shape (n_samples,), default=None
+        The output of `decision_function`, for the report's `delta_hat`.
+    intersect : bool, default=True
+        With several sensitive columns, whether groups are their intersections. If not, groups
+        are named `(column, value)` and compared only within their column.
+    confidence : float, default=0.95
+        The level of each interval, from 0.5 up to but not including 1.
+    weights_are_counts : bool, default=None
+        How weights enter the intervals. If True, a weight of 3 is three independent rows. If
+        False, weights are sampling weights: their scale is ignored, and uneven ones widen the
+        intervals. By default they are counts if all are whole numbers, so pass False for survey
+        weights that happen to be whole.
+
+    Returns
+    -------
+    FairnessReport
+
+    Examples
+    --------
+    >>> report = fairness_report([1, 1, 0] * 2, [1, 1, 0, 1, 0, 0], sensitive_features=[*"aaabbb"])
+    >>> report.gaps["equal_opportunity"].value
+    0.5
+    """
+    if not isinstance(confidence, numbers.Real) or not 0.5 <= confidence < 1:
+        raise ValueError(f"confidence must be at least 0.5 and below 1; got {confidence!r}.")
+    if not isinstance(weights_are_counts, bool | np.bool_ | None):
+        raise ValueError(f"weights_are_counts must be a bool or None; got {weights_are_counts!r}.")
+    outcomes = validate_outcomes(y_true, y_pred, sensitive_features, sample_weight, pos_label)
+    partitions = outcomes.groups.partitions(intersect)
+    delta_hat = None
+    if scores is not None:
+        check_same_index(
+            scores=scores,
+            y_true=y_true,
+            y_pred=y_pred,
+            sensitive_features=sensitive_features,
+            sample_weight=sample_weight,
+        )
+        delta_hat = _delta_hat(_validate_scores(scores, outcomes), outcomes, partitions)
+    if weights_are_counts is None:
+        weights_are_counts = bool((outcomes.weights == np.rint(outcomes.weights)).all())
+
+    tallies = [_Tally.of(outcomes, groups, weights_are_counts) for groups in partitions]
+    for tally, groups in zip(tallies, partitions, strict=True):
+        for stratum in _STRATA:
+            warn_of_undefined_rates(tally.stratum_rates(stratum).values, stratum, groups)
+    comparisons = {
+        criterion: [tally.stratum_rates(stratum) for tally in tallies for stratum in strata]
+        for criterion, strata in CRITERIA.items()
+    }
+    names = _group_names(partitions)
+    rows = [row for tally in tallies for row in tally.rows(confidence)]
+    return FairnessReport(
+        by_group=dict(zip(names, rows, strict=True)),
+        gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
+        ratios={name: estimate_ratio(rates, confidence) for name, rates in comparisons.items()},
+        worst_cell=_worst_cell(tallies, names, outcomes.classes, pos_label),
+        delta_hat=delta_hat,
+        confidence=float(confidence),
+        weights_are_counts=None if sample_weight is None else bool(weights_are_counts),
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Tally:
+    """The count tables of one partition."""
+
+    table: FloatArray
+    #: For sampling weights, the tables of w / max(w), which is safe to square, and of its square.
+    moments: tuple[FloatArray, FloatArray] | None
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, groups: Groups, weights_are_counts: bool) -> "_Tally":
+        def table_of(weights: FloatArray) -> FloatArray:
+            return count_table(groups, outcomes.is_positive, outcomes.is_selected, weights)
+
+        if weights_are_counts:
+            return cls(table_of(outcomes.weights), None)
+        relative = outcomes.weights / outcomes.weights.max()
+        return cls(table_of(outcomes.weights), (table_of(relative), table_of(relative**2)))
+
+    def stratum_rates(self, stratum: Stratum) -> Rates:
+        return self._rates(lambda table: stratum_counts(table, stratum))
+
+    def rows(self, confidence: float) -> list[dict[str, float]]:
+        """Return each group's counts, rates and intervals."""
+        negatives, positives = self.table.sum(axis=2).T
+        columns = {"count": positives + negatives, "positives": positives, "negatives": negatives}
+        rates_by_key = {s.rate_name.replace(" ", "_"): self.stratum_rates(s) for s in _STRATA}
+        # Reversing the negatives' predictions puts all correct ones in the second column.
+        rates_by_key["accuracy"] = self._rates(lambda table: table[:, 1] + table[:, 0, ::-1])
+        for key, rates in rates_by_key.items():
+            low, high = rates.bounds((1 - confidence) / 2)
+            columns |= {key: rates.values, f"{key}_low": low, f"{key}_high": high}
+        matrix = np.column_stack(list(columns.values()))
+        return [dict(zip(columns, row, strict=True)) for row in matrix.tolist()]
+
+    def _rates(self, misses_and_hits: Callable[[FloatArray], FloatArray]) -> Rates:
+        counts = misses_and_hits(self.table)
+        totals = counts.sum(axis=1)
+        moments = self.moments
+        sizes = totals if moments is None else effective_sizes(*map(misses_and_hits, moments))
+        return Rates(share(counts[:, 1], totals), sizes)
+
+
+def _group_names(partitions: tuple[Groups, ...]) -> list[Any]:
+    if len(partitions) == 1:
+        return list(partitions[0].names)
+    titles = [groups.title for groups in partitions]
+    if len(set(titles)) < len(titles):
+        titles = [f"column {j}" for j in range(len(titles))]
+    return [(titles[j], name) for j, groups in enumerate(partitions) for name in groups.names]
+
+
+def _worst_cell(
+    tallies: list[_Tally], names: list[Any], classes: list[Any], pos_label: Any
+) -> Cell:
+    table = np.concatenate([tally.table for tally in tallies])
+    accuracies = share(table.diagonal(axis1=1, axis2=2), table.sum(axis=2))
+    group, is_positive = divmod(int(np.nanargmin(accuracies)), 2)
+    if len(classes) == 1:
+        label = classes[0]
+    else:
+        positive = positive_index(classes, pos_label)
+        label = classes[positive if is_positive else 1 - positive]
+    return Cell(names[group], label, float(accuracies[group, is_positive]))
+
+
+def _validate_scores(scores: ArrayLike, outcomes: Outcomes) -> FloatArray:
+    values = as_float_column(scores, len(outcomes.weights), "scores")
+    present = outcomes.weights > 0
+    if not np.isfinite(values[present]).all():
+        raise ValueError("scores contains NaN or infinity.")
+    # Either class may be the one with positive scores: Delta-hat is the same for both.
+    agrees = ((values > 0) == outcomes.is_selected)[present]
+    if agrees.any() and not agrees.all():
+        warn_caller(
+            "The signs of scores do not match y_pred, so Delta-hat does not describe these "
+            "predictions. Pass the output of decision_function, not probabilities."
+        )
+    return np.where(present, values, 0.0)
+
+
+def _delta_hat(scores: FloatArray, outcomes: Outcomes, partitions: tuple[Groups, ...]) -> float:
+    """Return half the sum of |mean(sign f - f)| over the positives of the worst two groups."""
+    weights = outcomes.weights / outcomes.weights.max() * outcomes.is_positive
+    weighted_errors = weights * (np.where(scores > 0, 1.0, -1.0) - scores)
+    bounds = []
+    for groups in partitions:
+        totals = np.bincount(groups.codes, weights=weights)
+        errors = np.bincount(groups.codes, weights=weighted_errors)
+        means = np.sort(np.abs(errors[totals > 0] / totals[totals > 0]))
+        bounds.append(means[-2:].mean() if len(means) > 1 else np.nan)
+    return float(np.max(bounds))

@@ -1,0 +1,65 @@
+"""The fairness gap as a scikit-learn scorer."""
+
+from typing import Any
+
+from sklearn import config_context
+from sklearn.metrics import make_scorer
+
+from fairmargin._constraints import strata_of
+from fairmargin.metrics._gap import fairness_gap
+
+
+def fairness_scorer(
+    constraint: str = "equal_opportunity", *, pos_label: Any = None, intersect: bool = True
+) -> Any:
+    """Make a scorer of minus `fairness_gap`, so that greater is fairer.
+
+    The scorer requests `sensitive_features` and `sample_weight`. They reach it only if metadata
+    routing is on: `sklearn.set_config(enable_metadata_routing=True)`.
+
+    Parameters
+    ----------
+    constraint, pos_label, intersect
+        As for `fairness_gap`.
+
+    Returns
+    -------
+    scorer
+        For the `scoring` argument of `cross_validate`, `GridSearchCV` and the like.
+    """
+    strata_of(constraint)  # A search would turn this error into NaN scores.
+    scorer = make_scorer(
+        routed_fairness_gap,
+        greater_is_better=False,
+        constraint=constraint,
+        pos_label=pos_label,
+        intersect=intersect,
+    )
+    # Requests can only be set while routing is on, but it may be switched on after this call.
+    with config_context(enable_metadata_routing=True):
+        return scorer.set_score_request(sensitive_features=True, sample_weight=True)
+
+
+def routed_fairness_gap(
+    y_true: Any,
+    y_pred: Any,
+    *,
+    sensitive_features: Any = None,
+    sample_weight: Any = None,
+    **options: Any,
+) -> float:
+    """Call `fairness_gap`, or explain how to get the groups here. Pickles refer to this name."""
+    if sensitive_features is None:
+        raise ValueError(
+            "The fairness scorer got no sensitive_features. Call "
+            "sklearn.set_config(enable_metadata_routing=True), then pass them as "
+            "search.fit(X, y, sensitive_features=s) or "
+            "cross_validate(..., params={'sensitive_features': s})."
+        )
+    return fairness_gap(
+        y_true,
+        y_pred,
+        sensitive_features=sensitive_features,
+        sample_weight=sample_weight,
+        **options,
+    )
