@@ -63,12 +63,13 @@ Problem as_problem(py::handle object) {
 }
 
 Execution as_execution(py::handle object) {
-  return {.threads = object.attr("threads").cast<int>(),
-          .instruction_set = static_cast<InstructionSet>(object.attr("instruction_set").cast<int>()),
-          .check_interrupt = [] {
-            const py::gil_scoped_acquire held;
-            if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-          }};
+  return {
+      .threads = object.attr("threads").cast<int>(),
+      .instruction_set = static_cast<InstructionSet>(object.attr("instruction_set").cast<int>()),
+      .check_interrupt = [] {
+        const py::gil_scoped_acquire held;
+        if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+      }};
 }
 
 ProgressCallback as_progress(py::handle callable) {

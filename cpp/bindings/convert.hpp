@@ -45,10 +45,11 @@ ProgressCallback as_progress(py::handle callable);
 
 py::dict to_dict(const Certificate& certificate);
 
-template <class Call>
-auto without_gil(const Call& call) {
+/// The arguments are converted before the GIL is released, and destroyed after it is back.
+template <class Call, class... Arguments>
+auto without_gil(const Call& call, const Arguments&... arguments) {
   const py::gil_scoped_release released;
-  return call();
+  return call(arguments...);
 }
 
 }  // namespace fairmargin::bindings

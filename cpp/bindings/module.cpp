@@ -6,4 +6,6 @@ PYBIND11_MODULE(_core, module) {
   module.doc() = "The compiled core. Private: _core.pyi describes it.";
   module.def("best_instruction_set",
              [] { return static_cast<int>(fairmargin::supported_instruction_sets().back()); });
+  fairmargin::bindings::bind_kernel_svm(module);
+  fairmargin::bindings::bind_linear(module);
 }

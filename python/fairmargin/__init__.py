@@ -1,5 +1,6 @@
 """Fast, provably optimal fair classifiers."""
 
+from fairmargin._svc import FairSVC
 from fairmargin._warnings import FairnessWarning
 
-__all__ = ["FairnessWarning"]
+__all__ = ["FairSVC", "FairnessWarning"]

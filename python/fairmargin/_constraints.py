@@ -56,6 +56,19 @@ class Constraints:
     coefficients: NDArray[np.float64]
     band_starts: NDArray[np.int64]
 
+    def means(self, values: NDArray[Any]) -> NDArray[np.float64]:
+        """Return each column's mean of `values`, which has one entry for each row."""
+        return np.add.reduceat(self.coefficients * values[self.rows], self.starts[:-1])
+
+    def widest_band(self, values: NDArray[Any]) -> float:
+        """Return the largest max - min of any band's means, or NaN if there are no bands."""
+        if not len(self.rows):
+            return float("nan")
+        means, firsts = self.means(values), self.band_starts[:-1]
+        return float(
+            np.max(np.maximum.reduceat(means, firsts) - np.minimum.reduceat(means, firsts))
+        )
+
 
 def strata_of(constraint: object) -> tuple[Stratum, ...]:
     """Look a criterion up by name."""

@@ -1,1 +1,16 @@
+from typing import Any
+
+from fairmargin._execution import Execution
+from fairmargin._native import FloatArray, Kernel, KernelSvmResult, KernelSvmSettings, Problem
+
 def best_instruction_set() -> int: ...
+def entry_variance(X: Any, weights: FloatArray, execution: Execution, /) -> float: ...
+def fit_kernel_svm(
+    problem: Problem, settings: KernelSvmSettings, execution: Execution, /
+) -> KernelSvmResult: ...
+def kernel_scores(
+    kernel: Kernel, support: Any, coefficients: FloatArray, X: Any, execution: Execution, /
+) -> FloatArray: ...
+def linear_scores(
+    X: Any, weights: FloatArray, intercept: float, execution: Execution, /
+) -> FloatArray: ...

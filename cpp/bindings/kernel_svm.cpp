@@ -1,0 +1,71 @@
+#include "fairmargin/kernel_svm.hpp"
+
+#include <string>
+
+#include "convert.hpp"
+#include "module.hpp"
+
+namespace fairmargin::bindings {
+namespace {
+
+KernelKind kind_named(const std::string& name) {
+  if (name == "rbf") return KernelKind::kRbf;
+  if (name == "linear") return KernelKind::kLinear;
+  if (name == "poly") return KernelKind::kPolynomial;
+  if (name == "precomputed") return KernelKind::kPrecomputed;
+  throw py::value_error("Unknown kernel '" + name + "'.");
+}
+
+Kernel as_kernel(py::handle object) {
+  return {.kind = kind_named(object.attr("kind").cast<std::string>()),
+          .gamma = object.attr("gamma").cast<double>(),
+          .coef0 = object.attr("coef0").cast<double>(),
+          .degree = object.attr("degree").cast<int>()};
+}
+
+KernelSvmSettings as_settings(py::handle object) {
+  const py::object warm_start = object.attr("warm_start");
+  return {
+      .kernel = as_kernel(object.attr("kernel")),
+      .tolerance = object.attr("tol").cast<double>(),
+      .cache_megabytes = object.attr("cache_size").cast<double>(),
+      .max_iterations = object.attr("max_iter").cast<Index>(),
+      .warm_start = warm_start.is_none() ? std::span<const double>{} : as_span<double>(warm_start),
+      .progress = as_progress(object.attr("progress"))};
+}
+
+py::dict to_dict(const KernelSvmResult& result) {
+  py::dict fields;
+  fields["certificate"] = bindings::to_dict(result.certificate);
+  fields["coefficients"] = to_array(result.coefficients);
+  fields["intercept"] = result.intercept;
+  fields["weights"] = to_array(result.weights);
+  fields["scores"] = to_array(result.scores);
+  fields["alpha"] = to_array(result.alpha);
+  fields["violation"] = result.violation;
+  fields["score_error"] = result.score_error;
+  fields["kernel_evaluations"] = result.kernel_evaluations;
+  fields["used_float64"] = result.used_float64;
+  return fields;
+}
+
+}  // namespace
+
+void bind_kernel_svm(py::module_& module) {
+  module.def("fit_kernel_svm", [](py::handle problem, py::handle settings, py::handle execution) {
+    return to_dict(without_gil(fit_kernel_svm, as_problem(problem), as_settings(settings),
+                               as_execution(execution)));
+  });
+  module.def("kernel_scores", [](py::handle kernel, py::handle support, py::handle coefficients,
+                                 py::handle features, py::handle execution) {
+    return to_array(without_gil(kernel_scores, as_kernel(kernel), as_matrix(support),
+                                as_span<double>(coefficients), as_matrix(features),
+                                as_execution(execution)));
+  });
+  module.def("entry_variance", [](py::handle matrix, py::handle weights, py::handle execution) {
+    return without_gil(entry_variance, as_matrix(matrix), as_span<double>(weights),
+                       as_execution(execution));
+  });
+}
+
+}  // namespace fairmargin::bindings

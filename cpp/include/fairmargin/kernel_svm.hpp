@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "fairmargin/problem.hpp"
+
+namespace fairmargin {
+
+enum class KernelKind : std::uint8_t {
+  kRbf,         ///< exp(-gamma ‖x - z‖²)
+  kLinear,      ///< x·z
+  kPolynomial,  ///< (gamma x·z + coef0)^degree
+  kPrecomputed  ///< the features are a dense, symmetric matrix of kernel values
+};
+
+struct Kernel {
+  KernelKind kind = KernelKind::kRbf;
+  double gamma = 1.0;
+  double coef0 = 0.0;
+  int degree = 3;
+};
+
+struct KernelSvmSettings {
+  Kernel kernel;
+  /// The largest violation of the optimality conditions, in units of score, as in LIBSVM.
+  double tolerance = 1e-3;
+  double cache_megabytes = 200.0;
+  /// Of pair steps. A negative value picks a finite budget that grows with the rows.
+  Index max_iterations = -1;
+  /// Optional: each row's alpha from a similar problem. It is made feasible first.
+  std::span<const double> warm_start;
+  ProgressCallback progress;
+};
+
+struct KernelSvmResult {
+  Certificate certificate;
+  /// The model is f(x) = Σ coefficientsᵢ K(xᵢ, x) + intercept, over the problem's rows.
+  std::vector<double> coefficients;
+  double intercept = 0.0;
+  std::vector<double> weights;  ///< for a linear kernel: f(x) = weights·x + intercept
+  std::vector<double> scores;   ///< f on the problem's rows; NaN on those that were ignored
+  std::vector<double> alpha;    ///< the hinge losses' multipliers, for warm starts
+  double violation = 0.0;       ///< what `tolerance` bounds
+  double score_error = 0.0;     ///< the largest rounding error in a sample of the scores
+  Index kernel_evaluations = 0;
+  bool used_float64 = false;
+};
+
+/// Solves the problem with the hinge loss.
+KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings = {},
+                               const Execution& execution = {});
+
+/// Σⱼ coefficientsⱼ K(supportⱼ, x) for each row x of `features`, in float64. Not for kPrecomputed.
+std::vector<double> kernel_scores(const Kernel& kernel, const MatrixView& support,
+                                  std::span<const double> coefficients, const MatrixView& features,
+                                  const Execution& execution = {});
+
+}  // namespace fairmargin

@@ -1,0 +1,144 @@
+#include "data/rows.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fairmargin {
+namespace {
+
+constexpr Index kSampleRows = 63;
+constexpr Index kBlockEntries = 1 << 15;
+// Dense products reuse registers, which makes an entry about twice as cheap as a sparse one.
+constexpr double kDenseShare = 0.5;
+
+std::vector<Index> sample_of(std::span<const Index> which) {
+  const Index count = std::min(std::ssize(which), kSampleRows);
+  std::vector<Index> sample(count);
+  for (Index k = 0; k < count; ++k) sample[k] = which[k * std::ssize(which) / count];
+  return sample;
+}
+
+}  // namespace
+
+std::vector<Index> index_range(Index count, Index first) {
+  std::vector<Index> indices(count);
+  std::iota(indices.begin(), indices.end(), first);
+  return indices;
+}
+
+Shift median_shift(const MatrixView& matrix, std::span<const Index> which) {
+  const std::vector<Index> sample = sample_of(which);
+  const Shift none;
+  RowReader reader(matrix, none);
+  std::vector<std::uint8_t> non_zeros(column_count(matrix));
+  for (const Index row : sample) {
+    const Row<double> entries = reader.read(row);
+    for (Index k = 0; k < entries.size; ++k) ++non_zeros[entries.columns[k]];
+  }
+  // A column that is mostly zeros has median zero, so only the others are collected.
+  const Index count = std::ssize(sample);
+  Shift shift;
+  for (Column column = 0; column < std::ssize(non_zeros); ++column) {
+    if (Index{2} * non_zeros[column] > count) shift.columns.push_back(column);
+  }
+  std::vector<double> table(shift.columns.size() * count);  // candidates x sample
+  for (Index position = 0; position < count; ++position) {
+    const Row<double> entries = reader.read(sample[position]);
+    Index candidate = 0;
+    for (Index k = 0; k < entries.size; ++k) {
+      if (Index{2} * non_zeros[entries.columns[k]] <= count) continue;
+      while (shift.columns[candidate] != entries.columns[k]) ++candidate;
+      table[candidate * count + position] = entries.values[k];
+    }
+  }
+  for (auto values = table.begin(); values != table.end(); values += count) {
+    std::nth_element(values, values + count / 2, values + count);
+    shift.values.push_back(values[count / 2]);
+  }
+  return shift;
+}
+
+template <class Real>
+template <class RowAt>
+Rows<Real>::Rows(Index count, Index columns, bool dense, Index typical_size, const RowAt& row_at,
+                 Team& team)
+    : columns_(columns), all_columns_(dense ? columns : 0), rows_(count) {
+  std::iota(all_columns_.begin(), all_columns_.end(), 0);
+  const Index chunk = std::clamp<Index>(kBlockEntries / (typical_size + 1), 1, 2048);
+  blocks_.resize(Team::chunk_count(count, chunk));
+  team.for_chunks(count, chunk, [&](Index begin, Index end, int worker) {
+    auto block = std::make_unique<Block>();
+    auto& [block_columns, values] = *block;
+    if (dense) {
+      values.resize((end - begin) * columns);
+    } else {
+      values.reserve((end - begin) * (typical_size + 1));
+      block_columns.reserve(values.capacity());
+    }
+    for (Index position = begin; position < end; ++position) {
+      const Row<double> row = row_at(position, worker);
+      rows_[position].size = dense ? columns : row.size;
+      if (dense) {
+        Real* out = values.data() + (position - begin) * columns;
+        for (Index k = 0; k < row.size; ++k) out[row.columns[k]] = static_cast<Real>(row.values[k]);
+      } else {
+        block_columns.insert(block_columns.end(), row.columns, row.columns + row.size);
+        values.insert(values.end(), row.values, row.values + row.size);
+      }
+    }
+    for (Index position = begin, offset = 0; position < end; offset += rows_[position++].size) {
+      rows_[position].columns = dense ? all_columns_.data() : block_columns.data() + offset;
+      rows_[position].values = values.data() + offset;
+    }
+    blocks_[begin / chunk] = std::move(block);
+  });
+}
+
+template <class Real>
+Rows<Real> Rows<Real>::read(const MatrixView& matrix, std::span<const Index> which,
+                            const Shift& shift, Team& team) {
+  std::vector<RowReader> readers(team.size(), RowReader(matrix, shift));
+  const std::vector<Index> sample = sample_of(which);
+  Index sampled = 0;
+  for (const Index row : sample) sampled += readers.front().read(row).size;
+  const Index columns = column_count(matrix);
+  const bool dense = static_cast<double>(sampled) >
+                     kDenseShare * static_cast<double>(columns * std::ssize(sample));
+  const auto row_at = [&](Index position, int worker) {
+    return readers[worker].read(which[position]);
+  };
+  return {std::ssize(which),
+          columns,
+          dense,
+          sampled / std::max<Index>(1, std::ssize(sample)),
+          row_at,
+          team};
+}
+
+template <class Real>
+Rows<Real> Rows<Real>::gather(const Rows<double>& source, std::span<const Index> which,
+                              Team& team) {
+  const Index typical_size = source.stored_entries() / std::max<Index>(1, source.size());
+  const auto row_at = [&](Index position, int /*worker*/) { return source[which[position]]; };
+  return {std::ssize(which), source.columns(), source.dense(), typical_size, row_at, team};
+}
+
+template <class Real>
+void Rows<Real>::keep(std::span<const Index> which) {
+  std::vector<Row<Real>> kept;
+  kept.reserve(which.size());
+  for (const Index row : which) kept.push_back(rows_[row]);
+  rows_ = std::move(kept);
+}
+
+template <class Real>
+Index Rows<Real>::stored_entries() const {
+  Index total = 0;
+  for (const Row<Real>& row : rows_) total += row.size;
+  return total;
+}
+
+template class Rows<float>;
+template class Rows<double>;
+
+}  // namespace fairmargin

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "data/row_reader.hpp"
+#include "parallel/team.hpp"
+
+namespace fairmargin {
+
+/// The core's own copy of a matrix: dense or sparse by its content, whatever layout it came in.
+template <class Real>
+class Rows {
+ public:
+  Rows() = default;
+
+  /// Reads the listed rows of `matrix`, less `shift`.
+  static Rows read(const MatrixView& matrix, std::span<const Index> which, const Shift& shift,
+                   Team& team);
+
+  /// Copies the listed rows of `source`, so that they follow each other in memory.
+  static Rows gather(const Rows<double>& source, std::span<const Index> which, Team& team);
+
+  /// Keeps only the listed rows, in that order, without moving their entries.
+  void keep(std::span<const Index> which);
+
+  [[nodiscard]] Index size() const { return std::ssize(rows_); }
+  [[nodiscard]] Index columns() const { return columns_; }
+  [[nodiscard]] bool dense() const { return !all_columns_.empty(); }
+  [[nodiscard]] Index stored_entries() const;
+  [[nodiscard]] const Row<Real>* data() const { return rows_.data(); }
+  const Row<Real>& operator[](Index row) const { return rows_[row]; }
+
+ private:
+  struct Block {
+    std::vector<Column> columns;
+    std::vector<Real> values;
+  };
+
+  /// Stores row_at(position, worker) for each position, in blocks that threads fill separately.
+  template <class RowAt>
+  Rows(Index count, Index columns, bool dense, Index typical_size, const RowAt& row_at, Team& team);
+
+  Index columns_ = 0;
+  std::vector<Column> all_columns_;  ///< what the rows of dense storage share
+  std::vector<std::unique_ptr<Block>> blocks_;
+  std::vector<Row<Real>> rows_;
+};
+
+/// Each column's median over a sample of the listed rows.
+///
+/// Subtracting it changes neither distances nor, given a free intercept, linear models. It removes
+/// offsets that would cancel in products, and it turns a column's majority value into zero, so
+/// one-hot and standardised sparse columns end up with as few non-zeros as they can have.
+Shift median_shift(const MatrixView& matrix, std::span<const Index> which);
+
+/// first, first + 1, ..., first + count - 1.
+std::vector<Index> index_range(Index count, Index first = 0);
+
+template <class Real>
+double squared_norm(const Row<Real>& row) {
+  double total = 0.0;
+  for (Index k = 0; k < row.size; ++k) total += static_cast<double>(row.values[k]) * row.values[k];
+  return total;
+}
+
+inline double dot(const Row<double>& row, const double* dense) {
+  double total = 0.0;
+  for (Index k = 0; k < row.size; ++k) total += row.values[k] * dense[row.columns[k]];
+  return total;
+}
+
+inline void add_scaled(const Row<double>& row, double factor, double* dense) {
+  for (Index k = 0; k < row.size; ++k) dense[row.columns[k]] += factor * row.values[k];
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,197 @@
+#include "data/training_set.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+
+namespace fairmargin {
+namespace {
+
+void require(bool condition, const char* message) {
+  if (!condition) throw std::invalid_argument(message);
+}
+
+bool partitions(std::span<const Index> starts, Index total) {
+  if (starts.empty()) return total == 0;
+  return starts.front() == 0 && starts.back() == total && std::ranges::is_sorted(starts);
+}
+
+void check(const Constraints& constraints, Index rows) {
+  const Index columns = std::max<Index>(0, std::ssize(constraints.starts) - 1);
+  require(constraints.rows.size() == constraints.coefficients.size() &&
+              partitions(constraints.starts, std::ssize(constraints.rows)) &&
+              partitions(constraints.band_starts, columns) &&
+              std::ranges::adjacent_find(constraints.band_starts) == constraints.band_starts.end(),
+          "The constraints' offsets do not fit their entries.");
+  require(std::ranges::all_of(constraints.rows, [&](Index row) { return 0 <= row && row < rows; }),
+          "A constraint names a row that does not exist.");
+  require(constraints.epsilon >= 0.0, "epsilon must not be negative or NaN.");
+  for (Index column = 0; column < columns; ++column) {
+    const auto first = constraints.coefficients.begin();
+    const double total = std::accumulate(first + constraints.starts[column],
+                                         first + constraints.starts[column + 1], 0.0);
+    require(std::abs(total - 1.0) < 1e-6, "Each constraint's coefficients must sum to one.");
+  }
+}
+
+void check(const Problem& problem) {
+  check_layout(problem.features);
+  const Index rows = row_count(problem.features);
+  require(std::ssize(problem.signs) == rows && std::ssize(problem.costs) == rows,
+          "Each row needs one sign and one cost.");
+  require(std::ranges::all_of(problem.signs, [](int sign) { return sign == 1 || sign == -1; }),
+          "Signs must be +1 or -1.");
+  require(std::ranges::all_of(problem.costs, [](double cost) { return 0 <= cost && cost < 1e100; }),
+          "C times the weights must be at least 0 and below 1e100: scale them down.");
+  check(problem.constraints, rows);
+}
+
+std::vector<Index> rows_that_matter(const Problem& problem) {
+  std::vector<std::uint8_t> constrained(problem.costs.size());
+  for (const Index row : problem.constraints.rows) constrained[row] = 1;
+  std::vector<Index> rows;
+  rows.reserve(constrained.size());
+  for (Index row = 0; row < std::ssize(constrained); ++row) {
+    if (problem.costs[row] > 0.0 || constrained[row] != 0) rows.push_back(row);
+  }
+  return rows;
+}
+
+std::uint64_t hash_of(const Row<double>& row, int sign) {
+  constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
+  std::uint64_t hash = sign > 0 ? kOdd : 0;
+  for (Index k = 0; k < row.size; ++k) {
+    std::uint64_t word = std::bit_cast<std::uint64_t>(row.values[k]) + kOdd * (row.columns[k] + 1U);
+    word = (word ^ (word >> 32U)) * kOdd;
+    hash += word ^ (word >> 29U);
+  }
+  return hash * kOdd;
+}
+
+bool equal(const Row<double>& a, const Row<double>& b) {
+  return a.size == b.size && std::equal(a.values, a.values + a.size, b.values) &&
+         std::equal(a.columns, a.columns + a.size, b.columns);
+}
+
+/// For each row, the first row with the same entries and sign.
+template <class SignOf>
+std::vector<Index> first_copies(const Rows<double>& rows, const SignOf& sign_of, Team& team) {
+  std::vector<std::uint64_t> hashes(rows.size());
+  team.for_chunks(rows.size(), 4096, [&](Index begin, Index end, int /*worker*/) {
+    for (Index row = begin; row < end; ++row) hashes[row] = hash_of(rows[row], sign_of(row));
+  });
+  const int bits = static_cast<int>(std::bit_width(2 * hashes.size() + 1));
+  std::vector<Index> table(std::size_t{1} << bits, -1);
+  std::vector<Index> first(rows.size());
+  for (Index row = 0; row < rows.size(); ++row) {
+    if (row % 65536 == 0) team.poll();
+    std::size_t slot = hashes[row] >> (64 - bits);
+    for (; table[slot] >= 0; slot = (slot + 1) & (table.size() - 1)) {
+      const Index other = table[slot];
+      if (hashes[other] == hashes[row] && sign_of(other) == sign_of(row) &&
+          equal(rows[other], rows[row])) {
+        break;
+      }
+    }
+    if (table[slot] < 0) table[slot] = row;
+    first[row] = table[slot];
+  }
+  return first;
+}
+
+/// The rows that are their own first copy, shortest first: loops over the entries of successive
+/// rows then have the same length, which the branch predictor needs.
+std::vector<Index> distinct_by_size(const Rows<double>& rows, const std::vector<Index>& first) {
+  constexpr Index kLongest = 255;
+  const auto bucket = [&](Index row) { return std::min(rows[row].size, kLongest); };
+  std::vector<Index> next(kLongest + 2);
+  for (Index row = 0; row < rows.size(); ++row) next[bucket(row) + 1] += first[row] == row ? 1 : 0;
+  std::partial_sum(next.begin(), next.end(), next.begin());
+  std::vector<Index> order(next.back());
+  for (Index row = 0; row < rows.size(); ++row) {
+    if (first[row] == row) order[next[bucket(row)]++] = row;
+  }
+  return order;
+}
+
+std::vector<ScoreMean> merge_means(const Constraints& constraints,
+                                   const std::vector<Index>& merged_into, Index merged_rows) {
+  std::vector<ScoreMean> means;
+  std::vector<Index> entry_of(merged_rows, -1);
+  for (Index column = 0; column + 1 < std::ssize(constraints.starts); ++column) {
+    ScoreMean& mean = means.emplace_back();
+    for (Index k = constraints.starts[column]; k < constraints.starts[column + 1]; ++k) {
+      const Index row = merged_into[constraints.rows[k]];
+      if (entry_of[row] < 0) {
+        entry_of[row] = std::ssize(mean.rows);
+        mean.rows.push_back(row);
+        mean.coefficients.push_back(0.0);
+      }
+      mean.coefficients[entry_of[row]] += constraints.coefficients[k];
+    }
+    for (const Index row : mean.rows) entry_of[row] = -1;
+  }
+  return means;
+}
+
+}  // namespace
+
+double ScoreMean::of(const double* scores) const {
+  double total = 0.0;
+  for (std::size_t k = 0; k < rows.size(); ++k) total += coefficients[k] * scores[rows[k]];
+  return total;
+}
+
+TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& team) {
+  check(problem);
+  const std::vector<Index> kept = rows_that_matter(problem);
+  // `first` and `order` count positions in `kept`.
+  std::vector<Index> first;
+  std::vector<Index> order;
+  if (preparation == Preparation::kNoFeatures) {
+    first = order = index_range(std::ssize(kept));
+  } else {
+    if (preparation == Preparation::kShifted) shift = median_shift(problem.features, kept);
+    Rows<double> all = Rows<double>::read(problem.features, kept, shift, team);
+    first = first_copies(all, [&](Index position) { return problem.signs[kept[position]]; }, team);
+    order = distinct_by_size(all, first);
+    if (all.dense()) {
+      all.keep(order);
+    } else {
+      all = Rows<double>::gather(all, order, team);
+    }
+    rows = std::make_shared<const Rows<double>>(std::move(all));
+  }
+
+  merged_into.assign(problem.costs.size(), kIgnored);
+  for (const Index position : order) {
+    merged_into[kept[position]] = size();
+    original_row.push_back(kept[position]);
+    signs.push_back(problem.signs[kept[position]]);
+  }
+  costs.resize(signs.size());
+  for (std::size_t position = 0; position < kept.size(); ++position) {
+    const Index row = merged_into[kept[first[position]]];
+    merged_into[kept[position]] = row;
+    costs[row] += problem.costs[kept[position]];
+  }
+
+  const Constraints& constraints = problem.constraints;
+  means = merge_means(constraints, merged_into, size());
+  if (!means.empty()) {
+    bands.starts.assign(constraints.band_starts.begin(), constraints.band_starts.end());
+  }
+  bands.epsilon = std::min(constraints.epsilon, 1e150);
+}
+
+void require_both_classes(const TrainingSet& data) {
+  for (const double sign : {-1.0, 1.0}) {
+    Index row = 0;
+    while (row < data.size() && (data.signs[row] != sign || data.costs[row] < 1e-100)) ++row;
+    require(row < data.size(), "Each class needs a row whose weight times C is at least 1e-100.");
+  }
+}
+
+}  // namespace fairmargin

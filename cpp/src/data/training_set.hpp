@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "data/rows.hpp"
+#include "fairmargin/problem.hpp"
+#include "qp/bands.hpp"
+
+namespace fairmargin {
+
+/// One constraint column: a weighted mean of the listed rows' scores.
+struct ScoreMean {
+  std::vector<Index> rows;
+  std::vector<double> coefficients;
+
+  [[nodiscard]] double of(const double* scores) const;
+};
+
+enum class Preparation : std::uint8_t {
+  kShifted,    ///< for models that a shift of the rows leaves alone
+  kUnshifted,  ///< for polynomial kernels
+  kNoFeatures  ///< for precomputed kernels: rows are neither read nor merged
+};
+
+/// A checked Problem, without the rows that don't matter, and with equal rows of equal sign merged
+/// into one that carries their costs and coefficients. Both problems have the same optimum.
+struct TrainingSet {
+  TrainingSet(const Problem& problem, Preparation preparation, Team& team);
+
+  [[nodiscard]] Index size() const { return std::ssize(signs); }
+
+  std::shared_ptr<const Rows<double>> rows;
+  Shift shift;
+  std::vector<double> signs;
+  std::vector<double> costs;
+  std::vector<ScoreMean> means;
+  Bands bands;
+
+  static constexpr Index kIgnored = -1;
+  std::vector<Index> merged_into;   ///< for each row of the problem, its row here or kIgnored
+  std::vector<Index> original_row;  ///< for each row here, the first of the problem's behind it
+};
+
+/// Throws unless each sign has a row with a positive cost.
+void require_both_classes(const TrainingSet& data);
+
+}  // namespace fairmargin

@@ -1,0 +1,231 @@
+#include "kernel/feature_kernel.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+#include <stdexcept>
+
+#include "simd/dispatch.hpp"
+
+namespace fairmargin {
+namespace {
+
+constexpr Index kLongestRun = 16 * kBlockRows;
+// A task's targets stay in the second-level cache while a batch of packed panels streams past.
+constexpr Index kRunBytes = Index{96} << 10;
+constexpr Index kBatchBytes = Index{640} << 10;
+
+/// Beyond this RBF offset, ‖x‖² + ‖z‖² - 2 x·z cancels too many digits for a z near x.
+template <class Real>
+constexpr Real kFarOffset = sizeof(Real) == 4 ? -32 : -32768;
+
+double scale_of(const Kernel& kernel) {
+  if (kernel.kind == KernelKind::kRbf) return 2.0 * std::numbers::log2e * kernel.gamma;
+  return kernel.kind == KernelKind::kPolynomial ? kernel.gamma : 1.0;
+}
+
+template <class Real>
+double squared_distance(const Row<Real>& a, const Row<Real>& b) {
+  double total = 0.0;
+  for (Index i = 0, j = 0; i < a.size || j < b.size;) {
+    const bool in_a = i < a.size && (j == b.size || a.columns[i] <= b.columns[j]);
+    const bool in_b = j < b.size && (i == a.size || b.columns[j] <= a.columns[i]);
+    double difference = 0.0;
+    if (in_a) difference += a.values[i++];
+    if (in_b) difference -= b.values[j++];
+    total += difference * difference;
+  }
+  return total;
+}
+
+template <class Real>
+Index mean_size(const Rows<Real>& rows) {
+  return rows.stored_entries() / std::max<Index>(1, rows.size()) + 1;
+}
+
+}  // namespace
+
+void check_kernel(const Kernel& kernel) {
+  if (!(kernel.gamma >= 0.0) || !std::isfinite(kernel.gamma) || !std::isfinite(kernel.coef0) ||
+      kernel.degree < 0) {
+    throw std::invalid_argument(
+        "The kernel needs a finite gamma >= 0, a finite coef0 and a degree >= 0.");
+  }
+}
+
+/// The targets of one task, gathered once for all panels.
+template <class Real>
+struct FeatureKernel<Real>::TargetRun {
+  TargetRun(const FeatureKernel& owner, Indices targets) : size(std::ssize(targets)) {
+    for (Index t = 0; t < size; ++t) {
+      rows[t] = (*owner.targets_)[targets[t]];
+      offsets[t] = owner.target_offsets_[targets[t]];
+      if (owner.kernel_.kind == KernelKind::kRbf && offsets[t] < kFarOffset<Real>) {
+        has_far_row[t / kBlockRows] = true;
+      }
+    }
+  }
+
+  Index size;
+  std::array<Row<Real>, kLongestRun> rows;
+  std::array<Real, kLongestRun> offsets;
+  std::array<bool, kLongestRun / kBlockRows> has_far_row{};
+};
+
+template <class Real>
+FeatureKernel<Real>::FeatureKernel(const Kernel& kernel, SharedRows targets, SharedRows sources,
+                                   Team& team)
+    : kernel_(kernel),
+      targets_(std::move(targets)),
+      sources_(std::move(sources)),
+      team_(&team),
+      loops_(simd::select<TileKernels<Real>>(team.instruction_set())),
+      scale_(scale_of(kernel)),
+      cost_per_value_(8 + mean_size(*targets_) / (targets_->dense() ? 2 : 1)),
+      target_offsets_(offsets_of(*targets_, 0.0)),
+      source_offsets_(
+          offsets_of(*sources_, kernel.kind == KernelKind::kPolynomial ? kernel.coef0 : 0.0)),
+      panels_(team.size()) {
+  const Index block_bytes = kBlockRows * mean_size(*targets_) * Index{sizeof(Real)};
+  longest_run_ = std::clamp<Index>(kRunBytes / block_bytes * kBlockRows, kBlockRows, kLongestRun);
+  const Index depth = std::min(sources_->columns(), 8 * kPanelWidth<Real> * mean_size(*sources_));
+  batch_size_ = kPanelWidth<Real> * std::clamp<Index>(kBatchBytes / (256 * depth), 1, 16);
+}
+
+template <class Real>
+std::vector<Real> FeatureKernel<Real>::offsets_of(const Rows<Real>& rows, double constant) const {
+  std::vector<Real> offsets(rows.size(), static_cast<Real>(constant));
+  if (kernel_.kind != KernelKind::kRbf) return offsets;
+  team_->for_chunks(rows.size(), 4096, [&](Index begin, Index end, int /*worker*/) {
+    for (Index i = begin; i < end; ++i) {
+      const double offset = -0.5 * scale_ * squared_norm(rows[i]);
+      if (!(offset > -1e290)) {
+        throw std::invalid_argument(
+            "gamma times the squared distances overflows. X needs scaling: scale the features, or "
+            "lower gamma.");
+      }
+      offsets[i] = static_cast<Real>(offset);
+    }
+  });
+  return offsets;
+}
+
+template <class Real>
+bool FeatureKernel<Real>::worth_caching() const {
+  return cost_per_value_ > 40;
+}
+
+/// Long enough to pay for handing the task out, and short enough to keep every thread busy.
+template <class Real>
+Index FeatureKernel<Real>::targets_per_task(Index targets, Index sources) const {
+  const Index worthwhile = 500'000 / (std::max(sources, kPanelWidth<Real>) * cost_per_value_);
+  const Index balanced = targets / (Index{12} * team_->size());
+  const Index blocks = std::max(worthwhile, balanced) / kBlockRows + 1;
+  return std::min(blocks * kBlockRows, longest_run_);
+}
+
+template <class Real>
+void FeatureKernel<Real>::pack(Panels<Real>& panels, Indices sources) const {
+  panels.pack(*sources_, source_offsets_, sources, static_cast<Real>(scale_), targets_->dense());
+}
+
+template <class Real>
+void FeatureKernel<Real>::recompute_near_pairs(const Row<Real>& target, Real offset,
+                                               Indices sources, Real* exponents) const {
+  const Real rounding = 8 * std::numeric_limits<Real>::epsilon() * (target.size + 4) * -offset;
+  const Real negligible = -(std::numeric_limits<Real>::digits + rounding);
+  for (Index s = 0; s < std::ssize(sources); ++s) {
+    if (exponents[s] < negligible) continue;
+    exponents[s] =
+        static_cast<Real>(-0.5 * scale_ * squared_distance(target, (*sources_)[sources[s]]));
+  }
+}
+
+/// One block: the run's targets from `first` against a panel that holds `sources`.
+template <class Real>
+void FeatureKernel<Real>::evaluate(const TargetRun& run, Index first, const Panel<Real>& panel,
+                                   Indices sources, const Real* weights, Real* block,
+                                   double* sums) const {
+  const Index count = std::min(kBlockRows, run.size - first);
+  const auto products = targets_->dense() ? loops_.dense_products : loops_.sparse_products;
+  products(&run.rows[first], &run.offsets[first], count, panel, block);
+  if (kernel_.kind != KernelKind::kRbf) {
+    loops_.raise(block, count, kernel_.kind == KernelKind::kLinear ? 1 : kernel_.degree, weights,
+                 sums);
+    return;
+  }
+  for (Index r = 0; run.has_far_row[first / kBlockRows] && r < count; ++r) {
+    if (run.offsets[first + r] >= kFarOffset<Real>) continue;
+    recompute_near_pairs(run.rows[first + r], run.offsets[first + r], sources,
+                         block + r * kPanelWidth<Real>);
+  }
+  loops_.exponentiate(block, count, weights, sums);
+}
+
+template <class Real>
+void FeatureKernel<Real>::multiply(Indices targets, Indices sources,
+                                   std::span<const double> weights, double* sums,
+                                   std::span<Real* const> columns) {
+  this->count_evaluations(targets, sources);
+  constexpr Index kWidth = kPanelWidth<Real>;
+  Panels<Real>& panels = panels_.front();
+  std::vector<Real> padded_weights;
+  for (Index start = 0; start < std::ssize(sources); start += batch_size_) {
+    const Index size = std::min(batch_size_, std::ssize(sources) - start);
+    const Indices batch = sources.subspan(start, size);
+    pack(panels, batch);
+    padded_weights.assign(weights.begin() + start, weights.begin() + start + size);
+    padded_weights.resize(panels.count() * kWidth);
+    const Index chunk = targets_per_task(std::ssize(targets), size);
+    team_->for_chunks(std::ssize(targets), chunk, [&](Index begin, Index end, int /*worker*/) {
+      const TargetRun run(*this, targets.subspan(begin, end - begin));
+      alignas(64) std::array<Real, kBlockRows * kWidth> block;
+      for (Index p = 0; p < panels.count(); ++p) {
+        const Indices packed = batch.subspan(p * kWidth, std::min(kWidth, size - p * kWidth));
+        for (Index first = 0; first < run.size; first += kBlockRows) {
+          evaluate(run, first, panels[p], packed, &padded_weights[p * kWidth], block.data(),
+                   sums + begin + first);
+          const Index panel_start = start + p * kWidth;
+          for (Index s = 0; s < std::min(kWidth, std::ssize(columns) - panel_start); ++s) {
+            Real* column = columns[panel_start + s] + begin + first;
+            for (Index r = 0; r < std::min(kBlockRows, run.size - first); ++r) {
+              column[r] = block[r * kWidth + s];
+            }
+          }
+        }
+      }
+    });
+  }
+}
+
+template <class Real>
+void FeatureKernel<Real>::fill(Indices targets, Indices sources, Real* const* out) {
+  if (targets.empty()) return;
+  this->count_evaluations(targets, sources);
+  constexpr Index kWidth = kPanelWidth<Real>;
+  team_->for_chunks(std::ssize(sources), kWidth, [&](Index begin, Index end, int worker) {
+    const Indices packed = sources.subspan(begin, end - begin);
+    pack(panels_[worker], packed);
+    alignas(64) std::array<Real, kBlockRows * kWidth> block;
+    const std::array<Real, kWidth> no_weights{};
+    std::array<double, kBlockRows> unused_sums{};
+    for (Index start = 0; start < std::ssize(targets); start += kLongestRun) {
+      const TargetRun run(
+          *this, targets.subspan(start, std::min(kLongestRun, std::ssize(targets) - start)));
+      for (Index first = 0; first < run.size; first += kBlockRows) {
+        evaluate(run, first, panels_[worker][0], packed, no_weights.data(), block.data(),
+                 unused_sums.data());
+        for (Index r = 0; r < std::min(kBlockRows, run.size - first); ++r) {
+          std::copy_n(&block[r * kWidth], end - begin, out[start + first + r] + begin);
+        }
+      }
+    }
+  });
+}
+
+template class FeatureKernel<float>;
+template class FeatureKernel<double>;
+
+}  // namespace fairmargin

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "fairmargin/kernel_svm.hpp"
+#include "kernel/panels.hpp"
+
+namespace fairmargin {
+
+/// Throws unless the parameters are in range.
+void check_kernel(const Kernel& kernel);
+
+/// An RBF, linear or polynomial kernel between two sets of rows, which may be the same.
+///
+/// Each is a function of  offset(x) + offset(z) + scale x·z,  so one product loop serves them all.
+/// Sources are packed into panels and targets stream past them, so any list of targets is as cheap
+/// as a contiguous one. Values go from products to weighted sums without leaving the cache.
+template <class Real>
+class FeatureKernel final : public KernelMatrix<Real> {
+ public:
+  using SharedRows = std::shared_ptr<const Rows<Real>>;
+
+  FeatureKernel(const Kernel& kernel, SharedRows targets, SharedRows sources, Team& team);
+
+  using KernelMatrix<Real>::multiply;
+  void multiply(Indices targets, Indices sources, std::span<const double> weights, double* sums,
+                std::span<Real* const> columns) override;
+  void fill(Indices targets, Indices sources, Real* const* out) override;
+  [[nodiscard]] bool worth_caching() const override;
+
+ private:
+  struct TargetRun;
+
+  [[nodiscard]] std::vector<Real> offsets_of(const Rows<Real>& rows, double constant) const;
+  [[nodiscard]] Index targets_per_task(Index targets, Index sources) const;
+  void pack(Panels<Real>& panels, Indices sources) const;
+  void evaluate(const TargetRun& run, Index first, const Panel<Real>& panel, Indices sources,
+                const Real* weights, Real* block, double* sums) const;
+  void recompute_near_pairs(const Row<Real>& target, Real offset, Indices sources,
+                            Real* exponents) const;
+
+  Kernel kernel_;
+  SharedRows targets_;
+  SharedRows sources_;
+  Team* team_;
+  TileKernels<Real> loops_;
+  double scale_;
+  Index cost_per_value_;  ///< in sparse multiply-adds
+  Index longest_run_;     ///< of targets
+  Index batch_size_;      ///< sources packed at a time
+  std::vector<Real> target_offsets_;
+  std::vector<Real> source_offsets_;
+  std::vector<Panels<Real>> panels_;  ///< one for each worker
+};
+
+}  // namespace fairmargin

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <vector>
+
+#include "kernel/kernel_matrix.hpp"
+#include "kernel/tile_kernels.hpp"
+#include "parallel/team.hpp"
+#include "simd/aligned.hpp"
+
+namespace fairmargin {
+
+/// Keeps columns of a square kernel matrix, restricted to the active rows, within a byte budget.
+///
+/// A solver revisits its free variables in cycles, and least-recently-used eviction never hits on
+/// a cycle longer than the cache. So a column stays for as long as the solver expects to reuse it,
+/// and while the cache is full, newcomers are not stored.
+template <class Real>
+class KernelCache {
+ public:
+  KernelCache(KernelMatrix<Real>& kernel, Index rows, double megabytes, Team& team);
+
+  /// `active` is sorted. Columns survive, and get shorter, if it is a subset of the last one.
+  void set_active(Indices active);
+
+  /// sums[t] += Σₛ K(active[t], sources[s]) weights[s]. Sources marked `reused` are kept if there
+  /// is room, and the others are dropped.
+  void multiply(Indices sources, std::span<const double> weights, const std::vector<bool>& reused,
+                double* sums);
+
+  /// tile[i * stride + j] = K(rows[i], rows[j]), for active rows.
+  void fill_tile(Indices rows, Real* tile, Index stride);
+
+ private:
+  static constexpr Index kAbsent = -1;
+
+  [[nodiscard]] Real* column(Index slot) const { return pool_.data() + slot * std::ssize(active_); }
+  Index claim_slot(Index row);
+  void release(Index row);
+
+  KernelMatrix<Real>* kernel_;
+  Team* team_;
+  TileKernels<Real> loops_;
+  Index capacity_ = 0;  ///< in values
+  simd::AlignedBuffer<Real> pool_;
+  std::vector<Index> active_;
+  std::vector<Index> position_of_;  ///< each row's place in active_, or kAbsent
+  std::vector<Index> slot_of_;      ///< each row's slot, or kAbsent
+  std::vector<Index> owners_;       ///< each slot's row, or kAbsent
+  std::vector<Index> free_slots_;
+};
+
+}  // namespace fairmargin

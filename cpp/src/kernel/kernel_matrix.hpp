@@ -1,0 +1,46 @@
+#pragma once
+
+#include <span>
+
+#include "fairmargin/execution.hpp"
+
+namespace fairmargin {
+
+using Indices = std::span<const Index>;
+
+/// Kernel values K(target, source), made in batches and never held whole.
+template <class Real>
+class KernelMatrix {
+ public:
+  KernelMatrix() = default;
+  KernelMatrix(const KernelMatrix&) = delete;
+  KernelMatrix& operator=(const KernelMatrix&) = delete;
+  virtual ~KernelMatrix() = default;
+
+  /// sums[t] += Σₛ K(targets[t], sources[s]) weights[s]. The values of the first few sources can
+  /// be kept on the way: columns[s][t] = K(targets[t], sources[s]).
+  virtual void multiply(Indices targets, Indices sources, std::span<const double> weights,
+                        double* sums, std::span<Real* const> columns) = 0;
+
+  void multiply(Indices targets, Indices sources, std::span<const double> weights, double* sums) {
+    multiply(targets, sources, weights, sums, {});
+  }
+
+  /// out[t][s] = K(targets[t], sources[s])
+  virtual void fill(Indices targets, Indices sources, Real* const* out) = 0;
+
+  /// Whether making a value takes clearly longer than reading it back from memory.
+  [[nodiscard]] virtual bool worth_caching() const = 0;
+
+  [[nodiscard]] Index evaluations() const { return evaluations_; }
+
+ protected:
+  void count_evaluations(Indices targets, Indices sources) {
+    evaluations_ += std::ssize(targets) * std::ssize(sources);
+  }
+
+ private:
+  Index evaluations_ = 0;
+};
+
+}  // namespace fairmargin

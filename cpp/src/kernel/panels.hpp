@@ -1,0 +1,42 @@
+#pragma once
+
+#include <vector>
+
+#include "data/rows.hpp"
+#include "kernel/kernel_matrix.hpp"
+#include "kernel/tile_kernels.hpp"
+#include "simd/aligned.hpp"
+
+namespace fairmargin {
+
+/// Some rows, transposed into dense panels for the tile kernels. Missing rows are zeros.
+///
+/// For sparse partners only the features in use get a slot, and all others share slot 0, which
+/// holds zeros. So the size follows the rows' non-zeros, however wide the data is.
+template <class Real>
+class alignas(64) Panels {
+ public:
+  /// Stores scale · rows[i] and offsets[i] for each i in `which`.
+  void pack(const Rows<Real>& rows, const std::vector<Real>& offsets, Indices which, Real scale,
+            bool dense_partners);
+
+  [[nodiscard]] Index count() const { return count_; }
+
+  Panel<Real> operator[](Index panel) const {
+    return {.values = values_.data() + panel * depth_ * kPanelWidth<Real>,
+            .slots = slots_.data(),
+            .offsets = offsets_.data() + panel * kPanelWidth<Real>};
+  }
+
+ private:
+  void assign_slots(const Rows<Real>& rows, Indices which);
+
+  Index count_ = 0;
+  Index depth_ = 0;
+  simd::AlignedBuffer<Real> values_;
+  simd::AlignedBuffer<Real> offsets_;
+  std::vector<Column> slots_;
+  std::vector<Column> used_;
+};
+
+}  // namespace fairmargin

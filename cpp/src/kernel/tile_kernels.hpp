@@ -1,0 +1,48 @@
+// The vector loops behind kernel values. They work on a *block*: a few rows against one *panel*
+// of other rows, which is small enough to stay in the first-level cache.
+#pragma once
+
+#include "data/row.hpp"
+
+namespace fairmargin {
+
+/// Rows in a panel: 256 bytes of each feature, which is eight AVX2 accumulators.
+template <class Real>
+constexpr Index kPanelWidth = 256 / sizeof(Real);
+
+/// Rows in a strip of a panel packed for dense rows: one cache line of each feature.
+template <class Real>
+constexpr Index kStripWidth = 64 / sizeof(Real);
+
+constexpr Index kBlockRows = 24;
+
+template <class Real>
+struct Panel {
+  /// For sparse rows, slots x kPanelWidth. For dense rows, strips x features x kStripWidth.
+  const Real* values;
+  const Column* slots;  ///< for sparse rows: each feature's slot
+  const Real* offsets;  ///< kPanelWidth
+};
+
+/// Blocks are count x kPanelWidth, row-major, in storage for kBlockRows rows.
+template <class Real>
+struct TileKernels {
+  /// block(r, j) = offsets[r] + panel.offsets[j] + rows[r]·panel[j]
+  using Products = void (*)(const Row<Real>* rows, const Real* offsets, Index count,
+                            const Panel<Real>& panel, Real* block);
+  Products sparse_products;
+  Products dense_products;
+
+  /// Both map the block in place, then add block · weights to sums.
+  void (*exponentiate)(Real* block, Index count, const Real* weights, double* sums);  ///< to 2^x
+  void (*raise)(Real* block, Index count, int degree, const Real* weights, double* sums);
+
+  /// sums += Σ weights[c] columns[c][first, first + length)
+  void (*add_columns)(const Real* const* columns, const double* weights, Index count, Index first,
+                      Index length, double* sums);
+
+  template <InstructionSet>
+  static TileKernels compiled_for();
+};
+
+}  // namespace fairmargin

@@ -1,0 +1,150 @@
+#include "kernel/tile_kernels.hpp"
+
+#include "simd/exp2.hpp"
+
+namespace fairmargin {
+namespace {
+
+using simd::broadcast;
+using simd::kLanes;
+using simd::load;
+using simd::store;
+using simd::Vector;
+
+template <class Real>
+constexpr Index kPanelVectors = kPanelWidth<Real> / kLanes<Real>;
+
+// One load and one multiply-add for each non-zero and vector, with the sums held in registers.
+template <class Real>
+void sparse_products(const Row<Real>* rows, const Real* offsets, Index count,
+                     const Panel<Real>& panel, Real* block) {
+  constexpr Index kVectors = kPanelVectors<Real> < 8 ? kPanelVectors<Real> : 8;
+  const auto [panel_values, slots, panel_offsets] = panel;
+  for (Index first = 0; first < kPanelWidth<Real>; first += kVectors * kLanes<Real>) {
+    for (Index r = 0; r < count; ++r) {
+      const Row<Real> row = rows[r];
+      Vector<Real> sums[kVectors];
+      for (Index v = 0; v < kVectors; ++v) {
+        sums[v] = load(panel_offsets + first + v * kLanes<Real>) + offsets[r];
+      }
+      for (Index k = 0; k < row.size; ++k) {
+        const Real* feature = panel_values + slots[row.columns[k]] * kPanelWidth<Real> + first;
+        for (Index v = 0; v < kVectors; ++v) {
+          sums[v] += load(feature + v * kLanes<Real>) * row.values[k];
+        }
+      }
+#pragma GCC unroll 8
+      for (Index v = 0; v < kVectors; ++v) {
+        store(block + r * kPanelWidth<Real> + first + v * kLanes<Real>, sums[v]);
+      }
+    }
+  }
+}
+
+// A matrix product's usual inner kernel: six rows share each load from the panel.
+template <class Real>
+void dense_products(const Row<Real>* rows, const Real* offsets, Index count,
+                    const Panel<Real>& panel, Real* block) {
+  constexpr Index kRows = 6;
+  constexpr Index kVectors = simd::kVectorBytes == 64 ? 4 : 2;
+  static_assert(kBlockRows % kRows == 0);
+  const Index features = rows[0].size;
+  for (Index first = 0; first < kPanelWidth<Real>; first += kVectors * kLanes<Real>) {
+    const Real* strips[kVectors];
+    for (Index v = 0; v < kVectors; ++v) {
+      const Index lane = first + v * kLanes<Real>;
+      strips[v] =
+          panel.values + (lane - lane % kStripWidth<Real>)*features + lane % kStripWidth<Real>;
+    }
+    for (Index top = 0; top < count; top += kRows) {
+      const Real* values[kRows];
+      Vector<Real> sums[kRows][kVectors] = {};
+      // A short last group repeats its final row, into the block's spare storage.
+      const auto source = [&](Index r) { return top + r < count ? top + r : count - 1; };
+      for (Index r = 0; r < kRows; ++r) values[r] = rows[source(r)].values;
+      for (Index k = 0; k < features; ++k) {
+        Vector<Real> feature[kVectors];
+        for (Index v = 0; v < kVectors; ++v) feature[v] = load(strips[v] + k * kStripWidth<Real>);
+        for (Index r = 0; r < kRows; ++r) {
+          for (Index v = 0; v < kVectors; ++v) sums[r][v] += feature[v] * values[r][k];
+        }
+      }
+#pragma GCC unroll 6
+      for (Index r = 0; r < kRows; ++r) {
+#pragma GCC unroll 4
+        for (Index v = 0; v < kVectors; ++v) {
+          const Index lane = first + v * kLanes<Real>;
+          store(block + (top + r) * kPanelWidth<Real> + lane,
+                sums[r][v] + (load(panel.offsets + lane) + offsets[source(r)]));
+        }
+      }
+    }
+  }
+}
+
+template <class Real, class Function>
+FAIRMARGIN_INLINE void map_and_sum(Real* block, Index count, const Real* weights, double* sums,
+                                   Function function) {
+  for (Index r = 0; r < count; ++r, block += kPanelWidth<Real>) {
+    Vector<Real> total{};
+#pragma GCC unroll 16
+    for (Index lane = 0; lane < kPanelWidth<Real>; lane += kLanes<Real>) {
+      const Vector<Real> value = function(load(block + lane));
+      store(block + lane, value);
+      total += value * load(weights + lane);
+    }
+    sums[r] += simd::sum_lanes(total);
+  }
+}
+
+template <class Real>
+void exponentiate(Real* block, Index count, const Real* weights, double* sums) {
+  // Far above the least normal number, so that products with weights are not subnormal and slow.
+  const Vector<Real> floor = broadcast<Real>(sizeof(Real) == 4 ? -64 : -512);
+  map_and_sum(block, count, weights, sums,
+              [floor](Vector<Real> x) { return simd::exp2(simd::max(x, floor)); });
+}
+
+template <class Real>
+void raise(Real* block, Index count, int degree, const Real* weights, double* sums) {
+  map_and_sum(block, count, weights, sums, [degree](Vector<Real> base) {
+    Vector<Real> power = degree % 2 == 1 ? base : broadcast<Real>(1);
+    for (int rest = degree / 2; rest > 0; rest /= 2) {
+      base *= base;
+      if (rest % 2 == 1) power *= base;
+    }
+    return power;
+  });
+}
+
+template <class Real>
+void add_columns(const Real* const* columns, const double* weights, Index count, Index first,
+                 Index length, double* __restrict sums) {
+  Index c = 0;
+  for (; c + 4 <= count; c += 4) {
+    for (Index i = first; i < first + length; ++i) {
+      sums[i] += weights[c] * columns[c][i] + weights[c + 1] * columns[c + 1][i] +
+                 weights[c + 2] * columns[c + 2][i] + weights[c + 3] * columns[c + 3][i];
+    }
+  }
+  for (; c < count; ++c) {
+    for (Index i = first; i < first + length; ++i) sums[i] += weights[c] * columns[c][i];
+  }
+}
+
+}  // namespace
+
+template <class Real>
+template <InstructionSet>
+TileKernels<Real> TileKernels<Real>::compiled_for() {
+  return {.sparse_products = fairmargin::sparse_products<Real>,
+          .dense_products = fairmargin::dense_products<Real>,
+          .exponentiate = fairmargin::exponentiate<Real>,
+          .raise = fairmargin::raise<Real>,
+          .add_columns = fairmargin::add_columns<Real>};
+}
+
+template TileKernels<float> TileKernels<float>::compiled_for<simd::kCompiledSet>();
+template TileKernels<double> TileKernels<double>::compiled_for<simd::kCompiledSet>();
+
+}  // namespace fairmargin

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <Eigen/Core>
+#include <vector>
+
+#include "fairmargin/execution.hpp"
+
+namespace fairmargin {
+
+using Matrix = Eigen::MatrixXd;
+using Vector = Eigen::VectorXd;
+
+inline Eigen::Map<const Vector> as_vector(const std::vector<double>& values) {
+  return {values.data(), std::ssize(values)};
+}
+
+// Matrix products are instantiated once, in algebra.cpp: each costs seconds of compile time.
+
+/// a b
+Matrix product(const Matrix& a, const Matrix& b);
+
+/// aᵀ b
+Matrix transposed_product(const Matrix& a, const Matrix& b);
+
+}  // namespace fairmargin

@@ -1,0 +1,81 @@
+#include "qp/cholesky.hpp"
+
+#include <Eigen/Cholesky>
+#include <cmath>
+#include <limits>
+#include <stdexcept>
+
+namespace fairmargin {
+
+Cholesky::Cholesky(const Matrix& hessian, Vector ridge, Team& team) {
+  for (int attempt = 0; attempt < 20; ++attempt, ridge *= 30.0) {
+    lower_ = hessian;
+    lower_.diagonal() += ridge;
+    if (factor_in_place(team)) return;
+  }
+  throw std::invalid_argument(
+      "The problem overflows float64. It needs scaling: scale the features, or lower C.");
+}
+
+// Blocked here, and not left to Eigen's LLT, so that threads share it and it can be interrupted.
+bool Cholesky::factor_in_place(Team& team) {
+  constexpr Index kBlock = 64;
+  const Index size = lower_.rows();
+  for (Index start = 0; start < size; start += kBlock) {
+    const Index width = std::min(kBlock, size - start);
+    const Index next = start + width;
+    Eigen::Ref<Matrix> corner = lower_.block(start, start, width, width);
+    if (Eigen::LLT<Eigen::Ref<Matrix>>(corner).info() != Eigen::Success) return false;
+    auto panel = lower_.block(next, start, size - next, width);
+    team.for_chunks(size - next, kBlock, [&](Index begin, Index end, int /*worker*/) {
+      corner.transpose().triangularView<Eigen::Upper>().solveInPlace<Eigen::OnTheRight>(
+          panel.middleRows(begin, end - begin));
+    });
+    team.for_chunks(size - next, kBlock / 2, [&](Index begin, Index end, int /*worker*/) {
+      lower_.block(next + begin, next + begin, size - next - begin, end - begin).noalias() -=
+          panel.bottomRows(size - next - begin) * panel.middleRows(begin, end - begin).transpose();
+    });
+  }
+  return lower_.diagonal().allFinite();
+}
+
+Vector Cholesky::solve(Vector b) const {
+  lower_.triangularView<Eigen::Lower>().solveInPlace(b);
+  lower_.transpose().triangularView<Eigen::Upper>().solveInPlace(b);
+  return b;
+}
+
+Matrix Cholesky::solve_lower(Matrix b) const {
+  if (b.size() > 0) lower_.triangularView<Eigen::Lower>().solveInPlace(b);
+  return b;
+}
+
+// The rows after k lose column k's share of L Lᵀ, so it is rotated into their own columns.
+void Cholesky::remove(Index k) {
+  const Index size = lower_.rows();
+  for (Index j = k + 1; j < size; ++j) {
+    const double pivot = lower_(j, j);
+    const double spare = lower_(j, k);
+    if (spare == 0.0) continue;
+    const double length = std::sqrt(pivot * pivot + spare * spare);
+    const double cosine = pivot / length;
+    const double sine = spare / length;
+    double* __restrict kept = &lower_(0, j);
+    double* __restrict removed = &lower_(0, k);
+    for (Index i = j; i < size; ++i) {
+      const double value = kept[i];
+      kept[i] = cosine * value + sine * removed[i];
+      removed[i] = cosine * removed[i] - sine * value;
+    }
+  }
+  lower_.row(k).setZero();
+  lower_.col(k).setZero();
+  lower_(k, k) = 1.0;
+}
+
+double Cholesky::smallest_pivot() const {
+  if (lower_.size() == 0) return std::numeric_limits<double>::infinity();
+  return lower_.diagonal().cwiseAbs2().minCoeff();
+}
+
+}  // namespace fairmargin

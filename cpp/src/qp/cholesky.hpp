@@ -1,0 +1,34 @@
+#pragma once
+
+#include "parallel/team.hpp"
+#include "qp/algebra.hpp"
+
+namespace fairmargin {
+
+/// L Lᵀ = H + diag(ridge), for a symmetric H that rounding may have left slightly indefinite.
+class Cholesky {
+ public:
+  Cholesky() = default;
+
+  /// Reads H's lower triangle. The ridge must be positive; it grows until the factor exists.
+  Cholesky(const Matrix& hessian, Vector ridge, Team& team);
+
+  /// (L Lᵀ)⁻¹ b
+  [[nodiscard]] Vector solve(Vector b) const;
+
+  /// L⁻¹ B
+  [[nodiscard]] Matrix solve_lower(Matrix b) const;
+
+  /// Replaces row and column k of the factored matrix by those of the identity, in O(size²).
+  void remove(Index k);
+
+  /// The least diagonal of L, squared: an upper estimate of the least eigenvalue.
+  [[nodiscard]] double smallest_pivot() const;
+
+ private:
+  bool factor_in_place(Team& team);
+
+  Matrix lower_;
+};
+
+}  // namespace fairmargin

@@ -1,0 +1,78 @@
+#include "svm/constraint_term.hpp"
+
+namespace fairmargin {
+
+void ConstraintTerm::set_gram(double noise) {
+  const Index count = responses_.cols();
+  Matrix gram(count, count);
+  for (Index j = 0; j < count; ++j) {
+    for (Index i = 0; i < count; ++i) gram(i, j) = data_->means[i].of(&responses_(0, j));
+  }
+  solver_.set_gram(0.5 * (gram + gram.transpose()), noise);
+  means_ = Vector::Zero(count);
+}
+
+void ConstraintTerm::restart(const std::vector<double>& scores) {
+  for (Index k = 0; k < means_.size(); ++k) means_[k] = data_->means[k].of(scores.data());
+  solver_.solve(means_);
+}
+
+void ConstraintTerm::add_to_residuals(Indices rows, double* residuals) const {
+  for (Index k = 0; k < responses_.cols(); ++k) {
+    const double multiplier = solver_.multipliers()[k];
+    if (multiplier == 0.0) continue;
+    const double* response = &responses_(0, k);
+    for (std::size_t i = 0; i < rows.size(); ++i) residuals[i] += multiplier * response[rows[i]];
+  }
+}
+
+Matrix ConstraintTerm::responses_on(Indices rows) const {
+  Matrix selected(std::ssize(rows), responses_.cols());
+  for (Index k = 0; k < selected.cols(); ++k) {
+    for (Index i = 0; i < selected.rows(); ++i) selected(i, k) = responses_(rows[i], k);
+  }
+  return selected;
+}
+
+Matrix ConstraintTerm::face_coordinates(Indices rows) {
+  return product(responses_on(rows), solver_.face_basis().transpose());
+}
+
+// Along the change, the dual is concave and piecewise quadratic, and its first piece is the
+// quadratic that the tile solved. Halving the step until it keeps a tenth of that quadratic's gain
+// makes the method converge however the face changes. With ε = 0 there is a single piece.
+double ConstraintTerm::follow(Indices rows, const Vector& change, double slope, double curvature) {
+  if (means_.size() == 0) return 1.0;
+  const Vector drift = transposed_product(responses_on(rows), change);
+  const Vector start = solver_.multipliers();
+  const Vector constrained_means = means_ - product(solver_.gram(), start);
+  const double free_curvature = curvature + product(solver_.face_basis(), drift).squaredNorm();
+
+  double fraction = 1.0;
+  for (int halving = 0;; ++halving, fraction *= 0.5) {
+    const Vector& multipliers = solver_.solve(means_ + fraction * drift);
+    // New members of the face only add to the gain; a sign that is lost or flipped may not.
+    const auto kept_sign = start.array() == 0.0 || start.array() * multipliers.array() > 0.0;
+    if (data_->bands.epsilon == 0.0 || kept_sign.all() || halving == 30) break;
+    const Vector moved = multipliers - start;
+    const Vector pull = constrained_means + fraction * drift - 0.5 * product(solver_.gram(), moved);
+    const double gain = fraction * (slope - 0.5 * fraction * free_curvature) + moved.dot(pull) -
+                        (solver_.penalty(multipliers) - solver_.penalty(start));
+    if (gain >= 0.1 * fraction * (slope - 0.5 * fraction * curvature)) break;
+  }
+  means_ += fraction * drift;
+  return fraction;
+}
+
+std::vector<double> ConstraintTerm::coefficients() const {
+  std::vector<double> values(data_->size());
+  for (Index k = 0; k < means_.size(); ++k) {
+    const ScoreMean& mean = data_->means[k];
+    for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
+      values[mean.rows[entry]] -= solver_.multipliers()[k] * mean.coefficients[entry];
+    }
+  }
+  return values;
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <vector>
+
+#include "data/training_set.hpp"
+#include "kernel/kernel_matrix.hpp"
+#include "qp/band_solver.hpp"
+
+namespace fairmargin {
+
+/// The constraints' part of the dual, with their multipliers ρ maximised out.
+///
+/// With the means as columns of A, the model's coefficients are β - Aρ and its scores Kβ - Tρ,
+/// where T = KA. For each β, BandSolver gives the ρ that makes the scores feasible, so every
+/// iterate is. While ρ's face stays the same, what is left is a plain SVM dual with the kernel
+/// K - U Uᵀ, where U = T Bᵀ and B is the face's basis. Pair steps on it carry the constraints.
+class ConstraintTerm {
+ public:
+  template <class Real>
+  ConstraintTerm(const TrainingSet& data, KernelMatrix<Real>& kernel, double noise, Team& team)
+      : data_(&data),
+        responses_(Matrix::Zero(data.size(), data.bands.means())),
+        solver_(data.bands, team) {
+    const std::vector<Index> rows = index_range(data.size());
+    for (Index k = 0; k < responses_.cols(); ++k) {
+      kernel.multiply(rows, data.means[k].rows, data.means[k].coefficients, &responses_(0, k));
+    }
+    set_gram(noise);
+  }
+
+  [[nodiscard]] double conditioning() const { return solver_.conditioning(); }
+
+  /// Solves for ρ anew, from the scores Kβ of all rows.
+  void restart(const std::vector<double>& scores);
+
+  /// residuals[k] += (Tρ)[rows[k]]
+  void add_to_residuals(Indices rows, double* residuals) const;
+
+  /// U on these rows.
+  Matrix face_coordinates(Indices rows);
+
+  /// Follows a change of β on `rows` that would gain slope - ½ curvature if the face stayed the
+  /// same. It may not, so this returns the fraction of the change that is safe to make.
+  double follow(Indices rows, const Vector& change, double slope, double curvature);
+
+  /// -Aρ, one value a row.
+  [[nodiscard]] std::vector<double> coefficients() const;
+
+  [[nodiscard]] const Vector& multipliers() const { return solver_.multipliers(); }
+
+  /// (ε/2) ‖ρ‖₁
+  [[nodiscard]] double penalty() const { return solver_.penalty(solver_.multipliers()); }
+
+ private:
+  void set_gram(double noise);
+  [[nodiscard]] Matrix responses_on(Indices rows) const;
+
+  const TrainingSet* data_;
+  Matrix responses_;  ///< T
+  Vector means_;      ///< of the scores Kβ
+  BandSolver solver_;
+};
+
+}  // namespace fairmargin

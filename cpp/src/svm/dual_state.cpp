@@ -1,0 +1,43 @@
+#include "svm/dual_state.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+namespace fairmargin {
+
+DualState::DualState(const TrainingSet& data, double cost_scale)
+    : signs(data.signs),
+      lower(data.size()),
+      upper(data.size()),
+      beta(data.size()),
+      scores(data.size()) {
+  for (Index i = 0; i < size(); ++i) {
+    (signs[i] > 0 ? upper[i] : lower[i]) = signs[i] * data.costs[i] * cost_scale;
+  }
+}
+
+void DualState::start_from(std::span<const double> alpha) {
+  for (Index i = 0; i < size(); ++i) {
+    const double cost = upper[i] - lower[i];
+    beta[i] = signs[i] * (alpha[i] > cost * (1.0 - 1e-12) ? cost : std::max(0.0, alpha[i]));
+  }
+  // The heavier class gives up its excess, from its free variables first.
+  double excess = std::accumulate(beta.begin(), beta.end(), 0.0);
+  for (const bool only_free : {true, false}) {
+    for (Index i = 0; i < size(); ++i) {
+      if (beta[i] * excess <= 0.0 || (only_free && !is_free(i))) continue;
+      if (!only_free && std::abs(excess) < 1e-12 * std::abs(beta[i])) return;
+      const double cut = signs[i] * std::min(std::abs(beta[i]), std::abs(excess));
+      beta[i] -= cut;
+      excess -= cut;
+    }
+  }
+}
+
+void DualState::rescale(double factor) {
+  for (std::vector<double>* values : {&lower, &upper, &beta, &scores}) {
+    for (double& value : *values) value *= factor;
+  }
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <bit>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "data/training_set.hpp"
+
+namespace fairmargin {
+
+/// The variables of the SVM dual, written as βᵢ = yᵢ αᵢ so that the labels only move the bounds:
+///
+///     maximise yᵀβ - ½ βᵀKβ   subject to  lower ≤ β ≤ upper,  Σβ = 0.
+///
+/// The slope in βᵢ is the *residual* yᵢ - (Kβ)ᵢ. At the optimum no variable that can rise has a
+/// larger residual than one that can fall, and the intercept lies between the two sets.
+struct DualState {
+  /// Starts from β = 0, with the data's costs multiplied by `cost_scale`.
+  DualState(const TrainingSet& data, double cost_scale);
+
+  /// Takes the nearest feasible β to these alphas. The scores must then be recomputed.
+  void start_from(std::span<const double> alpha);
+
+  /// Multiplies the bounds, β and the scores by `factor`.
+  void rescale(double factor);
+
+  [[nodiscard]] Index size() const { return std::ssize(beta); }
+  [[nodiscard]] bool can_rise(Index i) const { return beta[i] < upper[i]; }
+  [[nodiscard]] bool can_fall(Index i) const { return beta[i] > lower[i]; }
+  [[nodiscard]] bool is_free(Index i) const { return can_rise(i) && can_fall(i); }
+
+  std::vector<double> signs;
+  std::vector<double> lower;
+  std::vector<double> upper;
+  std::vector<double> beta;
+  std::vector<double> scores;  ///< Kβ: without the intercept or the constraints' part
+};
+
+/// The extreme residuals, which say how far a set of variables is from optimal.
+struct Violation {
+  double highest_rising = -std::numeric_limits<double>::infinity();
+  double lowest_falling = std::numeric_limits<double>::infinity();
+
+  [[nodiscard]] double width() const { return highest_rising - lowest_falling; }
+  [[nodiscard]] double middle() const { return 0.5 * (highest_rising + lowest_falling); }
+};
+
+/// Zero or infinity, to rule a residual out of a search without a branch, which would be
+/// mispredicted half the time.
+inline double bar_unless(bool allowed) {
+  constexpr auto kInfinity = std::bit_cast<std::uint64_t>(std::numeric_limits<double>::infinity());
+  return std::bit_cast<double>(kInfinity & (static_cast<std::uint64_t>(allowed) - 1));
+}
+
+/// The rows and values of a sparse vector, in the form that kernel products take.
+struct SparseVector {
+  std::vector<Index> rows;
+  std::vector<double> values;
+
+  void add(Index row, double value) {
+    if (value == 0.0) return;
+    rows.push_back(row);
+    values.push_back(value);
+  }
+
+  static SparseVector of(std::span<const double> dense) {
+    SparseVector sparse;
+    for (Index row = 0; row < std::ssize(dense); ++row) sparse.add(row, dense[row]);
+    return sparse;
+  }
+};
+
+}  // namespace fairmargin

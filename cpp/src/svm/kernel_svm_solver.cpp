@@ -1,0 +1,201 @@
+#include "svm/kernel_svm_solver.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "kernel/feature_kernel.hpp"
+#include "kernel/precomputed_kernel.hpp"
+
+namespace fairmargin {
+namespace {
+
+// Residuals are of order one, so nothing finer can be told apart.
+constexpr double kFinestTolerance = 1e-14;
+
+Preparation preparation_for(const KernelSvmSettings& settings) {
+  check_kernel(settings.kernel);
+  if (!(settings.tolerance > 0.0) || !(settings.cache_megabytes >= 0.0)) {
+    throw std::invalid_argument("The tolerance must be positive, and the cache size not negative.");
+  }
+  if (settings.kernel.kind == KernelKind::kPrecomputed) return Preparation::kNoFeatures;
+  return settings.kernel.kind == KernelKind::kPolynomial ? Preparation::kUnshifted
+                                                         : Preparation::kShifted;
+}
+
+/// A bound on the kernel's values, from the rows' squared norms. Throws if float64 cannot hold the
+/// largest, or cannot hold a typical one beside it.
+double largest_polynomial_value(const Kernel& kernel, std::vector<double> norms) {
+  const auto value = [&](double norm) {
+    return std::pow(kernel.gamma * norm + std::abs(kernel.coef0), kernel.degree);
+  };
+  const double largest = value(std::ranges::max(norms));
+  std::erase(norms, 0.0);
+  if (norms.empty()) return largest;
+  const auto median = norms.begin() + std::ssize(norms) / 2;
+  std::ranges::nth_element(norms, median);
+  if (!(largest < 1e140) || largest > std::max(1e8, 1e15 * value(*median))) {
+    throw std::invalid_argument(
+        "The polynomial kernel's values span more than float64 can hold. X needs scaling: scale "
+        "the features, or lower degree or gamma.");
+  }
+  return largest;
+}
+
+}  // namespace
+
+KernelSvmSolver::KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings,
+                                 Team& team)
+    : problem_(&problem),
+      settings_(&settings),
+      team_(&team),
+      data_(problem, preparation_for(settings), team),
+      state_(data_, 1.0),
+      max_iterations_(settings.max_iterations >= 0 ? settings.max_iterations
+                                                   : 1'000'000 + 2000 * data_.size()) {
+  require_both_classes(data_);
+  const Kernel& kernel = settings.kernel;
+  if (kernel.kind != KernelKind::kPrecomputed) {
+    std::vector<double> norms(data_.size());
+    team.for_chunks(data_.size(), 4096, [&](Index begin, Index end, int /*worker*/) {
+      for (Index i = begin; i < end; ++i) norms[i] = squared_norm((*data_.rows)[i]);
+    });
+    const double largest_norm = std::ranges::max(norms);
+    largest_exponent_ = (kernel.kind == KernelKind::kLinear ? 1.0 : kernel.gamma) * largest_norm;
+    if (kernel.kind == KernelKind::kLinear) largest_diagonal_ = largest_norm;
+    if (kernel.kind == KernelKind::kPolynomial) {
+      largest_diagonal_ = largest_polynomial_value(kernel, std::move(norms));
+    }
+  }
+  if (settings.warm_start.empty()) return;
+  if (settings.warm_start.size() != problem.costs.size()) {
+    throw std::invalid_argument("A warm start needs one alpha for each row.");
+  }
+  std::vector<double> alpha(data_.size());
+  for (std::size_t row = 0; row < problem.costs.size(); ++row) {
+    const Index i = data_.merged_into[row];
+    if (i != TrainingSet::kIgnored) alpha[i] += settings.warm_start[row];
+  }
+  state_.start_from(alpha);
+}
+
+std::unique_ptr<KernelMatrix<double>> KernelSvmSolver::precise_kernel() const {
+  if (settings_->kernel.kind == KernelKind::kPrecomputed) {
+    return precomputed_kernel(problem_->features, data_.original_row, *team_);
+  }
+  return std::make_unique<FeatureKernel<double>>(settings_->kernel, data_.rows, data_.rows, *team_);
+}
+
+bool KernelSvmSolver::float32_may_do() const {
+  const Kernel& kernel = settings_->kernel;
+  const auto moderate = [](double value) { return 1e-12 < value && value < 1e12; };
+  // Independent errors in the kernel add up like the coefficients' norm, which the costs bound.
+  const double cost_norm = cost_scale_ * as_vector(data_.costs).norm();
+  const double worst_error = kKernelNoise<float> * largest_diagonal_ * cost_norm;
+  return kernel.kind != KernelKind::kPrecomputed && data_.size() > 256 &&
+         settings_->tolerance >= 1e-4 && moderate(kernel.gamma) && moderate(largest_diagonal_) &&
+         moderate(cost_norm) && largest_exponent_ < 1e4 && worst_error < 10 * settings_->tolerance;
+}
+
+double KernelSvmSolver::sampled_score_error(const Solution& solution) const {
+  constexpr Index kSampleRows = 24;
+  const Index count = std::min(kSampleRows, data_.size());
+  std::vector<Index> sample(count);
+  for (Index k = 0; k < count; ++k) sample[k] = (2 * k + 1) * data_.size() / (2 * count);
+  const SparseVector model = SparseVector::of(solution.coefficients);
+  std::vector<double> scores(count);
+  (double_ ? double_->kernel() : *precise_kernel())
+      .multiply(sample, model.rows, model.values, scores.data());
+  double error = 0.0;
+  for (Index k = 0; k < count; ++k) {
+    error = std::max(error, std::abs(scores[k] - solution.scores[sample[k]]));
+  }
+  return error;
+}
+
+void KernelSvmSolver::leave_float32() {
+  if (single_) earlier_evaluations_ += single_->kernel().evaluations();
+  single_.reset();
+  if (!double_)
+    double_.emplace(data_, state_, precise_kernel(), settings_->cache_megabytes, *team_);
+}
+
+template <class Real>
+Solution KernelSvmSolver::run(Decomposition<Real>& decomposition, double tolerance) {
+  const Violation violation =
+      decomposition.solve(tolerance, iterations_, max_iterations_, settings_->progress);
+  return {data_, state_, decomposition.constraints(), decomposition.residuals(), violation};
+}
+
+template <class Real>
+KernelSvmResult KernelSvmSolver::finish(const Solution& solution,
+                                        const Decomposition<Real>& decomposition,
+                                        double score_error) const {
+  KernelSvmResult result =
+      solution.expand(*problem_, data_, state_, decomposition.constraints().multipliers());
+  result.used_float64 = sizeof(Real) == 8;
+  result.score_error = score_error;
+  result.kernel_evaluations = earlier_evaluations_ + decomposition.kernel().evaluations();
+  Certificate& certificate = result.certificate;
+  certificate.iterations = iterations_;
+  // A tolerance finer than rounding allows is met in spirit if all that is left is rounding.
+  const double tolerance = std::max(settings_->tolerance, 1e-9);
+  if (result.violation > tolerance && iterations_ >= max_iterations_) {
+    certificate.status = Status::kIterationLimit;
+  } else if (std::max({result.violation, score_error, certificate.constraint_residual}) >
+             tolerance) {
+    certificate.status = Status::kPrecisionLimit;
+  }
+
+  if (settings_->kernel.kind == KernelKind::kLinear) {
+    result.weights.resize(data_.rows->columns());
+    for (Index i = 0; i < data_.size(); ++i) {
+      add_scaled((*data_.rows)[i], solution.coefficients[i], result.weights.data());
+    }
+    result.intercept -= dot(data_.shift.as_row(), result.weights.data());
+  }
+  return result;
+}
+
+KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
+  state_.rescale(cost_scale / cost_scale_);
+  cost_scale_ = cost_scale;
+  iterations_ = 0;
+  double tolerance = std::max(settings_->tolerance, kFinestTolerance);
+  if (!double_ && float32_may_do()) {
+    if (!single_) {
+      const auto rows = std::make_shared<const Rows<float>>(
+          Rows<float>::gather(*data_.rows, index_range(data_.size()), *team_));
+      single_.emplace(data_, state_,
+                      std::make_unique<FeatureKernel<float>>(settings_->kernel, rows, rows, *team_),
+                      settings_->cache_megabytes, *team_);
+    }
+    // Groups that float32 can barely tell apart would turn its noise into a constraint.
+    if (single_->constraints().conditioning() > 1e-6) {
+      const Solution solution = run(*single_, tolerance);
+      const double error = sampled_score_error(solution);
+      if (iterations_ >= max_iterations_ ||
+          (solution.violation_width <= tolerance && error <= 0.5 * tolerance &&
+           solution.certificate.constraint_residual <= 0.05 * tolerance)) {
+        return finish(solution, *single_, error);
+      }
+    }
+  }
+  leave_float32();
+  Solution solution = run(*double_, tolerance);
+  // The losses multiply a violation by C, so with few of them the relative gap can be far larger.
+  while (solution.certificate.duality_gap > settings_->tolerance * solution.certificate.objective &&
+         solution.violation_width <= tolerance && tolerance > kFinestTolerance) {
+    tolerance = std::max(0.1 * tolerance, kFinestTolerance);
+    solution = run(*double_, tolerance);
+  }
+  return finish(solution, *double_, sampled_score_error(solution));
+}
+
+KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings,
+                               const Execution& execution) {
+  Team team(execution);
+  return KernelSvmSolver(problem, settings, team).solve(1.0);
+}
+
+}  // namespace fairmargin

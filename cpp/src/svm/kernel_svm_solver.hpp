@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "svm/decomposition.hpp"
+#include "svm/solution.hpp"
+
+namespace fairmargin {
+
+/// One problem's kernel SVM, for one cost scale after another. It decides the precision.
+///
+/// float32 kernel values are twice as fast, and good enough unless the coefficients are large. So
+/// the solver starts in float32 where that may do, checks a sample of the final scores in float64,
+/// and carries on in float64 if they are off by a fair part of the tolerance.
+class KernelSvmSolver {
+ public:
+  KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings, Team& team);
+
+  /// Solves with the problem's costs multiplied by `cost_scale`, starting from the last solution.
+  KernelSvmResult solve(double cost_scale);
+
+ private:
+  [[nodiscard]] std::unique_ptr<KernelMatrix<double>> precise_kernel() const;
+  [[nodiscard]] bool float32_may_do() const;
+  [[nodiscard]] double sampled_score_error(const Solution& solution) const;
+  void leave_float32();
+  template <class Real>
+  Solution run(Decomposition<Real>& decomposition, double tolerance);
+  template <class Real>
+  KernelSvmResult finish(const Solution& solution, const Decomposition<Real>& decomposition,
+                         double score_error) const;
+
+  const Problem* problem_;
+  const KernelSvmSettings* settings_;
+  Team* team_;
+  TrainingSet data_;
+  DualState state_;
+  double largest_diagonal_ = 1.0;
+  double largest_exponent_ = 0.0;  ///< of gamma ‖x‖²
+  double cost_scale_ = 1.0;
+  Index iterations_ = 0;
+  Index max_iterations_;
+  Index earlier_evaluations_ = 0;
+  std::optional<Decomposition<float>> single_;
+  std::optional<Decomposition<double>> double_;
+};
+
+}  // namespace fairmargin

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include "svm/active_set.hpp"
+
+namespace fairmargin {
+
+/// Chooses the variables that are optimised together: the worst violators on each side, and the
+/// most recent free variables, without which successive sets would undo each other's work.
+class WorkingSet {
+ public:
+  WorkingSet(const DualState& state, Team& team);
+
+  /// Returns up to `size` positions in the active set.
+  std::vector<Index> select(const ActiveSet& active, const Violation& violation, Index size);
+
+ private:
+  const DualState* state_;
+  Team* team_;
+  std::vector<Index> previous_;  ///< rows, newest first
+  std::vector<bool> taken_;
+};
+
+}  // namespace fairmargin

@@ -1,0 +1,147 @@
+"""The path that every classifier takes from `fit`'s arguments to its fitted attributes."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils import Tags
+
+from fairmargin._caller import warn_caller
+from fairmargin._constraints import build_constraints
+from fairmargin._estimator import Estimator
+from fairmargin._native import Certificate, FloatArray, Problem
+from fairmargin._parameters import check_flag, check_number
+from fairmargin._progress import print_certificate
+from fairmargin._validation import TrainingSet, validate_features, validate_training_set
+
+_LIKELY_CAUSES = {
+    "iteration_limit": "it ran out of iterations. The likely cause is a low max_iter, features on "
+    "very different scales or a very large C",
+    "precision_limit": "rounding errors are larger than tol. The likely cause is features on very "
+    "different scales, a very large C or a very small tol",
+}
+
+
+class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
+    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+
+    C: float
+    constraint: str | None
+    epsilon: float
+    max_gap: float | None
+    intersect: bool
+    pos_label: Any
+    class_weight: Any
+    tol: float
+    max_iter: int
+    verbose: bool | int
+    n_jobs: int | None
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+    ) -> Self:
+        """Fit the model. If this raises or is interrupted, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,)
+            Labels of two classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights, which act as if the rows were repeated that often.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            Each row's group. Without it, the fit warns and is unconstrained.
+
+        Returns
+        -------
+        self
+        """
+        with self._draft() as draft:
+            draft._fit(*draft._prepare(X, y, sample_weight, sensitive_features))
+        return self
+
+    def decision_function(self, X: ArrayLike) -> FloatArray:
+        """Return each row's score. A positive one predicts `classes_[1]`."""
+        if not hasattr(self, "classes_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        return self._scores(validate_features(self, X))
+
+    def predict(self, X: ArrayLike) -> NDArray[Any]:
+        """Return each row's class. This is deterministic, and needs no groups."""
+        is_second_class = self.decision_function(X) > 0
+        return np.asarray(self.classes_).take(is_second_class)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        tags.input_tags.sparse = True
+        return tags
+
+    @abstractmethod
+    def _fit(self, data: TrainingSet, problem: Problem) -> None:
+        """Solve the problem and set the fitted attributes."""
+
+    @abstractmethod
+    def _scores(self, X: Any) -> FloatArray:
+        """Return the scores of validated rows."""
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any
+    ) -> tuple[TrainingSet, Problem]:
+        C = check_number("C", self.C, above=0)
+        epsilon = check_number("epsilon", self.epsilon, at_least=0)
+        intersect = check_flag("intersect", self.intersect)
+        data = validate_training_set(
+            self,
+            X,
+            y,
+            sample_weight,
+            sensitive_features,
+            pos_label=self.pos_label,
+            class_weight=self.class_weight,
+        )
+        self.classes_ = data.classes
+        self.class_weight_ = data.class_weight
+        constraints = build_constraints(
+            self.constraint, data.is_positive, data.sample_weight, data.groups, intersect=intersect
+        )
+        with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
+            costs = data.sample_weight * (C * data.class_weight).take(data.signs > 0)
+        return data, Problem(data.X, data.signs, costs, constraints, epsilon)
+
+    def _record(self, certificate: Certificate, problem: Problem, scores: FloatArray) -> None:
+        """Set the attributes that say how good the fit is, and warn if it is not."""
+        self.status_ = certificate["status"]
+        self.objective_ = certificate["objective"]
+        self.duality_gap_ = certificate["duality_gap"]
+        self.constraint_residual_ = certificate["constraint_residual"]
+        self.gap_ = problem.constraints.widest_band(scores > 0)
+        if self.verbose:
+            print_certificate(self, certificate)
+        if self.status_ != "optimal":
+            warn_caller(
+                f"{type(self).__name__} stopped with a duality gap of {self.duality_gap_:.3g} on "
+                f"an objective of {self.objective_:.6g}, because {_LIKELY_CAUSES[self.status_]}. "
+                "Scale the features, for example with StandardScaler, or lower C.",
+                ConvergenceWarning,
+            )
+        elif len(problem.constraints.rows) and _is_constant(scores, problem):
+            warn_caller(
+                "The fitted model is constant. Only a constant model meets the constraints, or "
+                "none that does is better: add features, merge groups or raise epsilon."
+            )
+
+
+def _is_constant(scores: FloatArray, problem: Problem) -> bool:
+    """Whether the scores vary by no more than rounding, at a cost that would have allowed more."""
+    noise = 1e-7 * min(1.0, float(problem.costs.sum()))
+    return bool(np.fmax.reduce(scores) - np.fmin.reduce(scores) <= noise)

@@ -1,0 +1,57 @@
+"""The records that the compiled core reads and returns. They mirror its C++ structs."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypedDict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairmargin._constraints import Constraints
+
+FloatArray = NDArray[np.float64]
+Progress = Callable[[int, float], None]
+
+
+class Problem(NamedTuple):
+    X: Any
+    signs: NDArray[np.int8]
+    costs: FloatArray
+    constraints: Constraints
+    epsilon: float
+
+
+class Certificate(TypedDict):
+    status: str
+    iterations: int
+    objective: float
+    duality_gap: float
+    constraint_residual: float
+
+
+class Kernel(NamedTuple):
+    kind: str
+    gamma: float
+    coef0: float
+    degree: int
+
+
+class KernelSvmSettings(NamedTuple):
+    kernel: Kernel
+    tol: float
+    cache_size: float
+    max_iter: int
+    progress: Progress | None = None
+    warm_start: FloatArray | None = None
+
+
+class KernelSvmResult(TypedDict):
+    certificate: Certificate
+    coefficients: FloatArray
+    intercept: float
+    weights: FloatArray
+    scores: FloatArray
+    alpha: FloatArray
+    violation: float
+    score_error: float
+    kernel_evaluations: int
+    used_float64: bool

@@ -1,0 +1,46 @@
+"""Checks of estimators' parameters."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+
+import numpy as np
+
+
+def check_number(
+    name: str, value: object, *, above: float | None = None, at_least: float | None = None
+) -> float:
+    """Return `value` as a float, if it is a finite number within the bound given."""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        number = float(value)
+        if (
+            math.isfinite(number)
+            and (above is None or number > above)
+            and (at_least is None or number >= at_least)
+        ):
+            return number
+    bound = "" if above is None else f" above {above:g}"
+    bound += "" if at_least is None else f" of at least {at_least:g}"
+    raise ValueError(f"{name} must be a finite number{bound}, not {value!r}.")
+
+
+def check_integer(name: str, value: object, *, at_least: int, at_most: int | None = None) -> int:
+    """Return `value` as an int, cut down to what 64 bits hold."""
+    if isinstance(value, Integral) and not isinstance(value, bool):
+        number = int(value)
+        if number >= at_least and (at_most is None or number <= at_most):
+            return min(number, 2**62)
+    bound = f"of at least {at_least}" if at_most is None else f"from {at_least} to {at_most}"
+    raise ValueError(f"{name} must be an integer {bound}, not {value!r}.")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> str:
+    if isinstance(value, str) and value in choices:
+        return value
+    raise ValueError(f"{name} must be one of {list(choices)}, not {value!r}.")
+
+
+def check_flag(name: str, value: object) -> bool:
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    raise ValueError(f"{name} must be True or False, not {value!r}.")

@@ -1,0 +1,200 @@
+"""The fair kernel SVM."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import Tags
+
+from fairmargin import _core
+from fairmargin._classifier import FairClassifier
+from fairmargin._execution import execution
+from fairmargin._native import FloatArray, Kernel, KernelSvmResult, KernelSvmSettings, Problem
+from fairmargin._parameters import check_choice, check_integer, check_number
+from fairmargin._progress import ProgressPrinter
+from fairmargin._validation import TrainingSet
+
+_KERNELS = ("rbf", "linear", "poly", "precomputed")
+
+
+class FairSVC(FairClassifier):
+    """A support vector classifier whose groups have equal mean scores.
+
+    It solves the fair SVM of Donini et al. (2018) to a certified optimum. With `constraint=None`
+    it is scikit-learn's `SVC` for two classes.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss against the regulariser.
+    kernel : {"rbf", "linear", "poly", "precomputed"}, default="rbf"
+    degree : int, default=3
+        Of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        As in `SVC`, except that the variance behind "scale" counts sample weights.
+    coef0 : float, default=0.0
+        The polynomial kernel's constant term.
+    constraint : str or None, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds", "demographic_parity" or None.
+    epsilon : float, default=0.0
+        By how much the groups' mean scores may differ.
+    max_gap : float, default=None
+        If given, bounds the gap between the groups' rates, measured out of fold, in place of the
+        gap between their mean scores.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    pos_label : label, default=None
+        The positive class of the criterion; by default `classes_[1]`.
+    class_weight : dict or "balanced", default=None
+        Multiplies C for each class.
+    tol : float, default=1e-3
+        The largest violation of the optimality conditions, as in `SVC`.
+    cache_size : float, default=200
+        Megabytes for kernel values. Kernels that are cheap to recompute use none of it.
+    max_iter : int, default=-1
+        The most pair steps; -1 picks a finite budget that grows with the rows.
+    verbose : bool, default=False
+        Whether to print progress.
+    n_jobs : int, default=None
+        Threads; None uses all usable cores. The model does not depend on it.
+    device : {"cpu"}, default="cpu"
+
+    Attributes
+    ----------
+    classes_, class_weight_, n_features_in_, feature_names_in_, n_iter_, coef_, intercept_
+        As in `SVC`.
+    support_, support_vectors_, n_support_, dual_coef_
+        As in `SVC`. They include every row that an active constraint averages over.
+    gamma_ : float
+        The value of gamma that was used.
+    status_ : {"optimal", "iteration_limit", "precision_limit"}
+        Any but the first comes with a `ConvergenceWarning`.
+    objective_, duality_gap_ : float
+        The optimum lies at most `duality_gap_` below `objective_`.
+    constraint_residual_ : float
+        By how much the groups' mean scores differ beyond `epsilon`.
+    gap_ : float
+        The largest minus the smallest of the groups' rates, on the training rows or, with
+        `max_gap`, out of fold. NaN if nothing was constrained.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> model = FairSVC().fit(X, y, sensitive_features=groups)
+    >>> model.status_, model.constraint_residual_ < 1e-6
+    ('optimal', True)
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: str = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        constraint: str | None = "equal_opportunity",
+        epsilon: float = 0.0,
+        max_gap: float | None = None,
+        intersect: bool = True,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.constraint = constraint
+        self.epsilon = epsilon
+        self.max_gap = max_gap
+        self.intersect = intersect
+        self.pos_label = pos_label
+        self.class_weight = class_weight
+        self.tol = tol
+        self.cache_size = cache_size
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        tags.input_tags.sparse = self.kernel != "precomputed"
+        return tags
+
+    def _fit(self, data: TrainingSet, problem: Problem) -> None:
+        settings = self._settings(data)
+        result = _core.fit_kernel_svm(problem, settings, execution(self.n_jobs))
+        self._store(data, settings.kernel, result)
+        self._record(result["certificate"], problem, result["scores"])
+
+    def _settings(self, data: TrainingSet) -> KernelSvmSettings:
+        check_choice("device", self.device, ["cpu"])
+        kind = check_choice("kernel", self.kernel, _KERNELS)
+        tol = check_number("tol", self.tol, above=0)
+        return KernelSvmSettings(
+            kernel=Kernel(
+                kind=kind,
+                gamma=self._resolve_gamma(data) if kind in ("rbf", "poly") else 1.0,
+                coef0=check_number("coef0", self.coef0),
+                degree=check_integer("degree", self.degree, at_least=0, at_most=2**31 - 1),
+            ),
+            tol=tol,
+            cache_size=check_number("cache_size", self.cache_size, at_least=0),
+            max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
+            progress=ProgressPrinter(self, "violation", tol) if self.verbose else None,
+        )
+
+    def _resolve_gamma(self, data: TrainingSet) -> float:
+        if not isinstance(self.gamma, str):
+            return check_number("gamma", self.gamma, at_least=0)
+        n_features: int = data.X.shape[1]
+        if check_choice("gamma", self.gamma, ["scale", "auto"]) == "auto":
+            return 1 / n_features
+        weights = np.ascontiguousarray(data.sample_weight)
+        variance = _core.entry_variance(data.X, weights, execution(self.n_jobs))
+        return 1 / (n_features * variance) if variance else 1.0
+
+    def _store(self, data: TrainingSet, kernel: Kernel, result: KernelSvmResult) -> None:
+        is_support = result["coefficients"] != 0
+        by_class = [np.flatnonzero(is_support & (data.signs == sign)) for sign in (-1, 1)]
+        self.support_ = np.concatenate(by_class)
+        self.n_support_ = np.array([len(rows) for rows in by_class])
+        self.dual_coef_ = result["coefficients"][np.newaxis, self.support_]
+        self.intercept_ = np.array([result["intercept"]])
+        self.n_iter_ = np.array([result["certificate"]["iterations"]])
+        self.gamma_ = kernel.gamma
+        # Prediction uses the kernel of the fit, whatever set_params has done since.
+        self._kernel_ = tuple(kernel)
+        if kernel.kind == "linear":
+            self.coef_ = result["weights"][np.newaxis]
+        if kernel.kind == "precomputed":
+            self.support_vectors_: Any = np.empty((0, 0))
+        else:
+            self.support_vectors_ = data.X[self.support_].astype(np.float64, copy=False)
+
+    def _scores(self, X: Any) -> FloatArray:
+        kernel = Kernel(*self._kernel_)  # type: ignore[arg-type]
+        threads = execution(self.n_jobs)
+        intercept = check_number("intercept_", self.intercept_[0])
+        coefficients = np.require(self.dual_coef_[0], np.float64, ["C", "ALIGNED"])
+        if kernel.kind == "linear":
+            weights = np.require(self.coef_[0], np.float64, ["C", "ALIGNED"])
+            return _core.linear_scores(X, weights, intercept, threads)
+        if kernel.kind == "precomputed":
+            weights = np.zeros(X.shape[1])
+            weights[self.support_] = coefficients
+            return _core.linear_scores(X, weights, intercept, threads)
+        support = self.support_vectors_
+        if not sparse.issparse(support):
+            support = np.require(support, np.float64, ["ALIGNED"])
+        return _core.kernel_scores(kernel, support, coefficients, X, threads) + intercept

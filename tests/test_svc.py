@@ -1,0 +1,171 @@
+"""FairSVC against the primal reference, against SVC, and against itself."""
+
+import warnings
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
+from sklearn.svm import SVC
+
+from fairmargin import FairSVC
+from fairmargin.metrics import fairness_gap
+from problems import CRITERIA, LAYOUTS, base, cases
+from reference import constraint_spread, primal_objective, solve_kernel
+
+pytestmark = pytest.mark.filterwarnings("ignore:The fitted model is constant")
+
+KERNELS = [
+    {"kernel": "rbf", "gamma": 0.3},
+    {"kernel": "rbf", "gamma": 0.01},
+    {"kernel": "linear"},
+    {"kernel": "poly", "gamma": 0.2, "degree": 3, "coef0": 1.0},
+    {"kernel": "poly", "gamma": 0.5, "degree": 2, "coef0": 0.0},
+]
+
+
+def gram_of(X, kernel, **parameters):
+    return pairwise_kernels(X, metric="linear" if kernel == "precomputed" else kernel, **parameters)
+
+
+def rebuild(model, gram):
+    """The scores and squared norm that the fitted attributes stand for."""
+    coefficients = model.dual_coef_[0]
+    products = gram[:, model.support_] @ coefficients
+    return products + model.intercept_, coefficients @ products[model.support_]
+
+
+@given(cases(), st.sampled_from([*KERNELS, {"kernel": "precomputed"}]))
+def test_matches_the_primal_reference(case, kernel):
+    gram = gram_of(case.X, **kernel)
+    optimum = case.optimum(solve_kernel, gram).objective
+    model = case.fit(FairSVC(tol=1e-8, **kernel))
+
+    scores, squared_norm = rebuild(model, gram)
+    objective = primal_objective(
+        scores, squared_norm, case.y, C=case.costs, sample_weight=case.sample_weight
+    )
+    assert objective == pytest.approx(optimum, rel=1e-6)
+    assert case.spread(scores) <= case.fairness["epsilon"] + 1e-6
+    assert model.objective_ == pytest.approx(objective, rel=1e-8)
+    assert model.duality_gap_ <= 1e-6 * optimum
+    features = gram if kernel["kernel"] == "precomputed" else LAYOUTS[case.layout](case.X)
+    np.testing.assert_allclose(model.decision_function(features), scores, atol=1e-7)
+
+
+@given(cases(), st.integers(1, 30))
+def test_an_early_stop_is_feasible_and_its_gap_covers_the_optimum(case, max_iter):
+    gram = rbf_kernel(case.X, gamma=0.3)
+    optimum = case.optimum(solve_kernel, gram).objective
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model = case.fit(FairSVC(gamma=0.3, max_iter=max_iter))
+    assert model.n_iter_[0] <= max_iter
+    assert case.spread(rebuild(model, gram)[0]) <= case.fairness["epsilon"] + 1e-6
+    assert model.objective_ - model.duality_gap_ <= optimum * (1 + 1e-7)
+    assert model.objective_ >= optimum * (1 - 1e-7)
+
+
+@pytest.mark.parametrize("kernel", [*KERNELS, {"gamma": "scale"}, {"gamma": "auto"}])
+def test_without_a_constraint_it_is_svc(kernel):
+    X, y, _ = base()
+    parameters = {"C": 3.0, "class_weight": {0: 2.0}, "tol": 1e-8, **kernel}
+    ours, theirs = FairSVC(constraint=None, **parameters).fit(X, y), SVC(**parameters).fit(X, y)
+    # SVC keeps its kernel in float32.
+    np.testing.assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=2e-4)
+    np.testing.assert_array_equal(ours.support_, theirs.support_)
+    np.testing.assert_array_equal(ours.n_support_, theirs.n_support_)
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-7])
+@pytest.mark.parametrize(
+    ("columns", "density", "kernel", "cache_size"),
+    [
+        (7, 1.0, {"kernel": "rbf", "gamma": 0.2}, 200),
+        (40, 0.1, {"kernel": "rbf", "gamma": 0.2}, 200),
+        (90, 1.0, {"kernel": "rbf", "gamma": 0.01}, 1),
+        (90, 1.0, {"kernel": "poly", "gamma": 0.01, "coef0": 1.0, "degree": 2}, 200),
+    ],
+)
+def test_larger_fits_are_optimal(instruction_set, tol, columns, density, kernel, cache_size):
+    """These use working sets, shrinking and the cache. Weak duality proves them optimal."""
+    X, y, groups = base(1501, columns, groups=5)
+    X *= np.random.default_rng(1).random(X.shape) < density
+    C, epsilon = 2.0, 0.05
+    model = FairSVC(
+        C, constraint="equalized_odds", epsilon=epsilon, tol=tol, cache_size=cache_size, **kernel
+    ).fit(X, y, sensitive_features=groups)
+    scores, squared_norm = rebuild(model, gram_of(X, **kernel))
+    np.testing.assert_allclose(model.decision_function(X), scores, atol=1e-9)
+    assert constraint_spread(scores, y, groups, "equalized_odds") <= epsilon + 0.05 * tol
+
+    # Recover a dual point. Each cell's coefficients are y·alpha less a constant, and the cell's
+    # rows furthest beyond the margin have alpha = 0.
+    signs, beta = 2 * y - 1, np.zeros(len(y))
+    beta[model.support_] = model.dual_coef_[0]
+    penalty = 0.0
+    for cell in [(y == label) & (groups == group) for label in (0, 1) for group in range(5)]:
+        offset = beta[cell][np.argmax((signs * scores)[cell])]
+        beta[cell] -= offset
+        penalty += 0.5 * epsilon * abs(offset) * cell.sum()
+    alpha = signs * beta
+    assert alpha.min() > -1e-9
+    assert alpha.max() < C + 1e-9
+    assert abs(beta.sum()) < 1e-8
+    objective = primal_objective(scores, squared_norm, y, C=C)
+    assert objective - (alpha.sum() - 0.5 * squared_norm - penalty) <= 0.5 * tol * objective
+
+
+@pytest.mark.parametrize("constraint", CRITERIA)
+def test_invariances(constraint):
+    X, y, groups = base(1300, 12, groups=3)
+    X[X < 0.8] = 0
+
+    def scores(rows=X, labels=y, names=groups, **parameters):
+        model = FairSVC(constraint=constraint, epsilon=0.02, gamma=0.1, **parameters)
+        return model.fit(rows, labels, sensitive_features=names).decision_function(X)
+
+    expected = scores(n_jobs=1)
+    for n_jobs in (2, 8):
+        np.testing.assert_array_equal(scores(n_jobs=n_jobs), expected)
+    np.testing.assert_array_equal(scores(names=np.array(["z", "a", "m"])[groups]), expected)
+    np.testing.assert_array_equal(scores(rows=sparse.csr_array(X)), expected)
+    order = np.random.default_rng(0).permutation(len(y))
+    np.testing.assert_allclose(
+        scores(X[order], y[order], groups[order], tol=1e-9), scores(tol=1e-9), atol=1e-6
+    )
+
+
+def test_wide_sparse_rows():
+    X = sparse.random_array((400, 300_000), density=1e-4, format="csr", rng=0)
+    X = sparse.hstack([X, sparse.csr_array(base(400)[0])], format="csr")
+    _, y, groups = base(400)
+    model = FairSVC(gamma=0.05, tol=1e-8).fit(X, y, sensitive_features=groups)
+    gram = rbf_kernel(X, gamma=0.05)
+    twin = FairSVC(kernel="precomputed", tol=1e-8).fit(gram, y, sensitive_features=groups)
+    np.testing.assert_allclose(model.decision_function(X), twin.decision_function(gram), atol=1e-6)
+
+
+def test_gap_is_the_training_gap():
+    X, y, groups = base(groups=3)
+    model = FairSVC(constraint="equalized_odds").fit(X, y, sensitive_features=groups)
+    gap = fairness_gap(y, model.predict(X), sensitive_features=groups, constraint="equalized_odds")
+    assert model.gap_ == pytest.approx(gap)
+
+
+def test_verbose_shows_progress(capsys):
+    X, y, groups = base()
+    FairSVC(verbose=True).fit(X, y, sensitive_features=groups)
+    first, *_, last = capsys.readouterr().out.splitlines()
+    assert "iteration 0: violation 2" in first
+    assert "optimal after" in last
+
+
+def test_adult_meets_its_constraint_at_the_default_tolerance(tasks):
+    adult = tasks.adult()
+    model = FairSVC(gamma=0.1).fit(adult.X, adult.y, sensitive_features=adult.groups)
+    scores = model.decision_function(adult.X)
+    assert constraint_spread(scores, adult.y, adult.groups, "equal_opportunity") <= 1e-4
+    assert model.score(adult.X_test, adult.y_test) > 0.855
