@@ -8,4 +8,5 @@ PYBIND11_MODULE(_core, module) {
              [] { return static_cast<int>(fairmargin::supported_instruction_sets().back()); });
   fairmargin::bindings::bind_kernel_svm(module);
   fairmargin::bindings::bind_linear(module);
+  fairmargin::bindings::bind_loss(module);
 }

@@ -6,5 +6,6 @@ namespace fairmargin::bindings {
 
 void bind_kernel_svm(pybind11::module_& module);
 void bind_linear(pybind11::module_& module);
+void bind_loss(pybind11::module_& module);
 
 }  // namespace fairmargin::bindings

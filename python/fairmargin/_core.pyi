@@ -14,3 +14,14 @@ def kernel_scores(
 def linear_scores(
     X: Any, weights: FloatArray, intercept: float, execution: Execution, /
 ) -> FloatArray: ...
+
+class LabelError(ValueError): ...
+
+def evaluate_loss(
+    columns: tuple[Any, ...],  # logits, labels, ratios or None, weights or None
+    options: Any,  # a _loss_kernel.LossOptions
+    derivative_scale: float,
+    outputs: tuple[Any, ...],  # losses, gradient and Hessian, each an array or None
+    execution: Any,
+    /,
+) -> float: ...

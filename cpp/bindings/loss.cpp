@@ -1,0 +1,85 @@
+#include "fairmargin/loss.hpp"
+
+#include <cstdint>
+#include <utility>
+
+#include "convert.hpp"
+#include "module.hpp"
+
+namespace fairmargin::bindings {
+namespace {
+
+template <class Value>
+bool holds(py::handle object) {
+  return py::isinstance<py::array_t<Value>>(object);
+}
+
+NumberType number_type(py::handle array) {
+  if (holds<float>(array)) return NumberType::kFloat32;
+  if (holds<double>(array)) return NumberType::kFloat64;
+  if (holds<std::int64_t>(array)) return NumberType::kInt64;
+  if (holds<bool>(array) || holds<std::uint8_t>(array)) return NumberType::kUint8;
+  if (holds<std::int8_t>(array)) return NumberType::kInt8;
+  if (holds<std::int32_t>(array)) return NumberType::kInt32;
+  throw py::value_error("Expected an array of a type that the loss kernels read.");
+}
+
+NumberColumn as_column(py::handle object, Index size) {
+  if (object.is_none()) return {};
+  const NumberType type = number_type(object);
+  const auto array = py::reinterpret_borrow<py::array>(object);
+  constexpr unsigned kAligned = py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+  const bool is_aligned = (static_cast<unsigned>(array.flags()) & kAligned) != 0;
+  if (array.ndim() != 1 || array.size() != size || !is_aligned) {
+    throw py::value_error("Expected a flat, aligned array as long as the logits.");
+  }
+  return {.values = array.data(), .type = type, .stride = array.strides(0) / array.itemsize()};
+}
+
+template <class Real>
+Real* as_output(py::handle object, Index size) {
+  if (object.is_none()) return nullptr;
+  if (std::ssize(as_span<Real>(object)) != size) {
+    throw py::value_error("Expected an output as long as the logits.");
+  }
+  return static_cast<Real*>(py::reinterpret_borrow<py::array>(object).mutable_data());
+}
+
+LossOptions as_options(py::handle object, double derivative_scale) {
+  const auto [negative, positive] = object.attr("class_ratios").cast<std::pair<double, double>>();
+  return {.kind = static_cast<LossKind>(object.attr("kind").cast<int>()),
+          .exponent = object.attr("exponent").cast<double>(),
+          .class_ratios = {negative, positive},
+          .hessian = py::str("safe").equal(object.attr("hessian")) ? HessianKind::kSafe
+                                                                   : HessianKind::kExact,
+          .derivative_scale = derivative_scale};
+}
+
+template <class Real>
+double evaluate(const LossInputs& inputs, const LossOptions& options, const py::tuple& arrays,
+                const Execution& execution) {
+  const LossOutputs<Real> outputs{.losses = as_output<Real>(arrays[0], inputs.size),
+                                  .gradient = as_output<Real>(arrays[1], inputs.size),
+                                  .hessian = as_output<Real>(arrays[2], inputs.size)};
+  return without_gil([&] { return evaluate_loss(inputs, options, outputs, execution); });
+}
+
+}  // namespace
+
+void bind_loss(py::module_& module) {
+  py::register_exception<LabelError>(module, "LabelError", PyExc_ValueError);
+  module.def("evaluate_loss", [](const py::tuple& columns, py::handle options, double scale,
+                                 const py::tuple& outputs, py::handle execution) {
+    const auto size = static_cast<Index>(py::len(columns[0]));
+    const LossInputs inputs{.size = size,
+                            .logits = as_column(columns[0], size),
+                            .labels = as_column(columns[1], size),
+                            .ratios = as_column(columns[2], size),
+                            .weights = as_column(columns[3], size)};
+    const auto call =
+        inputs.logits.type == NumberType::kFloat32 ? evaluate<float> : evaluate<double>;
+    return call(inputs, as_options(options, scale), outputs, as_execution(execution));
+  });
+}
+
+}  // namespace fairmargin::bindings

@@ -1,0 +1,85 @@
+"""How under-represented each row of a training set is."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairmargin._caller import warn_caller
+from fairmargin._containers import check_same_index
+from fairmargin._groups import encode_groups
+from fairmargin._labels import encode_labels, label_column
+from fairmargin._weights import validate_sample_weight
+
+# Below this, no row's loss changes by more than a tenth at xi = 1.
+_NEAR_ONE = 1.1
+
+
+def unbalance_ratios(
+    y: Any, sensitive_features: Any = None, *, sample_weight: Any = None, method: str = "cells"
+) -> NDArray[np.float64]:
+    """Return how under-represented each row is: a ratio of at least 1.
+
+    Compute the ratios once, on the whole training set, and slice them along with each batch.
+
+    Parameters
+    ----------
+    y : array-like of shape (n_samples,)
+        Two classes, in any coding.
+    sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), default=None
+        A protected attribute or a confounder. Without it, only the classes are compared.
+    sample_weight : array-like of shape (n_samples,), default=None
+        A row counts as much as its weight. Rows of weight 0 get the ratio 1.
+    method : {"cells", "paper"}, default="cells"
+        "cells" divides the size of the largest (label, group) cell by that of the row's own.
+        "paper" needs two groups. It splits the rows by whether label and group agree, and gives
+        the rarer kind the single ratio K. K can be near 1 on very unequal data, unless the classes
+        are balanced.
+
+    Returns
+    -------
+    ratios : ndarray of shape (n_samples,)
+
+    Warns
+    -----
+    FairnessWarning
+        If every ratio is below 1.1, which leaves the loss close to cross-entropy.
+
+    Examples
+    --------
+    >>> unbalance_ratios([0, 0, 0, 1])
+    array([1., 1., 1., 3.])
+    """
+    if method not in ("cells", "paper"):
+        raise ValueError(f"method must be 'cells' or 'paper'; got {method!r}.")
+    check_same_index(y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
+    labels = label_column(y, "y")
+    weights, present = validate_sample_weight(sample_weight, len(labels))
+    cells, _ = encode_labels(labels, len(labels), present=present)
+    if sensitive_features is not None:
+        groups = encode_groups(sensitive_features, len(labels), present=present)
+        if method == "paper" and len(groups.names) != 2:
+            raise ValueError(
+                f"method='paper' needs two groups, but there are {len(groups.names)}. "
+                "Use method='cells'."
+            )
+        cells = cells ^ groups.codes if method == "paper" else cells + 2 * groups.codes
+    ratios = ratios_of_cells(np.bincount(cells, weights))[cells]
+    if present is not None:
+        ratios[~present] = 1.0
+    return ratios
+
+
+def ratios_of_cells(sizes: NDArray[Any]) -> NDArray[np.float64]:
+    """Return largest size / size for each cell, and 1 for an empty one."""
+    ratios = np.ones(len(sizes))
+    with np.errstate(over="ignore"):
+        np.divide(sizes.max(), sizes, out=ratios, where=sizes > 0)
+    if np.isinf(ratios.max()):
+        raise ValueError("The cells' total weights differ so much that their ratio overflows.")
+    if ratios.max() < _NEAR_ONE:
+        warn_caller(
+            f"The unbalance ratios are all near 1 (at most {ratios.max():.3f}), so the loss will "
+            "be close to plain cross-entropy."
+        )
+    return ratios

@@ -1,0 +1,238 @@
+"""The FBI-loss and its siblings on NumPy arrays, each with its derivatives from one pass.
+
+Below, H is the cross-entropy of a row and q the probability that it gives to the wrong class.
+"""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairmargin import _core
+from fairmargin._containers import check_same_index
+from fairmargin._labels import encode_labels
+from fairmargin._loss_kernel import (
+    CROSS_ENTROPY,
+    FBI,
+    FOCAL,
+    LossOptions,
+    check_exponent,
+    check_reduction,
+    check_shapes,
+    evaluate,
+)
+from fairmargin._ratios import unbalance_ratios
+from fairmargin._weights import validate_sample_weight
+
+__all__ = [
+    "cost_corrected_loss",
+    "cross_entropy_loss",
+    "fbi_loss",
+    "focal_loss",
+    "unbalance_ratios",
+]
+
+_Hessian = Literal["exact", "safe"] | None
+
+
+def fbi_loss(
+    logits: Any,
+    y: Any,
+    ratios: Any,
+    xi: float = 1.0,
+    reduction: str = "mean",
+    *,
+    sample_weight: Any = None,
+    hessian: _Hessian = None,
+    n_jobs: int | None = None,
+) -> tuple[Any, ...]:
+    """Return the FBI-loss, `ratios ** (xi * q) * H`, and its gradient.
+
+    Parameters
+    ----------
+    logits : array-like of any shape
+        Scores for the positive class. They may be infinite.
+    y : array-like, shaped as `logits`
+        Labels: 0 and 1, or booleans. Another coding works if both classes occur; the greater one
+        is positive.
+    ratios : array-like, shaped as `logits`
+        Positive numbers, as `unbalance_ratios` computes them on the training set.
+    xi : float, default=1.0
+        The strength of the correction; 0 gives cross-entropy.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        "mean" divides by the total weight, and is 0 for an empty batch.
+    sample_weight : array-like, shaped as `logits`, default=None
+        Multiplies each row's loss. Rows of weight 0 are not read.
+    hessian : {None, "exact", "safe"}, default=None
+        Also return second derivatives. The exact ones are negative on badly misclassified rows.
+        The safe ones, `abs(gradient) * (1 - q)`, never are, and are exact at `xi=0`.
+    n_jobs : int, default=None
+        The most threads to use; None means the usable cores. The result does not depend on it.
+
+    Returns
+    -------
+    loss : float, or an array like `logits` if `reduction="none"`
+        Sums are taken in float64.
+    gradient : ndarray
+        Of the reduced loss with respect to the logits, in their shape and dtype.
+    hessian : ndarray
+        The diagonal of the Hessian, likewise; only if it was asked for.
+
+    Examples
+    --------
+    >>> loss, gradient = fbi_loss([0.0, 0.0], [0, 1], [1.0, 4.0], reduction="none")
+    >>> loss / np.log(2)
+    array([1., 2.])
+    """
+    options = LossOptions(FBI, check_exponent(xi, "xi"), hessian=hessian)
+    return _loss(options, logits, y, _required(ratios), sample_weight, reduction, n_jobs)
+
+
+def cost_corrected_loss(
+    logits: Any,
+    y: Any,
+    ratios: Any,
+    reduction: str = "mean",
+    *,
+    sample_weight: Any = None,
+    hessian: _Hessian = None,
+    n_jobs: int | None = None,
+) -> tuple[Any, ...]:
+    """Return the cost-corrected loss, `ratios * H`, and its gradient. See `fbi_loss`."""
+    options = LossOptions(CROSS_ENTROPY, 0.0, hessian=hessian)
+    return _loss(options, logits, y, _required(ratios), sample_weight, reduction, n_jobs)
+
+
+def focal_loss(
+    logits: Any,
+    y: Any,
+    ratios: Any = None,
+    alpha: float = 2.0,
+    reduction: str = "mean",
+    *,
+    sample_weight: Any = None,
+    hessian: _Hessian = None,
+    n_jobs: int | None = None,
+) -> tuple[Any, ...]:
+    """Return the focal loss, `ratios * q ** alpha * H`, and its gradient. See `fbi_loss`.
+
+    `alpha` is the exponent, which is also widely called gamma. `ratios=None` means all 1.
+    """
+    options = LossOptions(FOCAL, check_exponent(alpha, "alpha"), hessian=hessian)
+    return _loss(options, logits, y, ratios, sample_weight, reduction, n_jobs)
+
+
+def cross_entropy_loss(
+    logits: Any,
+    y: Any,
+    reduction: str = "mean",
+    *,
+    sample_weight: Any = None,
+    hessian: _Hessian = None,
+    n_jobs: int | None = None,
+) -> tuple[Any, ...]:
+    """Return the cross-entropy, `H`, and its gradient. See `fbi_loss`."""
+    options = LossOptions(CROSS_ENTROPY, 0.0, hessian=hessian)
+    return _loss(options, logits, y, None, sample_weight, reduction, n_jobs)
+
+
+def _required(ratios: Any) -> Any:
+    if ratios is None:
+        raise ValueError("ratios are required: compute them on the training set.")
+    return ratios
+
+
+def _loss(
+    options: LossOptions,
+    logits: Any,
+    y: Any,
+    ratios: Any,
+    sample_weight: Any,
+    reduction: str,
+    n_jobs: int | None,
+) -> tuple[Any, ...]:
+    check_reduction(reduction)
+    if options.hessian not in (None, "exact", "safe"):
+        raise ValueError(f"hessian must be None, 'exact' or 'safe'; got {options.hessian!r}.")
+    check_same_index(logits=logits, y=y, ratios=ratios, sample_weight=sample_weight)
+    logits = _as_numbers(logits, "logits")
+    labels = _as_labels(y)
+    ratios = None if ratios is None else _as_numbers(ratios, "ratios")
+    weights = None if sample_weight is None else _as_numbers(sample_weight, "sample_weight")
+    check_shapes(logits, y=labels, ratios=ratios, sample_weight=weights)
+
+    is_float = logits.dtype.kind == "f"
+    result_type = logits.dtype if is_float else np.dtype(np.float64)
+    logits = logits.astype(np.float32 if result_type.itemsize <= 4 else np.float64, copy=False)
+    divisor = _total_weight(weights, logits.size) if reduction == "mean" else 1.0
+
+    def run(codes: NDArray[Any]) -> Any:
+        inputs = (logits, codes, ratios, weights)
+        return evaluate(
+            inputs, options, scale=1 / divisor, losses=reduction == "none", n_jobs=n_jobs
+        )
+
+    # The kernel reports other codings as it goes, so 0/1 labels cost no pass of their own.
+    try:
+        result = run(labels) if labels.dtype.kind in "biuf" else None
+    except _core.LabelError:
+        result = None
+    if result is None:
+        result = run(_recode(labels, weights))
+    arrays = [array.astype(result_type, copy=False) for array in result[1:] if array is not None]
+    return tuple(arrays) if reduction == "none" else (result.total / divisor, *arrays)
+
+
+def _as_numbers(values: Any, name: str) -> NDArray[Any]:
+    if np.ma.is_masked(values):
+        raise ValueError(f"{name} contains masked values.")
+    try:
+        array = np.asarray(values)
+        if array.dtype.kind not in "biufO":
+            raise TypeError(f"its dtype is {array.dtype}")
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"{name} must hold real numbers, none missing: {error}.") from error
+
+
+def _as_labels(y: Any) -> NDArray[Any]:
+    if np.ma.is_masked(y):
+        raise ValueError("y contains masked values.")
+    labels = np.asarray(y)
+    if labels.dtype.kind in "US" and isinstance(y, list | tuple):
+        return np.array(y, dtype=object)  # NumPy has turned any 1 or NaN among them into text.
+    return labels
+
+
+def _total_weight(weights: NDArray[Any] | None, size: int) -> float:
+    if weights is None or size == 0:
+        return max(size, 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        total = float(weights.sum(dtype=np.float64))
+    if not 0 < total < math.inf:
+        validate_sample_weight(weights.ravel(), size)  # Raises, naming the cause.
+    return total
+
+
+def _recode(labels: NDArray[Any], weights: NDArray[Any] | None) -> NDArray[Any]:
+    """Turn any two classes into 0 and 1, unless another batch could be read differently."""
+    present = None if weights is None else weights.ravel() != 0
+    flat = labels.ravel() if present is None else labels.ravel()[present]
+    if labels.dtype == object and all(_is_zero_or_one(label) for label in flat):
+        codes = np.zeros(labels.size, dtype=np.bool_)
+        codes[slice(None) if present is None else present] = flat
+        return codes.reshape(labels.shape)
+    hint = "Pass the labels as 0 and 1, for example as `y == positive_class`."
+    try:
+        recoded, classes = encode_labels(labels.ravel(), labels.size, present=present)
+    except ValueError as error:
+        raise ValueError(f"{error} {hint}") from None
+    # A batch that held only this 1 or 0 would be taken to be of the other class.
+    if classes[0] == 1 or classes[1] == 0:
+        raise ValueError(f"The classes {classes.tolist()} are ambiguous in a batch. {hint}")
+    return recoded.reshape(labels.shape)
+
+
+def _is_zero_or_one(label: object) -> bool:
+    return isinstance(label, int | float | np.number | np.bool_) and label in (0, 1)
