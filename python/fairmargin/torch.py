@@ -1,0 +1,156 @@
+"""The FBI-loss for PyTorch, in place of `BCEWithLogitsLoss`. Needs the `torch` extra."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairmargin._loss_kernel import FBI, LossOptions, check_exponent, check_reduction, check_shapes
+from fairmargin._torch_fused import FusedLoss, fused_operator, run_kernel
+from fairmargin._torch_plain import plain_losses
+
+__all__ = ["FBILoss", "fbi_loss"]
+
+
+def fbi_loss(
+    input: Tensor,
+    target: Tensor,
+    ratios: Tensor | None = None,
+    xi: float = 1.0,
+    reduction: str = "mean",
+    *,
+    class_ratios: Sequence[float] | None = None,
+    weight: Tensor | None = None,
+) -> Tensor:
+    """Return the FBI-loss, `ratio ** (xi * |target - sigmoid(input)|) * cross_entropy`.
+
+    Parameters
+    ----------
+    input : Tensor of any shape
+        Logits. Half precision is computed, and returned, as float32.
+    target : Tensor, shaped as `input`
+        0 or 1, in any dtype.
+    ratios : Tensor, shaped as `input`, default=None
+        This batch's part of the training set's `fairmargin.losses.unbalance_ratios`.
+    xi : float, default=1.0
+        The strength of the correction; 0 gives cross-entropy.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        As in `BCEWithLogitsLoss`, "mean" divides by the number of elements, whatever their
+        weights. It is 0 for an empty batch.
+    class_ratios : pair of floats, default=None
+        The ratios of targets 0 and 1, for class imbalance alone. Give either this or `ratios`.
+    weight : Tensor, shaped as `input`, default=None
+        Multiplies each element's loss. Elements of weight 0 are not read.
+
+    Only `input` is differentiated.
+    """
+    check_reduction(reduction)
+    xi = check_exponent(xi, "xi")
+    if (ratios is None) == (class_ratios is None):
+        raise ValueError("Give either ratios or class_ratios, computed on the training set.")
+    pair = (1.0, 1.0) if class_ratios is None else _check_class_ratios(class_ratios)
+    _check_tensors(input, target=target, ratios=ratios, weight=weight)
+    logits = input if input.dtype in (torch.float32, torch.float64) else input.float()
+
+    if torch.compiler.is_compiling():
+        if logits.is_cpu:
+            loss: Tensor = fused_operator(logits, target, ratios, weight, xi, *pair, reduction)[0]
+            return loss
+        return _reduce(plain_losses(logits, target, ratios, weight, xi, pair), reduction)
+
+    options = LossOptions(FBI, xi, pair)
+    # The tensors of torch.func's transforms, and those of a trace, have no memory to read.
+    is_symbolic = torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+    if logits.is_cpu and not is_symbolic:
+        if logits.requires_grad and torch.is_grad_enabled():
+            loss = FusedLoss.apply(logits, (target, ratios, weight, options, reduction))  # type: ignore[no-untyped-call]
+            return loss
+        return run_kernel((logits, target, ratios, weight), options, reduction, False)[0]
+
+    losses = plain_losses(logits, target, ratios, weight, xi, pair)
+    if not (is_symbolic or logits.is_meta) and losses.isnan().any():
+        run_kernel((logits, target, ratios, weight), options, "sum", False)  # Names the cause.
+    return _reduce(losses, reduction)
+
+
+class FBILoss(torch.nn.Module):
+    """`fbi_loss` as a module.
+
+    With `class_ratios` it is called as `criterion(input, target)`, and without them as
+    `criterion(input, target, ratios)`.
+
+    Examples
+    --------
+    >>> criterion = FBILoss(xi=1.0, class_ratios=(1.0, 4.0))
+    >>> criterion(torch.zeros(2), torch.tensor([0.0, 1.0]))
+    tensor(1.0397)
+    """
+
+    def __init__(
+        self,
+        xi: float = 1.0,
+        reduction: str = "mean",
+        *,
+        class_ratios: Sequence[float] | None = None,
+    ) -> None:
+        super().__init__()
+        check_reduction(reduction)
+        self.xi = check_exponent(xi, "xi")
+        self.reduction = reduction
+        self.class_ratios = None if class_ratios is None else _check_class_ratios(class_ratios)
+
+    def forward(
+        self,
+        input: Tensor,
+        target: Tensor,
+        ratios: Tensor | None = None,
+        *,
+        weight: Tensor | None = None,
+    ) -> Tensor:
+        pair = self.class_ratios
+        return fbi_loss(
+            input, target, ratios, self.xi, self.reduction, class_ratios=pair, weight=weight
+        )
+
+    def extra_repr(self) -> str:
+        return f"xi={self.xi}, reduction={self.reduction!r}, class_ratios={self.class_ratios}"
+
+
+def _check_class_ratios(class_ratios: Any) -> tuple[float, float]:
+    try:
+        negative, positive = class_ratios
+        pair = (float(negative), float(positive))
+    except (TypeError, ValueError):
+        pair = (math.nan, math.nan)
+    if not (0 < pair[0] < math.inf and 0 < pair[1] < math.inf):
+        raise ValueError(
+            f"class_ratios must be two positive, finite numbers; got {class_ratios!r}."
+        )
+    return pair
+
+
+def _check_tensors(logits: Tensor, **constants: Tensor | None) -> None:
+    if not isinstance(logits, Tensor) or not logits.is_floating_point():
+        raise ValueError("input must be a floating-point tensor of logits.")
+    if constants["target"] is None:
+        raise ValueError("target must be a tensor of real numbers.")
+    for name, tensor in constants.items():
+        if tensor is None:
+            continue
+        if not isinstance(tensor, Tensor) or tensor.is_complex():
+            raise ValueError(f"{name} must be a tensor of real numbers.")
+        if tensor.device != logits.device:
+            raise ValueError(f"{name} is on {tensor.device}, but input is on {logits.device}.")
+        if tensor.requires_grad and torch.is_grad_enabled():
+            raise ValueError(f"The loss is not differentiated with respect to {name}: detach it.")
+    check_shapes(logits, **constants)
+
+
+def _reduce(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "none":
+        return losses
+    # Apple's GPUs have no float64.
+    total = losses.sum(dtype=losses.dtype if losses.device.type == "mps" else torch.float64)
+    return (total / max(losses.numel(), 1) if reduction == "mean" else total).to(losses.dtype)
