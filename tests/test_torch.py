@@ -69,7 +69,7 @@ def test_gradcheck(reduction):
     def loss(x):
         return fbi_loss(x, target, ratios, 0.7, reduction, weight=ratios / 5)
 
-    assert torch.autograd.gradcheck(loss, logits, check_batched_grad=True)
+    assert torch.autograd.gradcheck(loss, logits, check_batched_grad=True, check_forward_ad=True)
     assert torch.autograd.gradgradcheck(loss, logits)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from fairmargin._loss_kernel import FBI, LossOptions, check_exponent, check_reduction, check_shapes
 from fairmargin._torch_fused import FusedLoss, fused_operator, run_kernel
@@ -63,7 +64,8 @@ def fbi_loss(
     options = LossOptions(FBI, xi, pair)
     # The tensors of torch.func's transforms, and those of a trace, have no memory to read.
     is_symbolic = torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
-    if logits.is_cpu and not is_symbolic:
+    # The kernel would silently drop a forward-mode tangent.
+    if logits.is_cpu and not is_symbolic and forward_ad.unpack_dual(logits).tangent is None:
         if logits.requires_grad and torch.is_grad_enabled():
             loss = FusedLoss.apply(logits, (target, ratios, weight, options, reduction))  # type: ignore[no-untyped-call]
             return loss
