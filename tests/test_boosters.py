@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import expit, logit
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import KFold, StratifiedKFold, cross_validate
+from sklearn.utils.estimator_checks import check_estimator
 
 from fairmargin.datasets import make_fair_classification
 from fairmargin.losses import fbi_loss, unbalance_ratios
@@ -152,6 +153,11 @@ def test_reordered_columns_are_refused(booster):
     model = booster.Classifier(booster.estimator()).fit(frame, Y)
     with pytest.raises(ValueError, match="feature"):
         model.predict(frame[["b", "a"]])
+
+
+@pytest.mark.filterwarnings("ignore:The unbalance ratios are all near 1")
+def test_estimator_checks(booster):
+    check_estimator(booster.Classifier(booster.estimator()), on_skip=None)
 
 
 def test_bad_input_is_refused(booster):

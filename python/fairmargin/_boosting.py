@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fairmargin._containers import check_same_index
 from fairmargin._groups import encode_groups
@@ -102,6 +102,11 @@ class BoostedClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
     ) -> Self:
         """Fit a clone of the booster. `fit_params`, such as `eval_set`, go to its `fit`."""
         xi = check_exponent(self.xi, "xi")
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        _check_matrix(X)
         check_same_index(
             X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features
         )
@@ -134,6 +139,7 @@ class BoostedClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return the logit of `classes_[1]`."""
         check_is_fitted(self)
+        _check_matrix(X)
         validate_data(self, X, reset=False, skip_check_array=True)
         return np.asarray(self._raw_scores(X), dtype=np.float64)
 
@@ -165,6 +171,13 @@ class BoostedClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[mi
 def probabilities(scores: Any) -> NDArray[np.float64]:
     scores = np.asarray(scores, dtype=np.float64)
     return np.column_stack([expit(-scores), expit(scores)])
+
+
+def _check_matrix(X: Any) -> None:
+    """Refuse a flat or empty X. The rest is for the booster, which takes categories and NaN."""
+    shape = getattr(X, "shape", None)
+    if shape is not None and (len(shape) != 2 or 0 in shape):
+        check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
 
 
 def _encode_like(y: Any, classes: Array) -> NDArray[np.intp]:
