@@ -156,6 +156,7 @@ def test_reordered_columns_are_refused(booster):
 
 
 @pytest.mark.filterwarnings("ignore:The unbalance ratios are all near 1")
+@pytest.mark.filterwarnings("ignore:Unknown data type")
 def test_estimator_checks(booster):
     check_estimator(booster.Classifier(booster.estimator()), on_skip=None)
 

@@ -57,6 +57,9 @@ class FBILGBMClassifier(BoostedClassifier):
         booster = lightgbm.LGBMClassifier() if booster is None else booster
         if not any(alias in booster.get_params() for alias in _METRIC_ALIASES):
             booster.set_params(metric="auc")
+        # With a custom objective, LightGBM fails if this filter leaves a small data set no feature.
+        if "feature_pre_filter" not in booster.get_params():
+            booster.set_params(feature_pre_filter=False)
         return booster
 
     def _raw_scores(self, X: Any) -> Any:

@@ -65,7 +65,8 @@ def fbi_loss(
     # The tensors of torch.func's transforms, and those of a trace, have no memory to read.
     is_symbolic = torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
     # The kernel would silently drop a forward-mode tangent.
-    if logits.is_cpu and not is_symbolic and forward_ad.unpack_dual(logits).tangent is None:
+    tangent = None if is_symbolic else forward_ad.unpack_dual(logits).tangent  # type: ignore[no-untyped-call]
+    if logits.is_cpu and not is_symbolic and tangent is None:
         if logits.requires_grad and torch.is_grad_enabled():
             loss = FusedLoss.apply(logits, (target, ratios, weight, options, reduction))  # type: ignore[no-untyped-call]
             return loss
