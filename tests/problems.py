@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from hypothesis import reject
 from hypothesis import strategies as st
-from reference import constraint_spread
 from scipy import sparse
+
+from reference import constraint_spread
 
 CRITERIA = ["equal_opportunity", "predictive_equality", "equalized_odds", "demographic_parity"]
 

@@ -92,6 +92,9 @@ py::dict to_dict(const Certificate& certificate) {
     case Status::kPrecisionLimit:
       fields["status"] = "precision_limit";
       break;
+    case Status::kSearched:
+      fields["status"] = "searched";
+      break;
   }
   fields["iterations"] = certificate.iterations;
   fields["objective"] = certificate.objective;

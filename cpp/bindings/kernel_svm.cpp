@@ -30,6 +30,7 @@ KernelSvmSettings as_settings(py::handle object) {
       .tolerance = object.attr("tol").cast<double>(),
       .cache_megabytes = object.attr("cache_size").cast<double>(),
       .max_iterations = object.attr("max_iter").cast<Index>(),
+      .max_gap = object.attr("max_gap").cast<std::optional<double>>(),
       .warm_start = warm_start.is_none() ? std::span<const double>{} : as_span<double>(warm_start),
       .progress = as_progress(object.attr("progress"))};
 }

@@ -9,9 +9,11 @@ from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
+from fairmargin import _core
 from fairmargin._caller import warn_caller
 from fairmargin._constraints import build_constraints
 from fairmargin._estimator import Estimator
+from fairmargin._execution import execution
 from fairmargin._native import Certificate, FloatArray, Problem
 from fairmargin._parameters import check_flag, check_number
 from fairmargin._progress import print_certificate
@@ -39,6 +41,7 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     max_iter: int
     verbose: bool | int
     n_jobs: int | None
+    intercept_: FloatArray
 
     def fit(
         self,
@@ -94,6 +97,10 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     def _scores(self, X: Any) -> FloatArray:
         """Return the scores of validated rows."""
 
+    def _linear_scores(self, X: Any, weights: ArrayLike) -> FloatArray:
+        weights = np.require(weights, np.float64, ["C", "ALIGNED"])
+        return _core.linear_scores(X, weights, float(self.intercept_[0]), execution(self.n_jobs))
+
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any
     ) -> tuple[TrainingSet, Problem]:
@@ -127,18 +134,45 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
         self.gap_ = problem.constraints.widest_band(scores > 0)
         if self.verbose:
             print_certificate(self, certificate)
-        if self.status_ != "optimal":
+        if self.status_ in _LIKELY_CAUSES:
             warn_caller(
                 f"{type(self).__name__} stopped with a duality gap of {self.duality_gap_:.3g} on "
                 f"an objective of {self.objective_:.6g}, because {_LIKELY_CAUSES[self.status_]}. "
                 "Scale the features, for example with StandardScaler, or lower C.",
                 ConvergenceWarning,
             )
-        elif len(problem.constraints.rows) and _is_constant(scores, problem):
+        elif not len(problem.constraints.rows):
+            return
+        elif self.max_gap is not None:
+            _warn_about_bound(self.gap_, self.max_gap, scores)
+        elif _is_constant(scores, problem):
             warn_caller(
                 "The fitted model is constant. Only a constant model meets the constraints, or "
                 "none that does is better: add features, merge groups or raise epsilon."
             )
+
+    def _checked_max_gap(self) -> float | None:
+        if self.max_gap is None:
+            return None
+        if self.constraint is None:
+            raise ValueError("max_gap needs a constraint, to say which rate it bounds.")
+        max_gap = check_number("max_gap", self.max_gap, at_least=0)
+        if max_gap > 1:
+            raise ValueError(f"max_gap is a difference of rates, from 0 to 1, not {max_gap!r}.")
+        return max_gap
+
+
+def _warn_about_bound(gap: float, max_gap: float, scores: FloatArray) -> None:
+    if gap > max_gap + 1e-12:
+        warn_caller(
+            f"The fit missed max_gap={max_gap:g}: the least gap that it found is {gap:.4g}. "
+            "Small groups make rates coarse and noisy: merge them or raise max_gap."
+        )
+    elif np.fmin.reduce(scores) > 0 or np.fmax.reduce(scores) <= 0:
+        warn_caller(
+            f"The fitted model is constant: it meets max_gap={max_gap:g} by predicting one class "
+            "for every row. Raise max_gap or C, merge small groups, or add features."
+        )
 
 
 def _is_constant(scores: FloatArray, problem: Problem) -> bool:

@@ -1,7 +1,15 @@
 from typing import Any
 
 from fairmargin._execution import Execution
-from fairmargin._native import FloatArray, Kernel, KernelSvmResult, KernelSvmSettings, Problem
+from fairmargin._native import (
+    FloatArray,
+    Kernel,
+    KernelSvmResult,
+    KernelSvmSettings,
+    LinearResult,
+    LinearSettings,
+    Problem,
+)
 
 def best_instruction_set() -> int: ...
 def entry_variance(X: Any, weights: FloatArray, execution: Execution, /) -> float: ...
@@ -11,6 +19,9 @@ def fit_kernel_svm(
 def kernel_scores(
     kernel: Kernel, support: Any, coefficients: FloatArray, X: Any, execution: Execution, /
 ) -> FloatArray: ...
+def fit_linear(
+    problem: Problem, settings: LinearSettings, execution: Execution, /
+) -> LinearResult: ...
 def linear_scores(
     X: Any, weights: FloatArray, intercept: float, execution: Execution, /
 ) -> FloatArray: ...

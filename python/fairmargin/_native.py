@@ -40,6 +40,7 @@ class KernelSvmSettings(NamedTuple):
     tol: float
     cache_size: float
     max_iter: int
+    max_gap: float | None = None
     progress: Progress | None = None
     warm_start: FloatArray | None = None
 
@@ -55,3 +56,19 @@ class KernelSvmResult(TypedDict):
     score_error: float
     kernel_evaluations: int
     used_float64: bool
+
+
+class LinearSettings(NamedTuple):
+    loss: str
+    strengths: FloatArray | None
+    tol: float
+    max_iter: int
+    max_gap: float | None
+    progress: Progress | None
+
+
+class LinearResult(TypedDict):
+    certificate: Certificate
+    weights: FloatArray
+    intercept: float
+    scores: FloatArray

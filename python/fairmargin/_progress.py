@@ -10,10 +10,9 @@ _SECONDS_BETWEEN_LINES = 1.0
 class ProgressPrinter:
     """Prints a solver's first report, and then one a second."""
 
-    def __init__(self, estimator: object, quantity: str, tol: float) -> None:
+    def __init__(self, estimator: object, quantity: str) -> None:
         self._prefix = f"[{type(estimator).__name__}]"
         self._quantity = quantity
-        self._tol = tol
         self._start = self._next_line = time.perf_counter()
 
     def __call__(self, iterations: int, remaining: float) -> None:
@@ -22,7 +21,7 @@ class ProgressPrinter:
             self._next_line = now + _SECONDS_BETWEEN_LINES
             print(
                 f"{self._prefix} {now - self._start:.1f} s, iteration {iterations}: "
-                f"{self._quantity} {remaining:.3g}, tol {self._tol:g}",
+                f"{self._quantity} {remaining:.3g}",
                 flush=True,
             )
 

@@ -67,8 +67,9 @@ class FairSVC(FairClassifier):
         As in `SVC`. They include every row that an active constraint averages over.
     gamma_ : float
         The value of gamma that was used.
-    status_ : {"optimal", "iteration_limit", "precision_limit"}
-        Any but the first comes with a `ConvergenceWarning`.
+    status_ : {"optimal", "searched", "iteration_limit", "precision_limit"}
+        "searched" is the best model found under `max_gap`, which is not a convex problem. The two
+        limits come with a `ConvergenceWarning`.
     objective_, duality_gap_ : float
         The optimum lies at most `duality_gap_` below `objective_`.
     constraint_residual_ : float
@@ -141,6 +142,8 @@ class FairSVC(FairClassifier):
         check_choice("device", self.device, ["cpu"])
         kind = check_choice("kernel", self.kernel, _KERNELS)
         tol = check_number("tol", self.tol, above=0)
+        max_gap = self._checked_max_gap()
+        progress = ProgressPrinter(self, "violation" if max_gap is None else "held-out gap")
         return KernelSvmSettings(
             kernel=Kernel(
                 kind=kind,
@@ -151,7 +154,8 @@ class FairSVC(FairClassifier):
             tol=tol,
             cache_size=check_number("cache_size", self.cache_size, at_least=0),
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
-            progress=ProgressPrinter(self, "violation", tol) if self.verbose else None,
+            max_gap=max_gap,
+            progress=progress if self.verbose else None,
         )
 
     def _resolve_gamma(self, data: TrainingSet) -> float:
@@ -184,17 +188,15 @@ class FairSVC(FairClassifier):
 
     def _scores(self, X: Any) -> FloatArray:
         kernel = Kernel(*self._kernel_)  # type: ignore[arg-type]
-        threads = execution(self.n_jobs)
-        intercept = check_number("intercept_", self.intercept_[0])
         coefficients = np.require(self.dual_coef_[0], np.float64, ["C", "ALIGNED"])
         if kernel.kind == "linear":
-            weights = np.require(self.coef_[0], np.float64, ["C", "ALIGNED"])
-            return _core.linear_scores(X, weights, intercept, threads)
+            return self._linear_scores(X, self.coef_[0])
         if kernel.kind == "precomputed":
             weights = np.zeros(X.shape[1])
             weights[self.support_] = coefficients
-            return _core.linear_scores(X, weights, intercept, threads)
+            return self._linear_scores(X, weights)
         support = self.support_vectors_
         if not sparse.issparse(support):
             support = np.require(support, np.float64, ["ALIGNED"])
-        return _core.kernel_scores(kernel, support, coefficients, X, threads) + intercept
+        scores = _core.kernel_scores(kernel, support, coefficients, X, execution(self.n_jobs))
+        return scores + check_number("intercept_", self.intercept_[0])

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -29,6 +30,10 @@ struct KernelSvmSettings {
   double cache_megabytes = 200.0;
   /// Of pair steps. A negative value picks a finite budget that grows with the rows.
   Index max_iterations = -1;
+  /// If set, the constraints' means are taken of cross-validated predictions (0 or 1), and this
+  /// bounds their bands in place of epsilon. The result's `scores` are then the held-out ones, and
+  /// its certificate is that of the final fit, whose costs the search has changed.
+  std::optional<double> max_gap;
   /// Optional: each row's alpha from a similar problem. It is made feasible first.
   std::span<const double> warm_start;
   ProgressCallback progress;

@@ -1,11 +1,48 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "fairmargin/problem.hpp"
 
 namespace fairmargin {
+
+/// Of the margin m = sign · score.
+enum class LinearLoss : std::uint8_t {
+  kHinge,         ///< max(0, 1 - m)
+  kSquaredHinge,  ///< max(0, 1 - m)²
+  kLogistic,      ///< ln(1 + e^-m)
+  /// exp(strength σ(-m)) ln(1 + e^-m). It is not convex, so the result is a stationary point, and
+  /// the duality gap is NaN.
+  kFbi,
+};
+
+struct LinearSettings {
+  LinearLoss loss = LinearLoss::kHinge;
+  std::span<const double> strengths;  ///< for kFbi: each row's ξ ln(ratio)
+  /// The largest duality gap, relative to the objective. For kFbi, the share of the objective that
+  /// a Newton step could still gain.
+  double tolerance = 1e-6;
+  /// A negative value picks a finite budget.
+  Index max_iterations = -1;
+  /// If set, the constraints' means are taken of the predictions (0 or 1) and not of the scores,
+  /// and this bounds their bands in place of epsilon.
+  std::optional<double> max_gap;
+  ProgressCallback progress;
+};
+
+struct LinearResult {
+  Certificate certificate;
+  std::vector<double> weights;
+  double intercept = 0.0;
+  std::vector<double> scores;  ///< on the problem's rows; NaN on those that were ignored
+};
+
+/// Fits f(x) = weights·x + intercept.
+LinearResult fit_linear(const Problem& problem, const LinearSettings& settings = {},
+                        const Execution& execution = {});
 
 /// weights·x + intercept for each row x of `features`.
 std::vector<double> linear_scores(const MatrixView& features, std::span<const double> weights,

@@ -48,9 +48,10 @@ void check(const Problem& problem) {
   check(problem.constraints, rows);
 }
 
-std::vector<Index> rows_that_matter(const Problem& problem) {
+std::vector<Index> rows_that_matter(const Problem& problem, std::span<const Index> scored) {
   std::vector<std::uint8_t> constrained(problem.costs.size());
   for (const Index row : problem.constraints.rows) constrained[row] = 1;
+  for (const Index row : scored) constrained[row] = 1;
   std::vector<Index> rows;
   rows.reserve(constrained.size());
   for (Index row = 0; row < std::ssize(constrained); ++row) {
@@ -59,9 +60,9 @@ std::vector<Index> rows_that_matter(const Problem& problem) {
   return rows;
 }
 
-std::uint64_t hash_of(const Row<double>& row, int sign) {
+std::uint64_t hash_of(const Row<double>& row, double tag) {
   constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
-  std::uint64_t hash = sign > 0 ? kOdd : 0;
+  std::uint64_t hash = std::rotl(std::bit_cast<std::uint64_t>(tag), 13) * kOdd;
   for (Index k = 0; k < row.size; ++k) {
     std::uint64_t word = std::bit_cast<std::uint64_t>(row.values[k]) + kOdd * (row.columns[k] + 1U);
     word = (word ^ (word >> 32U)) * kOdd;
@@ -75,12 +76,12 @@ bool equal(const Row<double>& a, const Row<double>& b) {
          std::equal(a.columns, a.columns + a.size, b.columns);
 }
 
-/// For each row, the first row with the same entries and sign.
-template <class SignOf>
-std::vector<Index> first_copies(const Rows<double>& rows, const SignOf& sign_of, Team& team) {
+/// For each row, the first row with the same entries and tag.
+template <class TagOf>
+std::vector<Index> first_copies(const Rows<double>& rows, const TagOf& tag_of, Team& team) {
   std::vector<std::uint64_t> hashes(rows.size());
   team.for_chunks(rows.size(), 4096, [&](Index begin, Index end, int /*worker*/) {
-    for (Index row = begin; row < end; ++row) hashes[row] = hash_of(rows[row], sign_of(row));
+    for (Index row = begin; row < end; ++row) hashes[row] = hash_of(rows[row], tag_of(row));
   });
   const int bits = static_cast<int>(std::bit_width(2 * hashes.size() + 1));
   std::vector<Index> table(std::size_t{1} << bits, -1);
@@ -90,7 +91,7 @@ std::vector<Index> first_copies(const Rows<double>& rows, const SignOf& sign_of,
     std::size_t slot = hashes[row] >> (64 - bits);
     for (; table[slot] >= 0; slot = (slot + 1) & (table.size() - 1)) {
       const Index other = table[slot];
-      if (hashes[other] == hashes[row] && sign_of(other) == sign_of(row) &&
+      if (hashes[other] == hashes[row] && tag_of(other) == tag_of(row) &&
           equal(rows[other], rows[row])) {
         break;
       }
@@ -144,9 +145,10 @@ double ScoreMean::of(const double* scores) const {
   return total;
 }
 
-TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& team) {
+TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& team,
+                         std::span<const double> row_strengths, std::span<const Index> scored) {
   check(problem);
-  const std::vector<Index> kept = rows_that_matter(problem);
+  const std::vector<Index> kept = rows_that_matter(problem, scored);
   // `first` and `order` count positions in `kept`.
   std::vector<Index> first;
   std::vector<Index> order;
@@ -155,7 +157,12 @@ TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& 
   } else {
     if (preparation == Preparation::kShifted) shift = median_shift(problem.features, kept);
     Rows<double> all = Rows<double>::read(problem.features, kept, shift, team);
-    first = first_copies(all, [&](Index position) { return problem.signs[kept[position]]; }, team);
+    // Strengths are never negative, so one number can tell both sign and strength.
+    const auto tag_of = [&](Index position) {
+      const Index row = kept[position];
+      return problem.signs[row] * (1.0 + (row_strengths.empty() ? 0.0 : row_strengths[row]));
+    };
+    first = first_copies(all, tag_of, team);
     order = distinct_by_size(all, first);
     if (all.dense()) {
       all.keep(order);
@@ -170,6 +177,7 @@ TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& 
     merged_into[kept[position]] = size();
     original_row.push_back(kept[position]);
     signs.push_back(problem.signs[kept[position]]);
+    if (!row_strengths.empty()) strengths.push_back(row_strengths[kept[position]]);
   }
   costs.resize(signs.size());
   for (std::size_t position = 0; position < kept.size(); ++position) {
@@ -184,6 +192,13 @@ TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& 
     bands.starts.assign(constraints.band_starts.begin(), constraints.band_starts.end());
   }
   bands.epsilon = std::min(constraints.epsilon, 1e150);
+}
+
+std::vector<double> TrainingSet::expand(const std::vector<double>& values) const {
+  std::vector<double> expanded(merged_into.size());
+  std::ranges::transform(merged_into, expanded.begin(),
+                         [&](Index row) { return row == kIgnored ? std::nan("") : values[row]; });
+  return expanded;
 }
 
 void require_both_classes(const TrainingSet& data) {

@@ -26,7 +26,13 @@ enum class Preparation : std::uint8_t {
 /// A checked Problem, without the rows that don't matter, and with equal rows of equal sign merged
 /// into one that carries their costs and coefficients. Both problems have the same optimum.
 struct TrainingSet {
-  TrainingSet(const Problem& problem, Preparation preparation, Team& team);
+  /// Rows whose `row_strengths` differ are kept apart. `scored` rows are kept though they cost
+  /// nothing.
+  TrainingSet(const Problem& problem, Preparation preparation, Team& team,
+              std::span<const double> row_strengths = {}, std::span<const Index> scored = {});
+
+  /// One value a row here, as one a row of the problem, with NaN for those ignored.
+  [[nodiscard]] std::vector<double> expand(const std::vector<double>& values) const;
 
   [[nodiscard]] Index size() const { return std::ssize(signs); }
 
@@ -34,6 +40,7 @@ struct TrainingSet {
   Shift shift;
   std::vector<double> signs;
   std::vector<double> costs;
+  std::vector<double> strengths;  ///< empty if none were given
   std::vector<ScoreMean> means;
   Bands bands;
 

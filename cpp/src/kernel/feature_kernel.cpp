@@ -45,6 +45,19 @@ Index mean_size(const Rows<Real>& rows) {
   return rows.stored_entries() / std::max<Index>(1, rows.size()) + 1;
 }
 
+/// A linear kernel's sources add up to a single vector, so no kernel value is needed.
+void multiply_linear(const Rows<double>& target_rows, Indices targets,
+                     const Rows<double>& source_rows, Indices sources,
+                     std::span<const double> weights, double* sums, Team& team) {
+  std::vector<double> combined(source_rows.columns());
+  for (std::size_t s = 0; s < sources.size(); ++s) {
+    add_scaled(source_rows[sources[s]], weights[s], combined.data());
+  }
+  team.for_chunks(std::ssize(targets), 2048, [&](Index begin, Index end, int /*worker*/) {
+    for (Index t = begin; t < end; ++t) sums[t] += dot(target_rows[targets[t]], combined.data());
+  });
+}
+
 }  // namespace
 
 void check_kernel(const Kernel& kernel) {
@@ -114,7 +127,7 @@ std::vector<Real> FeatureKernel<Real>::offsets_of(const Rows<Real>& rows, double
 
 template <class Real>
 bool FeatureKernel<Real>::worth_caching() const {
-  return cost_per_value_ > 40;
+  return kernel_.kind != KernelKind::kLinear && cost_per_value_ > 40;
 }
 
 /// Long enough to pay for handing the task out, and short enough to keep every thread busy.
@@ -168,6 +181,12 @@ template <class Real>
 void FeatureKernel<Real>::multiply(Indices targets, Indices sources,
                                    std::span<const double> weights, double* sums,
                                    std::span<Real* const> columns) {
+  if constexpr (std::is_same_v<Real, double>) {
+    if (kernel_.kind == KernelKind::kLinear) {
+      multiply_linear(*targets_, targets, *sources_, sources, weights, sums, *team_);
+      return;
+    }
+  }
   this->count_evaluations(targets, sources);
   constexpr Index kWidth = kPanelWidth<Real>;
   Panels<Real>& panels = panels_.front();

@@ -48,6 +48,12 @@ void Team::poll() {
   next_poll_ = Clock::now() + kPollInterval;
 }
 
+void Team::poll(int worker) {
+  if (worker == 0) poll();
+  // Only the first failure is rethrown, so this one just ends the task.
+  if (failed_) throw std::runtime_error("Another task has failed.");
+}
+
 void Team::run(Index tasks, const void* body, Invoke invoke) {
   if (tasks <= 1 || size() == 1) {
     for (Index task = 0; task < tasks; ++task) {

@@ -32,6 +32,9 @@ class Team {
   /// Runs the interrupt check if it is due. For the calling thread only.
   void poll();
 
+  /// The same from within a long task, on whichever thread.
+  void poll(int worker);
+
   /// Calls body(task, worker) for each task in [0, tasks), with worker in [0, size()). The first
   /// exception cancels the tasks not yet begun and is rethrown here. Loops do not nest.
   template <class Body>

@@ -2,11 +2,11 @@
 
 namespace fairmargin {
 
-Matrix product(const Matrix& a, const Matrix& b) {
+Matrix product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) {
   return a * b;
 }
 
-Matrix transposed_product(const Matrix& a, const Matrix& b) {
+Matrix transposed_product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b) {
   return a.transpose() * b;
 }
 

@@ -17,9 +17,9 @@ inline Eigen::Map<const Vector> as_vector(const std::vector<double>& values) {
 // Matrix products are instantiated once, in algebra.cpp: each costs seconds of compile time.
 
 /// a b
-Matrix product(const Matrix& a, const Matrix& b);
+Matrix product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b);
 
 /// aᵀ b
-Matrix transposed_product(const Matrix& a, const Matrix& b);
+Matrix transposed_product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b);
 
 }  // namespace fairmargin

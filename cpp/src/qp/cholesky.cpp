@@ -39,14 +39,21 @@ bool Cholesky::factor_in_place(Team& team) {
   return lower_.diagonal().allFinite();
 }
 
-Vector Cholesky::solve(Vector b) const {
-  lower_.triangularView<Eigen::Lower>().solveInPlace(b);
+Vector Cholesky::solve(const Vector& b) const {
+  return solve_upper(solve_lower(b));
+}
+
+Vector Cholesky::solve_upper(Vector b) const {
   lower_.transpose().triangularView<Eigen::Upper>().solveInPlace(b);
   return b;
 }
 
 Matrix Cholesky::solve_lower(Matrix b) const {
-  if (b.size() > 0) lower_.triangularView<Eigen::Lower>().solveInPlace(b);
+  if (b.cols() == 1) {
+    lower_.triangularView<Eigen::Lower>().solveInPlace(b.col(0));
+  } else if (b.size() > 0) {
+    lower_.triangularView<Eigen::Lower>().solveInPlace(b);
+  }
   return b;
 }
 

@@ -14,10 +14,13 @@ class Cholesky {
   Cholesky(const Matrix& hessian, Vector ridge, Team& team);
 
   /// (L Lᵀ)⁻¹ b
-  [[nodiscard]] Vector solve(Vector b) const;
+  [[nodiscard]] Vector solve(const Vector& b) const;
 
   /// L⁻¹ B
   [[nodiscard]] Matrix solve_lower(Matrix b) const;
+
+  /// L⁻ᵀ b
+  [[nodiscard]] Vector solve_upper(Vector b) const;
 
   /// Replaces row and column k of the factored matrix by those of the identity, in O(size²).
   void remove(Index k);

@@ -6,12 +6,15 @@
 
 #include "kernel/feature_kernel.hpp"
 #include "kernel/precomputed_kernel.hpp"
+#include "linear/linear_solver.hpp"
+#include "svm/out_of_fold.hpp"
 
 namespace fairmargin {
 namespace {
 
 // Residuals are of order one, so nothing finer can be told apart.
 constexpr double kFinestTolerance = 1e-14;
+constexpr Index kFewestRowsForPrimal = 300;
 
 Preparation preparation_for(const KernelSvmSettings& settings) {
   check_kernel(settings.kernel);
@@ -45,11 +48,11 @@ double largest_polynomial_value(const Kernel& kernel, std::vector<double> norms)
 }  // namespace
 
 KernelSvmSolver::KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings,
-                                 Team& team)
+                                 Team& team, Indices scored)
     : problem_(&problem),
       settings_(&settings),
       team_(&team),
-      data_(problem, preparation_for(settings), team),
+      data_(problem, preparation_for(settings), team, {}, scored),
       state_(data_, 1.0),
       max_iterations_(settings.max_iterations >= 0 ? settings.max_iterations
                                                    : 1'000'000 + 2000 * data_.size()) {
@@ -92,9 +95,10 @@ bool KernelSvmSolver::float32_may_do() const {
   // Independent errors in the kernel add up like the coefficients' norm, which the costs bound.
   const double cost_norm = cost_scale_ * as_vector(data_.costs).norm();
   const double worst_error = kKernelNoise<float> * largest_diagonal_ * cost_norm;
-  return kernel.kind != KernelKind::kPrecomputed && data_.size() > 256 &&
-         settings_->tolerance >= 1e-4 && moderate(kernel.gamma) && moderate(largest_diagonal_) &&
-         moderate(cost_norm) && largest_exponent_ < 1e4 && worst_error < 10 * settings_->tolerance;
+  return (kernel.kind == KernelKind::kRbf || kernel.kind == KernelKind::kPolynomial) &&
+         data_.size() > 256 && settings_->tolerance >= 1e-4 && moderate(kernel.gamma) &&
+         moderate(largest_diagonal_) && moderate(cost_norm) && largest_exponent_ < 1e4 &&
+         worst_error < 10 * settings_->tolerance;
 }
 
 double KernelSvmSolver::sampled_score_error(const Solution& solution) const {
@@ -111,6 +115,20 @@ double KernelSvmSolver::sampled_score_error(const Solution& solution) const {
     error = std::max(error, std::abs(scores[k] - solution.scores[sample[k]]));
   }
   return error;
+}
+
+/// A linear kernel has low rank, which slows pair steps most. The linear solver does not mind, and
+/// its dual variables leave the decomposition little more to do than check them.
+void KernelSvmSolver::start_from_primal() {
+  TrainingSet scaled = data_;
+  for (double& cost : scaled.costs) cost *= cost_scale_;
+  LocalRows rows(scaled, *team_);
+  LinearFit fit(rows, scaled.bands, *team_);
+  fit.tolerance = curvature_for(rows) == Curvature::kFull ? 1e-11 : 1e-2 * settings_->tolerance;
+  fit.max_iterations = max_iterations_;
+  state_.start_from(solve_linear(fit, rows, scaled, MarginLoss::kHinge));
+  iterations_ = fit.iterations;
+  double_.reset();
 }
 
 void KernelSvmSolver::leave_float32() {
@@ -162,6 +180,9 @@ KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
   cost_scale_ = cost_scale;
   iterations_ = 0;
   double tolerance = std::max(settings_->tolerance, kFinestTolerance);
+  if (settings_->kernel.kind == KernelKind::kLinear && data_.size() > kFewestRowsForPrimal) {
+    start_from_primal();
+  }
   if (!double_ && float32_may_do()) {
     if (!single_) {
       const auto rows = std::make_shared<const Rows<float>>(
@@ -195,6 +216,9 @@ KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
 KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings,
                                const Execution& execution) {
   Team team(execution);
+  if (settings.max_gap && !problem.constraints.rows.empty()) {
+    return fit_with_bounded_rates(problem, settings, team);
+  }
   return KernelSvmSolver(problem, settings, team).solve(1.0);
 }
 

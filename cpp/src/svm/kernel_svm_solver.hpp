@@ -14,7 +14,9 @@ namespace fairmargin {
 /// and carries on in float64 if they are off by a fair part of the tolerance.
 class KernelSvmSolver {
  public:
-  KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings, Team& team);
+  /// The results have scores for the `scored` rows too, though they cost nothing.
+  KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings, Team& team,
+                  Indices scored = {});
 
   /// Solves with the problem's costs multiplied by `cost_scale`, starting from the last solution.
   KernelSvmResult solve(double cost_scale);
@@ -23,6 +25,7 @@ class KernelSvmSolver {
   [[nodiscard]] std::unique_ptr<KernelMatrix<double>> precise_kernel() const;
   [[nodiscard]] bool float32_may_do() const;
   [[nodiscard]] double sampled_score_error(const Solution& solution) const;
+  void start_from_primal();
   void leave_float32();
   template <class Real>
   Solution run(Decomposition<Real>& decomposition, double tolerance);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace fairmargin {
 
@@ -49,16 +48,15 @@ KernelSvmResult Solution::expand(const Problem& problem, const TrainingSet& data
   result.violation = violation_width;
   result.alpha.resize(rows);
   result.coefficients.resize(rows);
-  result.scores.assign(rows, std::numeric_limits<double>::quiet_NaN());
+  result.scores = data.expand(scores);
+  for (double& score : result.scores) score += intercept;
 
   // A merged row's alpha fills its copies one after another, which makes the fewest of them
   // support vectors.
   std::vector<double> unassigned = state.beta;
   for (Index row = 0; row < rows; ++row) {
     const Index i = data.merged_into[row];
-    if (i == TrainingSet::kIgnored) continue;
-    result.scores[row] = scores[i] + intercept;
-    if (unassigned[i] == 0.0 || problem.costs[row] == 0.0) continue;
+    if (problem.costs[row] == 0.0 || unassigned[i] == 0.0) continue;
     const double cost = (state.upper[i] - state.lower[i]) * (problem.costs[row] / data.costs[i]);
     const double left = std::abs(unassigned[i]);
     result.alpha[row] = left < cost * (1.0 + 1e-9) ? left : cost;

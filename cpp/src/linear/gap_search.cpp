@@ -1,0 +1,128 @@
+// Rates are step functions of the model, so the problem is neither smooth nor convex. It is solved
+// by sequential quadratic programming: each iteration is one Newton step on the loss, constrained
+// by the true rates plus the gradients of smoothed ones. Iterates dither around the bound as single
+// rows cross the boundary, and the one within it that errs least is kept.
+#include "linear/gap_search.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+namespace fairmargin {
+namespace {
+
+constexpr int kMostSteps = 60;
+constexpr int kEnoughWithin = 3;
+
+/// The best model seen whose rates are within the bands.
+class Incumbent {
+ public:
+  explicit Incumbent(const Bands& bands) : bands_(&bands) {}
+
+  bool offer(const Vector& candidate, const Rates& rates) {
+    // The margin is for a caller who adds the same rates up in another order.
+    const double gap = bands_->widest(rates.values.data());
+    if (gap > std::max(bands_->epsilon - 1e-12, 1e-13)) return false;
+    if (rates.error_cost <= error_cost) {
+      error_cost = rates.error_cost;
+      model = candidate;
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool exists() const { return model.size() > 0; }
+
+  Vector model;
+  double error_cost = std::numeric_limits<double>::infinity();
+
+ private:
+  const Bands* bands_;
+};
+
+/// The root mean square of the change of the scores along `direction`, weighted by the rows'
+/// curvature, which is largest near the boundary.
+double typical_change(const Vector& direction, double energy, double total_curvature) {
+  return std::sqrt(std::max(0.0, energy - weights_of(direction).squaredNorm()) / total_curvature);
+}
+
+Vector with_intercept_moved(Vector model, double offset) {
+  model[model.size() - 1] += offset;
+  return model;
+}
+
+void follow_linearised_rates(LinearFit& fit, const Bands& bands, MarginLoss loss,
+                             Curvature curvature, Incumbent& best) {
+  RowSums& rows = *fit.rows;
+  Vector model = fit.model;
+  // Smoothing follows the spread of the scores, which a small C makes small.
+  const double spread = rows.score_spread(model);
+  const double bandwidth = 0.35 * std::min(1.0, spread > 0 ? spread : 1.0);
+  int within = 0;
+  int misses = 0;
+  for (int step = 0; step < kMostSteps; ++step) {
+    const Rates rates = rows.rates(model, bandwidth);
+    const double gap = bands.widest(rates.values.data());
+    if (fit.progress) fit.progress(fit.iterations, gap);
+    ++(best.offer(model, rates) ? within : misses);
+    // A small group's row, or a lump of equal rows, can be wider than the band, and the steps then
+    // only move it to and fro. Other thresholds bring other rows into play.
+    for (int probe = 0; misses > 6 && probe < 4; ++probe) {
+      const double offset = 0.03 * bandwidth * (2 * (misses - 7) + probe / 2 + 1);
+      const Vector shifted = with_intercept_moved(model, probe % 2 == 0 ? offset : -offset);
+      within += static_cast<int>(best.offer(shifted, rows.rates(shifted, bandwidth)));
+    }
+    if (within >= kEnoughWithin) return;
+    ++fit.iterations;
+
+    // The longer the iterates stay outside, the further inside they aim, in shorter steps.
+    const double aim = bands.epsilon * 0.9 * std::pow(0.9, std::max(0, misses - 3));
+    NewtonSystem system(rows, {.starts = bands.starts, .epsilon = aim}, curvature, *fit.team);
+    Sums sums = rows.derivatives(loss, model, curvature);
+    const Vector descent = sums.vectors.rowwise().sum() - weights_of(model);
+    const double total_curvature = sums.curvature(rows.width() - 1, sums.curvature.cols() - 1);
+    system.set(std::move(sums.curvature), rates.gradients, 0.03);
+    const Vector direction = system.solve(descent, rates.values);
+    if (!direction.allFinite()) return;
+    const double energy = direction.dot(descent - product(rates.gradients, system.multipliers()));
+    const double trusted = bandwidth / typical_change(direction, energy, total_curvature);
+    model += std::min(trusted, 1.0 / (1.0 + 0.15 * step)) * direction;
+  }
+}
+
+/// Far enough either way, every model predicts one class, so some threshold is always within
+/// bounds.
+void try_thresholds(LinearFit& fit, const Vector& model, Incumbent& best) {
+  const double spread = fit.rows->score_spread(model);
+  for (double offset = 0.02 * spread; 0.0 < offset && offset < 6 * spread; offset *= 1.3) {
+    for (const double side : {-1.0, 1.0}) {
+      const Vector shifted = with_intercept_moved(model, side * offset);
+      best.offer(shifted, fit.rows->rates(shifted, 1.0));
+    }
+  }
+  for (const double side : {-1.0, 1.0}) {
+    const Vector constant = side * Vector::Unit(model.size(), model.size() - 1);
+    best.offer(constant, fit.rows->rates(constant, 1.0));
+  }
+}
+
+}  // namespace
+
+Certificate bound_rates(LinearFit& fit, const Bands& bands, MarginLoss loss, Curvature curvature) {
+  Incumbent best(bands);
+  if (best.offer(fit.model, fit.rows->rates(fit.model, 1.0))) return fit.certificate();
+  const Status unconstrained = fit.certificate().status;
+
+  // The hinge piles scores up at ±1, where no small step changes a rate.
+  const MarginLoss smooth = loss == MarginLoss::kHinge ? MarginLoss::kSoftHinge : loss;
+  follow_linearised_rates(fit, bands, smooth, curvature, best);
+  if (!best.exists()) try_thresholds(fit, fit.model, best);
+
+  fit.objective = std::numeric_limits<double>::infinity();
+  if (best.exists()) fit.model = best.model;
+  fit.offer_model(Vector(fit.model), fit.rows->derivatives(loss, fit.model, Curvature::kNone));
+  Certificate certificate = fit.certificate();
+  certificate.status = unconstrained == Status::kOptimal ? Status::kSearched : unconstrained;
+  return certificate;
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,90 @@
+#include "linear/linear_fit.hpp"
+
+#include <cmath>
+#include <stdexcept>
+#include <utility>
+
+namespace fairmargin {
+
+LinearFit::LinearFit(RowSums& row_sums, Bands mean_bands, Team& threads)
+    : rows(&row_sums),
+      team(&threads),
+      bands(std::move(mean_bands)),
+      normals(rows->width(), bands.means()),
+      model(Vector::Zero(rows->width())) {
+  if (bands.means() == 0) return;
+  const Matrix means = rows->mean_rows();
+  const auto magnitudes = means.rightCols(bands.means()).array();
+  for (Index band = 0; band < bands.count(); ++band) {
+    const Index first = bands.starts[band];
+    for (Index k = first; k < bands.starts[band + 1]; ++k) {
+      // Between equal groups only rounding is left, which must not become a constraint.
+      const auto difference = means.col(k).array() - means.col(first).array();
+      const auto noise = 1e-12 * (magnitudes.col(k) + magnitudes.col(first));
+      normals.col(k) = (difference.abs() > noise).select(difference, 0.0);
+    }
+  }
+}
+
+Vector LinearFit::means_at(const Vector& candidate) const {
+  return transposed_product(normals, candidate);
+}
+
+double LinearFit::offer_model(const Vector& candidate, const Sums& sums) {
+  const double value =
+      0.5 * candidate.head(candidate.size() - 1).squaredNorm() + sums.scalars[Sums::kLoss];
+  if (!std::isfinite(value) && !std::isfinite(objective)) {
+    throw std::invalid_argument(
+        "The objective overflows. X needs scaling: scale the features, or lower C or xi.");
+  }
+  // Of two models that rounding cannot tell apart, the later has the smaller gradient.
+  if (value <= objective * (1.0 + 1e-14)) {
+    objective = value;
+    model = candidate;
+  }
+  return value;
+}
+
+// The free intercept needs both classes' α to have the same sum, so the heavier class is scaled
+// down. That keeps α feasible, and as the dual terms are concave and vanish at zero, scaling them
+// alike can only lower the bound.
+void LinearFit::offer_dual(const Sums& sums, const Vector& multipliers) {
+  const Index weights = sums.vectors.rows() - 1;
+  const Eigen::Array2d totals = sums.vectors.row(weights).head<2>().transpose().cwiseAbs();
+  if (!(totals.minCoeff() > 0.0)) return;
+  const Eigen::Array2d scales = totals.minCoeff() / totals;
+  const Vector pull = scales[0] * sums.vectors.col(0) + scales[1] * sums.vectors.col(1) -
+                      product(normals, multipliers);
+  const double bound = (scales * sums.scalars.segment<2>(Sums::kDualTerms)).sum() -
+                       0.5 * pull.head(weights).squaredNorm() -
+                       0.5 * bands.epsilon * multipliers.lpNorm<1>();
+  lower_bound = std::max(lower_bound, bound);
+}
+
+double LinearFit::relative_gap() const {
+  return std::max(0.0, 1.0 - lower_bound / objective);
+}
+
+bool LinearFit::goes_on() {
+  team->poll();
+  if (progress) progress(iterations, relative_gap());
+  if (relative_gap() <= tolerance || out_of_budget()) return false;
+  ++iterations;
+  return true;
+}
+
+Certificate LinearFit::certificate() const {
+  Certificate result{.iterations = iterations,
+                     .objective = objective,
+                     .duality_gap = relative_gap() * objective,
+                     .constraint_residual = bands.excess(means_at(model).data())};
+  // A tolerance finer than rounding allows is met in spirit if all that is left is rounding.
+  if (relative_gap() > std::max(tolerance, 1e-9)) {
+    result.status = out_of_budget() ? Status::kIterationLimit : Status::kPrecisionLimit;
+  } else if (result.constraint_residual > std::max(tolerance, 1e-7)) {
+    result.status = Status::kPrecisionLimit;
+  }
+  return result;
+}
+
+}  // namespace fairmargin

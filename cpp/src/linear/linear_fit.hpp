@@ -1,0 +1,53 @@
+#pragma once
+
+#include <limits>
+
+#include "fairmargin/problem.hpp"
+#include "linear/newton_system.hpp"
+
+namespace fairmargin {
+
+/// What the linear solvers share: the problem, the budget, and the best bounds on the optimum.
+struct LinearFit {
+  /// Starts from the zero model, which is feasible.
+  LinearFit(RowSums& row_sums, Bands mean_bands, Team& threads);
+
+  /// Takes note of a feasible model and of its kLoss. Returns its objective.
+  double offer_model(const Vector& candidate, const Sums& sums);
+
+  /// Raises the lower bound, if the dual variables behind `sums` and these multipliers do.
+  void offer_dual(const Sums& sums, const Vector& multipliers);
+
+  /// Counts an iteration unless the fit is optimal or out of budget, and says whether it did.
+  bool goes_on();
+
+  [[nodiscard]] double relative_gap() const;
+  [[nodiscard]] bool out_of_budget() const { return gave_up || iterations == max_iterations; }
+  [[nodiscard]] Vector means_at(const Vector& candidate) const;
+  [[nodiscard]] Certificate certificate() const;
+
+  RowSums* rows;
+  Team* team;
+  Bands bands;
+  Matrix normals;  ///< each mean's row less the first of its band; the intercept's entry is zero
+
+  double tolerance = 0.0;
+  Index max_iterations = -1;    ///< negative: only the methods' own limits
+  Index max_products = 20'000;  ///< passes over the rows by conjugate gradients
+  ProgressCallback progress;
+
+  Vector model;  ///< the best so far
+  double objective = std::numeric_limits<double>::infinity();
+  double lower_bound = 0.0;
+  Index iterations = 0;
+  bool gave_up = false;  ///< whether the last method reached a limit of its own
+};
+
+/// Newton's method with a line search, from fit.model, for a loss with a continuous slope.
+void run_newton(LinearFit& fit, MarginLoss loss, Curvature curvature);
+
+/// Mehrotra's predictor-corrector method for the hinge loss, from the zero model. Its count of
+/// iterations hardly depends on C or on the columns' scales.
+void run_interior_point(LinearFit& fit, Curvature curvature);
+
+}  // namespace fairmargin

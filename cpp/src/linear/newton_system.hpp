@@ -1,0 +1,59 @@
+#pragma once
+
+#include "linear/row_sums.hpp"
+#include "qp/band_solver.hpp"
+
+namespace fairmargin {
+
+/// The constrained Newton step of a linear model:
+///
+///     minimise ½ ΔᵀHΔ - rightᵀΔ   subject to  means + NᵀΔ  lying in their bands,
+///
+/// where H is the rows' curvature plus the regulariser's, and N has a *normal* for each mean.
+///
+/// With kFull, H is factored. With kDiagonal it is never formed: conjugate gradients approximate
+/// H⁻¹right and H⁻¹N, and the step is the exact solution within their span. So however rough they
+/// are, it is feasible and leads downhill.
+class NewtonSystem {
+ public:
+  NewtonSystem(RowSums& rows, Bands bands, Curvature curvature, Team& team);
+
+  [[nodiscard]] Curvature curvature() const { return curvature_; }
+
+  /// `accuracy` is the relative residual at which conjugate gradients stop.
+  void set(Matrix curvature, const Matrix& normals, double accuracy);
+
+  Vector solve(const Vector& right, const Vector& means);
+
+  [[nodiscard]] const Vector& multipliers() const { return bands_.multipliers(); }
+
+  /// Passes over the rows that conjugate gradients have made.
+  [[nodiscard]] Index products() const { return products_; }
+
+ private:
+  void factor(const Matrix& hessian, const Matrix& normals);
+  Vector solve_factored(const Vector& right, const Vector& means);
+  void approximate_inverse(const Vector& right, Index column);
+
+  RowSums* rows_;
+  Team* team_;
+  Curvature curvature_;
+  BandSolver bands_;
+  Cholesky factor_;
+  Matrix factored_normals_;  ///< L⁻¹N
+  // For conjugate gradients:
+  Matrix normals_;
+  Vector inverse_diagonal_;
+  Matrix basis_;
+  Matrix images_;  ///< H times the basis
+  double accuracy_ = 0.0;
+  Index products_ = 0;
+};
+
+/// The regulariser's gradient: the model with its intercept set to zero.
+inline Vector weights_of(Vector model) {
+  model[model.size() - 1] = 0.0;
+  return model;
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,220 @@
+// A bound on the gap between a kernel model's rates, measured out of fold.
+//
+// The Lagrangian of "least error, with the rates in their bands" is itself a classification
+// problem: with multipliers λ, row i has the signed cost  signᵢ costᵢ - Σₖ λₖ aᵢₖ.  Its SVM is
+// cross-validated, and λ is moved by a quasi-Newton step until the held-out rates fit the bands.
+#include "svm/out_of_fold.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <stdexcept>
+
+#include "qp/band_solver.hpp"
+#include "svm/kernel_svm_solver.hpp"
+
+namespace fairmargin {
+namespace {
+
+constexpr Index kFolds = 5;
+constexpr int kMostRounds = 16;
+
+template <class Visit>
+void for_each_entry(const Constraints& constraints, const Visit& visit) {
+  for (Index mean = 0; mean + 1 < std::ssize(constraints.starts); ++mean) {
+    for (Index k = constraints.starts[mean]; k < constraints.starts[mean + 1]; ++k) {
+      visit(mean, constraints.rows[k], constraints.coefficients[k]);
+    }
+  }
+}
+
+/// Deals the rows out in turn, cell by cell, so that folds share every class and group evenly.
+std::vector<Index> deal_folds(const Problem& problem) {
+  std::vector<Index> cells(problem.costs.size());
+  for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
+    if (cells[row] == 0) cells[row] = mean + 1;
+  });
+  std::vector<Index> order = index_range(std::ssize(cells));
+  std::erase_if(order, [&](Index row) { return problem.costs[row] == 0.0 && cells[row] == 0; });
+  std::ranges::stable_sort(order, {},
+                           [&](Index row) { return std::pair(problem.signs[row], cells[row]); });
+  std::vector<Index> folds(cells.size(), -1);
+  for (Index k = 0; k < std::ssize(order); ++k) folds[order[k]] = k % kFolds;
+  return folds;
+}
+
+class CrossValidator {
+ public:
+  CrossValidator(const Problem& problem, const KernelSvmSettings& settings, Team& team)
+      : problem_(&problem), settings_(settings), team_(&team), folds_(deal_folds(problem)) {
+    settings_.progress = {};
+  }
+
+  /// Fits without the rows of fold `held_out`; with kFolds, on all rows.
+  KernelSvmResult fit(const Vector& multipliers, Index held_out) {
+    const Index rows = std::ssize(folds_);
+    std::vector<double> costs = signed_costs(multipliers);
+    std::vector<std::int8_t> signs(rows);
+    std::vector<double>& alpha = alphas_[held_out];
+    if (alpha.empty()) alpha = alphas_[kFolds];
+    alpha.resize(rows);
+    std::vector<Index> scored;
+    for (Index row = 0; row < rows; ++row) {
+      const double signed_cost = costs[row];
+      signs[row] = signed_cost > 0.0 ? 1 : -1;
+      costs[row] = folds_[row] == held_out ? 0.0 : std::abs(signed_cost);
+      alpha[row] *= costs[row];
+      if (folds_[row] == held_out) scored.push_back(row);
+    }
+    const Problem tilted{
+        .features = problem_->features, .signs = signs, .costs = costs, .constraints = {}};
+    settings_.warm_start = alpha;
+    KernelSvmResult result = KernelSvmSolver(tilted, settings_, *team_, scored).solve(1.0);
+    iterations += result.certificate.iterations;
+    evaluations += result.kernel_evaluations;
+    // Kept as shares of the costs, so that a row on its bound stays there when its cost changes.
+    for (Index row = 0; row < rows; ++row)
+      alpha[row] = costs[row] > 0 ? result.alpha[row] / costs[row] : 0;
+    return result;
+  }
+
+  std::vector<double> held_out_scores(const Vector& multipliers) {
+    std::vector<double> scores(folds_.size(), std::nan(""));
+    for (Index fold = 0; fold < kFolds; ++fold) {
+      const KernelSvmResult result = fit(multipliers, fold);
+      for (std::size_t row = 0; row < scores.size(); ++row) {
+        if (folds_[row] == fold) scores[row] = result.scores[row];
+      }
+    }
+    return scores;
+  }
+
+  /// Whether each class keeps some cost outside every fold, which a fit needs.
+  [[nodiscard]] bool keeps_both_classes(const Vector& multipliers) const {
+    const std::vector<double> costs = signed_costs(multipliers);
+    for (const double sign : {-1.0, 1.0}) {
+      std::array<bool, kFolds> present{};
+      for (std::size_t row = 0; row < costs.size(); ++row) {
+        if (sign * costs[row] >= 1e-100) present[folds_[row]] = true;
+      }
+      if (std::ranges::count(present, true) < 2) return false;
+    }
+    return true;
+  }
+
+  Index iterations = 0;
+  Index evaluations = 0;
+
+ private:
+  [[nodiscard]] std::vector<double> signed_costs(const Vector& multipliers) const {
+    std::vector<double> costs(folds_.size());
+    std::ranges::transform(problem_->signs, problem_->costs, costs.begin(), std::multiplies{});
+    for_each_entry(problem_->constraints, [&](Index mean, Index row, double coefficient) {
+      costs[row] -= multipliers[mean] * coefficient;
+    });
+    return costs;
+  }
+
+  const Problem* problem_;
+  KernelSvmSettings settings_;
+  Team* team_;
+  std::vector<Index> folds_;
+  std::array<std::vector<double>, kFolds + 1> alphas_;
+};
+
+struct Trial {
+  Vector multipliers;
+  std::vector<double> scores;
+  Vector rates;
+  double gap = 0.0;
+  double error_cost = 0.0;
+};
+
+Trial measure(const Problem& problem, const Bands& bands, CrossValidator& validator,
+              const Vector& multipliers) {
+  Trial trial{.multipliers = multipliers,
+              .scores = validator.held_out_scores(multipliers),
+              .rates = Vector::Zero(bands.means())};
+  for_each_entry(problem.constraints, [&](Index mean, Index row, double coefficient) {
+    if (trial.scores[row] > 0) trial.rates[mean] += coefficient;
+  });
+  trial.gap = bands.widest(trial.rates.data());
+  for (std::size_t row = 0; row < trial.scores.size(); ++row) {
+    if ((trial.scores[row] > 0) != (problem.signs[row] > 0)) trial.error_cost += problem.costs[row];
+  }
+  return trial;
+}
+
+/// A first guess at -∂rates/∂λ. Changing a group's costs by a share κ moves its log-odds by about
+/// κ, and so its rate r by about κ r (1 - r).
+Matrix guess_response(const Problem& problem, const Vector& rates) {
+  Vector total_costs = Vector::Zero(rates.size());
+  for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
+    total_costs[mean] += problem.costs[row];
+  });
+  const Vector slopes = (rates.array() * (1.0 - rates.array())).max(0.1);
+  return slopes.cwiseQuotient(total_costs.cwiseMax(1e-100)).asDiagonal();
+}
+
+/// The BFGS update, damped so that one noisy step changes the response at most threefold.
+void update_response(Matrix& response, const Vector& step, Vector fall) {
+  const Vector expected = product(response, step);
+  const double promised = step.dot(expected);
+  if (!(promised > 0.0)) return;
+  const double ratio = step.dot(fall) / promised;
+  const double trusted = std::clamp(ratio, 1.0 / 3, 3.0);
+  if (trusted != ratio) fall = expected + (trusted - 1.0) / (ratio - 1.0) * (fall - expected);
+  response += product(fall, fall.transpose()) / (trusted * promised) -
+              product(expected, expected.transpose()) / promised;
+}
+
+}  // namespace
+
+KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
+                                       Team& team) {
+  const double max_gap = settings.max_gap.value_or(1.0);
+  if (!(max_gap >= 0.0)) throw std::invalid_argument("max_gap must not be negative or NaN.");
+  const Bands bands = TrainingSet(problem, Preparation::kNoFeatures, team).bands;
+  CrossValidator validator(problem, settings, team);
+  Vector multipliers = Vector::Zero(bands.means());
+  if (!validator.keeps_both_classes(multipliers)) {
+    throw std::invalid_argument("max_gap is measured out of fold, which needs two rows a class.");
+  }
+  KernelSvmResult result = validator.fit(multipliers, kFolds);
+  Trial last = measure(problem, bands, validator, multipliers);
+  Trial best = last;
+  const auto rank = [&](const Trial& trial) {
+    return std::pair(std::max(trial.gap, max_gap - 1e-12), trial.error_cost);
+  };
+
+  Matrix response = guess_response(problem, last.rates);
+  for (int round = 0; round < kMostRounds; ++round) {
+    if (settings.progress) settings.progress(validator.iterations, last.gap);
+    // A gap far inside the bound has cost more accuracy than it had to, so it gets more rounds.
+    if (best.gap < max_gap && (round == 0 || round > 7 || best.gap > 0.4 * max_gap)) break;
+    BandSolver solver({.starts = bands.starts, .epsilon = max_gap * 0.75 * std::pow(0.93, round)},
+                      team);
+    solver.set_gram(response, 1e-14);
+    multipliers = solver.solve(last.rates + product(response, last.multipliers));
+    for (int halving = 0; halving < 20 && !validator.keeps_both_classes(multipliers); ++halving) {
+      multipliers = 0.5 * (multipliers + last.multipliers);
+    }
+    if (!validator.keeps_both_classes(multipliers)) break;
+    Trial next = measure(problem, bands, validator, multipliers);
+    update_response(response, next.multipliers - last.multipliers, last.rates - next.rates);
+    last = std::move(next);
+    if (rank(last) < rank(best)) best = last;
+  }
+
+  if (!best.multipliers.isZero(0.0)) {
+    result = validator.fit(best.multipliers, kFolds);
+    if (result.certificate.status == Status::kOptimal)
+      result.certificate.status = Status::kSearched;
+  }
+  result.scores = std::move(best.scores);
+  result.certificate.iterations = validator.iterations;
+  result.kernel_evaluations = validator.evaluations;
+  return result;
+}
+
+}  // namespace fairmargin

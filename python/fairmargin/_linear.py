@@ -1,0 +1,177 @@
+"""Fair linear classifiers with convex losses."""
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import expit, log_expit
+
+from fairmargin import _core
+from fairmargin._classifier import FairClassifier
+from fairmargin._execution import execution
+from fairmargin._native import FloatArray, LinearSettings, Problem
+from fairmargin._parameters import check_choice, check_integer, check_number
+from fairmargin._progress import ProgressPrinter
+from fairmargin._validation import TrainingSet
+
+
+class LinearClassifier(FairClassifier):
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        constraint: str | None = "equal_opportunity",
+        epsilon: float = 0.0,
+        max_gap: float | None = None,
+        intersect: bool = True,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.constraint = constraint
+        self.epsilon = epsilon
+        self.max_gap = max_gap
+        self.intersect = intersect
+        self.pos_label = pos_label
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @abstractmethod
+    def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
+        """Return the core's name for the loss, and the rows' strengths if it has any."""
+
+    def _fit(self, data: TrainingSet, problem: Problem) -> None:
+        tol = check_number("tol", self.tol, above=0)
+        settings = LinearSettings(
+            *self._loss(data),
+            tol=tol,
+            max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
+            max_gap=self._checked_max_gap(),
+            progress=ProgressPrinter(self, "gap") if self.verbose else None,
+        )
+        result = _core.fit_linear(problem, settings, execution(self.n_jobs))
+        self.coef_ = result["weights"][np.newaxis]
+        self.intercept_ = np.array([result["intercept"]])
+        self.n_iter_ = np.array([result["certificate"]["iterations"]])
+        self._record(result["certificate"], problem, result["scores"])
+
+    def _scores(self, X: Any) -> FloatArray:
+        return self._linear_scores(X, self.coef_[0])
+
+
+class LogitClassifier(LinearClassifier):
+    """A linear classifier whose scores are log-odds."""
+
+    def predict_proba(self, X: ArrayLike) -> FloatArray:
+        """Return each row's probability of each class, in the order of `classes_`."""
+        probabilities: FloatArray = expit(np.outer(self.decision_function(X), [-1, 1]))
+        return probabilities
+
+    def predict_log_proba(self, X: ArrayLike) -> FloatArray:
+        """Return the logarithms of `predict_proba`, accurate however small the probability."""
+        logarithms: FloatArray = log_expit(np.outer(self.decision_function(X), [-1, 1]))
+        return logarithms
+
+
+class FairLogisticRegression(LogitClassifier):
+    """Logistic regression whose groups have equal mean scores, or rates within a bound.
+
+    It minimises ½‖w‖² + C Σ log(1 + exp(-y f(x))). The intercept is not penalised.
+
+    Parameters
+    ----------
+    C, constraint, epsilon, intersect, pos_label, class_weight, verbose, n_jobs
+        As in `FairSVC`.
+    max_gap : float, default=None
+        If given, bounds the gap between the groups' rates on the training rows, in place of the
+        gap between their mean scores.
+    tol : float, default=1e-6
+        The largest duality gap, relative to the objective.
+    max_iter : int, default=-1
+        The most iterations; -1 picks a finite budget.
+
+    Attributes
+    ----------
+    classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        As in scikit-learn's `LogisticRegression`.
+    class_weight_, status_, objective_, duality_gap_, constraint_residual_
+        As in `FairSVC`.
+    gap_ : float
+        The largest minus the smallest of the groups' rates on the training rows. NaN if nothing
+        was constrained.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> FairLogisticRegression(max_gap=0.02).fit(X, y, sensitive_features=groups).gap_ <= 0.02
+    True
+    """
+
+    def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
+        return "logistic", None
+
+
+class FairLinearSVC(LinearClassifier):
+    """A linear SVM whose groups have equal mean scores, or rates within a bound.
+
+    It converges in about the same time for every C, on unscaled columns too. Unlike in
+    scikit-learn's `LinearSVC`, the intercept is not penalised and the default loss is the hinge.
+
+    Parameters
+    ----------
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+    C, constraint, epsilon, max_gap, intersect, pos_label, class_weight, tol, max_iter, verbose, \
+n_jobs
+        As in `FairLogisticRegression`, which also lists the attributes.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> model = FairLinearSVC(C=1e4).fit(X, y, sensitive_features=groups)
+    >>> model.duality_gap_ <= 1e-6 * model.objective_
+    True
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        loss: str = "hinge",
+        constraint: str | None = "equal_opportunity",
+        epsilon: float = 0.0,
+        max_gap: float | None = None,
+        intersect: bool = True,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            C,
+            constraint=constraint,
+            epsilon=epsilon,
+            max_gap=max_gap,
+            intersect=intersect,
+            pos_label=pos_label,
+            class_weight=class_weight,
+            tol=tol,
+            max_iter=max_iter,
+            verbose=verbose,
+            n_jobs=n_jobs,
+        )
+        self.loss = loss
+
+    def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
+        return check_choice("loss", self.loss, ["hinge", "squared_hinge"]), None

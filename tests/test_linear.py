@@ -1,0 +1,123 @@
+"""The linear classifiers against the primal reference, and against scikit-learn."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.linear_model import LogisticRegression
+
+from fairmargin import FairLinearSVC, FairLogisticRegression, FairSVC
+from problems import base, cases
+from reference import constraint_spread, primal_objective, solve_linear
+
+pytestmark = pytest.mark.filterwarnings("ignore:The fitted model is constant")
+
+LOSSES = ["hinge", "squared_hinge", "logistic"]
+
+
+def classifier(loss, **parameters):
+    if loss == "logistic":
+        return FairLogisticRegression(**parameters)
+    return FairLinearSVC(loss=loss, **parameters)
+
+
+def scores_and_objective(model, X, y, loss, **weights):
+    scores = X @ model.coef_[0] + model.intercept_
+    return scores, primal_objective(scores, np.sum(model.coef_**2), y, loss=loss, **weights)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@given(case=cases(log_c=(-4, 4), unscaled=True))
+def test_default_settings_reach_the_primal_reference(loss, case):
+    optimum = case.optimum(solve_linear, case.X, loss=loss).objective
+    model = case.fit(classifier(loss))
+    scores, objective = scores_and_objective(
+        model, case.X, case.y, loss, C=case.costs, sample_weight=case.sample_weight
+    )
+    assert objective == pytest.approx(optimum, rel=2e-6)
+    assert case.spread(scores) <= case.fairness["epsilon"] + 1e-6
+    assert model.objective_ == pytest.approx(objective, rel=1e-6)
+    assert model.objective_ - model.duality_gap_ <= optimum * (1 + 1e-7)
+    np.testing.assert_allclose(model.decision_function(case.X), scores, atol=1e-8)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("columns", "density"), [(1, 1.0), (23, 1.0), (37, 0.2)])
+def test_each_instruction_set(instruction_set, loss, columns, density):
+    X, y, groups = base(301, columns, groups=3)
+    X *= np.random.default_rng(1).random(X.shape) < density
+    model = classifier(loss, epsilon=0.1).fit(X, y, sensitive_features=groups)
+    optimum = solve_linear(X, y, groups, loss=loss, epsilon=0.1).objective
+    assert scores_and_objective(model, X, y, loss, C=1.0)[1] == pytest.approx(optimum, rel=2e-6)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(
+    ("C", "epsilon", "columns"),
+    [
+        (1e-4, 0.0, 20_000),
+        (0.05, 0.1, 20_000),
+        (1.0, 0.0, 20_000),
+        (1e4, 0.1, 20_000),
+        (1e3, 0.0, 900),
+    ],
+)
+def test_wide_sparse_rows(loss, C, epsilon, columns):
+    signal, y, groups = base(150, 3, groups=3)
+    noise = sparse.random_array((150, columns), density=2 / columns, rng=0)
+    X = sparse.hstack([sparse.csr_array(signal), noise], format="csr")
+    options = {"C": C, "constraint": "equalized_odds", "epsilon": epsilon}
+    model = classifier(loss, **options).fit(X, y, sensitive_features=groups)
+    used = X[:, np.unique(X.indices)].toarray()
+    optimum = solve_linear(used, y, groups, loss=loss, **options).objective
+    scores, objective = scores_and_objective(model, X, y, loss, C=C)
+    assert objective == pytest.approx(optimum, rel=2e-6)
+    assert constraint_spread(scores, y, groups, "equalized_odds") <= epsilon + 1e-6
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@given(case=cases(), max_iter=st.integers(0, 3))
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_an_early_stop_is_feasible_and_its_gap_covers_the_optimum(loss, case, max_iter):
+    optimum = case.optimum(solve_linear, case.X, loss=loss).objective
+    model = case.fit(classifier(loss, max_iter=max_iter))
+    assert model.n_iter_[0] <= max_iter
+    assert case.spread(model.decision_function(case.X)) <= case.fairness["epsilon"] + 1e-6
+    assert model.objective_ - model.duality_gap_ <= optimum * (1 + 1e-7)
+    assert model.objective_ >= optimum * (1 - 1e-7)
+
+
+def test_without_a_constraint_it_is_logistic_regression():
+    X, y, _ = base()
+    parameters = {"C": 0.3, "class_weight": "balanced", "tol": 1e-12}
+    ours = FairLogisticRegression(constraint=None, **parameters).fit(X, y)
+    theirs = LogisticRegression(solver="newton-cholesky", **parameters).fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+    np.testing.assert_allclose(ours.predict_log_proba(X), theirs.predict_log_proba(X), atol=1e-6)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("columns", [30, 30_000])
+def test_threads_do_not_change_a_bit(loss, columns):
+    signal, y, groups = base(6000)
+    noise = sparse.random_array((6000, columns), density=10 / columns, rng=0)
+    X = sparse.hstack([sparse.csr_array(signal), noise], format="csr")
+    first, *others = (
+        classifier(loss, C=0.1, n_jobs=n_jobs).fit(X, y, sensitive_features=groups).coef_
+        for n_jobs in (1, 2, 8)
+    )
+    for other in others:
+        np.testing.assert_array_equal(other, first)
+
+
+@pytest.mark.parametrize("C", [1e-3, 1.0, 1e3])
+@pytest.mark.parametrize("epsilon", [0.0, 0.1])
+def test_a_linear_kernel_takes_the_fast_route(C, epsilon):
+    X, y, groups = base(800, 8, groups=3)
+    model = FairSVC(C, kernel="linear", epsilon=epsilon, tol=1e-6)
+    model.fit(X, y, sensitive_features=groups)
+    optimum = solve_linear(X, y, groups, C=C, epsilon=epsilon).objective
+    assert scores_and_objective(model, X, y, "hinge", C=C)[1] == pytest.approx(optimum, rel=1e-6)
+    np.testing.assert_allclose(model.dual_coef_ @ model.support_vectors_, model.coef_, atol=1e-7)
+    assert model.n_iter_[0] < 300  # Pair steps alone would need one for each support vector.
