@@ -1,0 +1,5 @@
+find_package(benchmark REQUIRED)
+file(GLOB benchmark_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(fairmargin_benchmarks ${benchmark_sources})
+target_include_directories(fairmargin_benchmarks PRIVATE ${PROJECT_SOURCE_DIR}/cpp/tests)
+target_link_libraries(fairmargin_benchmarks PRIVATE fairmargin::core fairmargin_internal benchmark::benchmark_main)
