@@ -1,7 +1,11 @@
 cmake_minimum_required(VERSION 3.24)
 project(fairmargin VERSION 0.1.0 LANGUAGES CXX)
 
-option(FAIRMARGIN_PYTHON "Build the Python extension module" ${SKBUILD})
+# scikit-build-core sets SKBUILD to 2, which option() would take for OFF.
+if(SKBUILD)
+  set(python_default ON)
+endif()
+option(FAIRMARGIN_PYTHON "Build the Python extension module" ${python_default})
 option(FAIRMARGIN_TESTS "Build the C++ tests (needs GoogleTest)" OFF)
 option(FAIRMARGIN_BENCHMARKS "Build the C++ benchmarks (needs Google Benchmark)" OFF)
 
