@@ -1,5 +1,7 @@
 """The estimators against scikit-learn's checks, and inside its meta-estimators."""
 
+import warnings
+
 import numpy as np
 import pytest
 from sklearn import clone, config_context
@@ -31,7 +33,12 @@ FOLDS = list(StratifiedKFold(3).split(X, y))
 @pytest.mark.filterwarnings("ignore:.*fit got no sensitive_features")
 @parametrize_with_checks(ESTIMATORS)
 def test_estimator_checks(estimator, check):
-    check(estimator)
+    with warnings.catch_warnings():
+        if getattr(estimator, "kernel", None) == "poly":
+            # Some checks centre X on 100. The kernel is then about 1e12, and float64 cannot
+            # resolve the tolerance, which the fit rightly says.
+            warnings.filterwarnings("ignore", ".*rounding errors are larger than tol")
+        check(estimator)
 
 
 @pytest.fixture(params=[False, True], ids=["routing_off", "routing_on"])

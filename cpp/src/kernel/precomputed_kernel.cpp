@@ -77,6 +77,13 @@ class PrecomputedKernel final : public KernelMatrix<double> {
 std::unique_ptr<KernelMatrix<double>> precomputed_kernel(const MatrixView& matrix, Indices rows,
                                                          Team& team) {
   if (row_count(matrix) != column_count(matrix)) {
+    // scikit-learn's estimators report NaN and infinity before the shape.
+    const Shift none;
+    RowReader reader(matrix, none);
+    for (const Index row : rows) {
+      team.poll();
+      reader.read(row);
+    }
     throw std::invalid_argument("A precomputed kernel matrix must be square.");
   }
   if (const auto* view = std::get_if<DenseView<double>>(&matrix)) {
