@@ -79,10 +79,12 @@ stage_old_cpu() {
   env -u OPENBLAS_CORETYPE qemu-x86_64 -cpu Nehalem "$(command -v python)" .ci/fit_without_avx.py
 }
 
-# Builds and runs the C++ tests: NAME FLAGS FILTER. Debug information would double the build time.
+# Builds and runs the C++ tests: NAME FLAGS FILTER. Debug information would double the build time,
+# and GCC wrongly finds uninitialised values in Eigen once it is instrumented.
 sanitized_tests() {
   cmake -S . -B "$work/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
-    -DFAIRMARGIN_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON -DCMAKE_CXX_FLAGS="-O1 $2"
+    -DFAIRMARGIN_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+    -DCMAKE_CXX_FLAGS="-O1 -Wno-maybe-uninitialized $2"
   ninja -C "$work/$1" -j "$cores" --quiet fairmargin_tests
   "$work/$1/cpp/fairmargin_tests" --gtest_brief=1 --gtest_filter="$3"
 }
