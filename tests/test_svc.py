@@ -138,6 +138,16 @@ def test_invariances(constraint):
     )
 
 
+def test_the_gap_is_within_tol_on_separable_rows():
+    """Here C multiplies a violation of tol into most of the objective."""
+    X, y, groups = base(300, 6)
+    X[:, 0] += 4 * (2 * y - 1)
+    model = FairSVC(C=2000).fit(X, y, sensitive_features=groups)
+    optimum = solve_kernel(rbf_kernel(X, gamma=model.gamma_), y, groups, C=2000).objective
+    assert model.objective_ == pytest.approx(optimum, rel=model.tol)
+    assert model.duality_gap_ <= model.tol * model.objective_
+
+
 def test_wide_sparse_rows():
     X = sparse.random_array((400, 300_000), density=1e-4, format="csr", rng=0)
     X = sparse.hstack([X, sparse.csr_array(base(400)[0])], format="csr")

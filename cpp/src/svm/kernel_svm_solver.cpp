@@ -197,7 +197,8 @@ KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
       const double error = sampled_score_error(solution);
       if (iterations_ >= max_iterations_ ||
           (solution.violation_width <= tolerance && error <= 0.5 * tolerance &&
-           solution.certificate.constraint_residual <= 0.05 * tolerance)) {
+           solution.certificate.constraint_residual <= 0.05 * tolerance &&
+           solution.certificate.duality_gap <= tolerance * solution.certificate.objective)) {
         return finish(solution, *single_, error);
       }
     }
