@@ -148,6 +148,20 @@ def test_the_gap_is_within_tol_on_separable_rows():
     assert model.duality_gap_ <= model.tol * model.objective_
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("kernel", ["linear", "poly"])
+def test_groups_that_differ_only_by_rounding_constrain_nothing(kernel, dtype):
+    X, y, groups = base(1200, 6, groups=10)
+    for group in range(10):
+        X[groups == group] -= X[groups == group].mean(axis=0)
+    X = X.astype(dtype)
+    parameters = {"kernel": kernel, "degree": 1, "gamma": 1.0}
+    model = FairSVC(constraint="demographic_parity", **parameters)
+    model.fit(X, y, sensitive_features=groups)
+    free = SVC(**parameters).fit(X, y)
+    np.testing.assert_allclose(model.decision_function(X), free.decision_function(X), atol=0.05)
+
+
 def test_wide_sparse_rows():
     X = sparse.random_array((400, 300_000), density=1e-4, format="csr", rng=0)
     X = sparse.hstack([X, sparse.csr_array(base(400)[0])], format="csr")

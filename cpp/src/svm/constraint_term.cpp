@@ -8,8 +8,17 @@ void ConstraintTerm::set_gram(double noise) {
   for (Index j = 0; j < count; ++j) {
     for (Index i = 0; i < count; ++i) gram(i, j) = data_->means[i].of(&responses_(0, j));
   }
+  // Where groups differ by less than rounding, G comes out indefinite and ρ would grow without
+  // end. Its error follows the kernel's values, which can be far larger than their means.
+  gram.diagonal().array() += 1e-15 * std::abs(kernel_scale_);
   solver_.set_gram(0.5 * (gram + gram.transpose()), noise);
   means_ = Vector::Zero(count);
+}
+
+double ConstraintTerm::conditioning() const {
+  if (means_.size() == 0) return solver_.conditioning();
+  const double largest = solver_.gram().diagonal().maxCoeff();
+  return solver_.conditioning() * largest / std::max(largest, 0.01 * kernel_scale_);
 }
 
 void ConstraintTerm::restart(const std::vector<double>& scores) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <vector>
 
 #include "data/training_set.hpp"
@@ -25,10 +26,16 @@ class ConstraintTerm {
     for (Index k = 0; k < responses_.cols(); ++k) {
       kernel.multiply(rows, data.means[k].rows, data.means[k].coefficients, &responses_(0, k));
     }
+    constexpr Index kSampleRows = 8;
+    for (Index k = 0; k < kSampleRows && responses_.cols() > 0; ++k) {
+      const Indices row = Indices(rows).subspan(k * data.size() / kSampleRows, 1);
+      kernel.multiply(row, row, std::array{1.0 / kSampleRows}, &kernel_scale_);
+    }
     set_gram(noise);
   }
 
-  [[nodiscard]] double conditioning() const { return solver_.conditioning(); }
+  /// How far the means are from being dependent, relative to what sets their rounding error.
+  [[nodiscard]] double conditioning() const;
 
   /// Solves for ρ anew, from the scores Kβ of all rows.
   void restart(const std::vector<double>& scores);
@@ -59,6 +66,7 @@ class ConstraintTerm {
   Matrix responses_;  ///< T
   Vector means_;      ///< of the scores Kβ
   BandSolver solver_;
+  double kernel_scale_ = 0.0;  ///< a typical K(x, x)
 };
 
 }  // namespace fairmargin
