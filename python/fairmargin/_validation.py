@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils.validation import check_array, validate_data
+from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
 from fairmargin._containers import check_same_index
 from fairmargin._groups import Groups, encode_groups
@@ -89,6 +89,9 @@ def validate_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> 
     ):
         return X
     features = _as_matrix(estimator, X, accept_sparse)
+    if features.shape[1] != getattr(estimator, "n_features_in_", None):
+        # The core, which checks the values, won't see these. scikit-learn reports NaN first.
+        assert_all_finite(features, input_name="X")
     validate_data(estimator, X, reset=False, skip_check_array=True)
     return features
 
