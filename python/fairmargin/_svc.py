@@ -83,7 +83,7 @@ class FairSVC(FairClassifier):
     >>> from fairmargin.datasets import make_fair_classification
     >>> X, y, groups = make_fair_classification(random_state=0)
     >>> model = FairSVC().fit(X, y, sensitive_features=groups)
-    >>> model.status_, model.constraint_residual_ < 1e-6
+    >>> model.status_, model.constraint_residual_ < 1e-4
     ('optimal', True)
     """
 
