@@ -13,12 +13,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fairmargin import FairSVC
+from fairmargin import FairLinearSVC, FairLogisticRegression, FairSVC, FBIClassifier
 from problems import base
 
 # The tolerance is tight because the checks compare weights with repeated rows to 1e-7.
 ESTIMATORS = [
-    FairSVC(kernel=kernel, tol=1e-10) for kernel in ("rbf", "linear", "poly", "precomputed")
+    *(FairSVC(kernel=kernel, tol=1e-10) for kernel in ("rbf", "linear", "poly", "precomputed")),
+    *(FairLinearSVC(loss=loss, tol=1e-12) for loss in ("hinge", "squared_hinge")),
+    FairLogisticRegression(tol=1e-12),
+    FBIClassifier(tol=1e-12),
 ]
 CLASSIFIERS = [
     estimator
@@ -30,7 +33,7 @@ X, y, groups = base(150)
 FOLDS = list(StratifiedKFold(3).split(X, y))
 
 
-@pytest.mark.filterwarnings("ignore:.*fit got no sensitive_features")
+@pytest.mark.filterwarnings("ignore:.*fit got no sensitive_features", "ignore:The unbalance ratios")
 @parametrize_with_checks(ESTIMATORS)
 def test_estimator_checks(estimator, check):
     with warnings.catch_warnings():

@@ -193,3 +193,13 @@ def test_adult_meets_its_constraint_at_the_default_tolerance(tasks):
     scores = model.decision_function(adult.X)
     assert constraint_spread(scores, adult.y, adult.groups, "equal_opportunity") <= 1e-4
     assert model.score(adult.X_test, adult.y_test) > 0.855
+
+
+@pytest.mark.parametrize("kernel", [{"kernel": "precomputed"}, {"kernel": "poly", "coef0": -1.0}])
+def test_an_indefinite_kernel_gets_no_certificate(kernel):
+    X, y, _ = base()
+    features = np.tanh(X @ X.T) if kernel["kernel"] == "precomputed" else X
+    with pytest.warns(ConvergenceWarning, match="not positive semi-definite"):
+        model = FairSVC(constraint=None, **kernel).fit(features, y)
+    assert model.status_ == "indefinite_kernel"
+    assert np.isnan(model.duality_gap_)

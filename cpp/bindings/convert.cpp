@@ -92,6 +92,9 @@ py::dict to_dict(const Certificate& certificate) {
     case Status::kPrecisionLimit:
       fields["status"] = "precision_limit";
       break;
+    case Status::kIndefiniteKernel:
+      fields["status"] = "indefinite_kernel";
+      break;
     case Status::kSearched:
       fields["status"] = "searched";
       break;

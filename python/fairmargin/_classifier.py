@@ -42,6 +42,7 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     verbose: bool | int
     n_jobs: int | None
     intercept_: FloatArray
+    n_iter_: NDArray[np.int_]
 
     def fit(
         self,
@@ -141,11 +142,17 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
                 "Scale the features, for example with StandardScaler, or lower C.",
                 ConvergenceWarning,
             )
-        elif not len(problem.constraints.rows):
+        elif self.status_ == "indefinite_kernel":
+            warn_caller(
+                "The kernel is not positive semi-definite, so the problem is not convex and the "
+                "fit may not be the optimum. Use a valid kernel, or coef0 >= 0.",
+                ConvergenceWarning,
+            )
+        if not len(problem.constraints.rows):
             return
-        elif self.max_gap is not None:
+        if self.max_gap is not None:
             _warn_about_bound(self.gap_, self.max_gap, scores)
-        elif _is_constant(scores, problem):
+        elif self.n_iter_[0] > 0 and _is_constant(scores, problem):
             warn_caller(
                 "The fitted model is constant. Only a constant model meets the constraints, or "
                 "none that does is better: add features, merge groups or raise epsilon."

@@ -67,9 +67,9 @@ class FairSVC(FairClassifier):
         As in `SVC`. They include every row that an active constraint averages over.
     gamma_ : float
         The value of gamma that was used.
-    status_ : {"optimal", "searched", "iteration_limit", "precision_limit"}
-        "searched" is the best model found under `max_gap`, which is not a convex problem. The two
-        limits come with a `ConvergenceWarning`.
+    status_ : {"optimal", "searched", "iteration_limit", "precision_limit", "indefinite_kernel"}
+        "searched" is the best model found under `max_gap`, which is not a convex problem. The last
+        three come with a `ConvergenceWarning`.
     objective_, duality_gap_ : float
         The optimum lies at most `duality_gap_` below `objective_`.
     constraint_residual_ : float

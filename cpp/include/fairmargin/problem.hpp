@@ -35,8 +35,9 @@ struct Problem {
 enum class Status : std::uint8_t {
   kOptimal,
   kIterationLimit,
-  kPrecisionLimit,  ///< float64 cannot resolve the tolerance at this problem's scale
-  kSearched,        ///< the best model found under a bound on rates, which is not a convex problem
+  kPrecisionLimit,    ///< float64 cannot resolve the tolerance at this problem's scale
+  kIndefiniteKernel,  ///< the problem is not convex, so the duality gap is NaN
+  kSearched,  ///< the best model found under a bound on rates, which is not a convex problem
 };
 
 /// How good a solution is: the optimum lies within `duality_gap` below `objective`.

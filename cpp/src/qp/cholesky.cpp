@@ -12,6 +12,7 @@ Cholesky::Cholesky(const Matrix& hessian, Vector ridge, Team& team) {
     lower_ = hessian;
     lower_.diagonal() += ridge;
     if (factor_in_place(team)) return;
+    ridge_grew_ = true;
   }
   throw std::invalid_argument(
       "The problem overflows float64. It needs scaling: scale the features, or lower C.");

@@ -25,6 +25,8 @@ class Cholesky {
   /// Replaces row and column k of the factored matrix by those of the identity, in O(size²).
   void remove(Index k);
 
+  [[nodiscard]] bool ridge_grew() const { return ridge_grew_; }
+
   /// The least diagonal of L, squared: an upper estimate of the least eigenvalue.
   [[nodiscard]] double smallest_pivot() const;
 
@@ -32,6 +34,7 @@ class Cholesky {
   bool factor_in_place(Team& team);
 
   Matrix lower_;
+  bool ridge_grew_ = false;
 };
 
 }  // namespace fairmargin

@@ -45,6 +45,13 @@ double largest_polynomial_value(const Kernel& kernel, std::vector<double> norms)
   return largest;
 }
 
+std::vector<Index> evenly_spaced(Index wanted, Index size) {
+  const Index count = std::min(wanted, size);
+  std::vector<Index> sample(count);
+  for (Index k = 0; k < count; ++k) sample[k] = (2 * k + 1) * size / (2 * count);
+  return sample;
+}
+
 }  // namespace
 
 KernelSvmSolver::KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings,
@@ -102,10 +109,8 @@ bool KernelSvmSolver::float32_may_do() const {
 }
 
 double KernelSvmSolver::sampled_score_error(const Solution& solution) const {
-  constexpr Index kSampleRows = 24;
-  const Index count = std::min(kSampleRows, data_.size());
-  std::vector<Index> sample(count);
-  for (Index k = 0; k < count; ++k) sample[k] = (2 * k + 1) * data_.size() / (2 * count);
+  const std::vector<Index> sample = evenly_spaced(24, data_.size());
+  const Index count = std::ssize(sample);
   const SparseVector model = SparseVector::of(solution.coefficients);
   std::vector<double> scores(count);
   (double_ ? double_->kernel() : *precise_kernel())
@@ -115,6 +120,25 @@ double KernelSvmSolver::sampled_score_error(const Solution& solution) const {
     error = std::max(error, std::abs(scores[k] - solution.scores[sample[k]]));
   }
   return error;
+}
+
+/// Only directions that keep Σβ count, so a kernel may be off by a constant or a centring.
+bool KernelSvmSolver::sampled_kernel_is_indefinite() const {
+  const Kernel& kernel = settings_->kernel;
+  const bool may_be = kernel.kind == KernelKind::kPrecomputed ||
+                      (kernel.kind == KernelKind::kPolynomial && kernel.coef0 < 0.0);
+  if (!may_be) return false;
+  const std::vector<Index> sample = evenly_spaced(200, data_.size());
+  Matrix tile(sample.size(), sample.size());
+  std::vector<double*> columns;
+  std::vector<Exchange> exchanges;
+  for (Index k = 0; k < tile.cols(); ++k) {
+    columns.push_back(&tile(0, k));
+    if (k > 0) exchanges.push_back({.rises = k, .falls = 0});
+  }
+  (double_ ? double_->kernel() : *precise_kernel()).fill(sample, sample, columns.data());
+  tile.diagonal().array() += 1e-5 * tile.cwiseAbs().maxCoeff();  // room for float32 input
+  return factor_exchanges(tile, exchanges, 1e-14, *team_).ridge_grew();
 }
 
 /// A linear kernel has low rank, which slows pair steps most. The linear solver does not mind, and
@@ -158,7 +182,15 @@ KernelSvmResult KernelSvmSolver::finish(const Solution& solution,
   certificate.iterations = iterations_;
   // A tolerance finer than rounding allows is met in spirit if all that is left is rounding.
   const double tolerance = std::max(settings_->tolerance, 1e-9);
-  if (result.violation > tolerance && iterations_ >= max_iterations_) {
+  // Rounding errors in the scores of rows on the margin go straight into the losses.
+  for (Index i = 0; i < state_.size(); ++i) {
+    if (state_.is_free(i))
+      certificate.duality_gap += score_error * (state_.upper[i] - state_.lower[i]);
+  }
+  if (sampled_kernel_is_indefinite()) {
+    certificate.status = Status::kIndefiniteKernel;
+    certificate.duality_gap = std::nan("");
+  } else if (result.violation > tolerance && iterations_ >= max_iterations_) {
     certificate.status = Status::kIterationLimit;
   } else if (std::max({result.violation, score_error, certificate.constraint_residual}) >
              tolerance) {

@@ -25,6 +25,7 @@ class KernelSvmSolver {
   [[nodiscard]] std::unique_ptr<KernelMatrix<double>> precise_kernel() const;
   [[nodiscard]] bool float32_may_do() const;
   [[nodiscard]] double sampled_score_error(const Solution& solution) const;
+  [[nodiscard]] bool sampled_kernel_is_indefinite() const;
   void start_from_primal();
   void leave_float32();
   template <class Real>

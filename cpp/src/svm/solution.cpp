@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 
 namespace fairmargin {
 
@@ -33,6 +34,10 @@ Solution::Solution(const TrainingSet& data, const DualState& state,
   }
   certificate.objective = 0.5 * squared_norm + loss;
   const double dual = alpha_total - 0.5 * squared_norm - constraints.penalty();
+  if (!std::isfinite(certificate.objective - dual)) {
+    throw std::invalid_argument(
+        "The objective overflows. X needs scaling: scale the features, or lower C.");
+  }
   certificate.duality_gap = std::max(0.0, certificate.objective - dual);
   std::vector<double> means;
   for (const ScoreMean& mean : data.means) means.push_back(mean.of(scores.data()));
