@@ -57,6 +57,15 @@ void bind_kernel_svm(py::module_& module) {
     return to_dict(without_gil(fit_kernel_svm, as_problem(problem), as_settings(settings),
                                as_execution(execution)));
   });
+  module.def("fit_kernel_svm_path", [](py::handle problem, py::handle cost_scales,
+                                       py::handle settings, py::handle execution) {
+    const std::vector<KernelSvmResult> path =
+        without_gil(fit_kernel_svm_path, as_problem(problem), as_span<double>(cost_scales),
+                    as_settings(settings), as_execution(execution));
+    py::list results;
+    for (const KernelSvmResult& result : path) results.append(to_dict(result));
+    return results;
+  });
   module.def("kernel_scores", [](py::handle kernel, py::handle support, py::handle coefficients,
                                  py::handle features, py::handle execution) {
     return to_array(without_gil(kernel_scores, as_kernel(kernel), as_matrix(support),

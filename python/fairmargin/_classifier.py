@@ -1,11 +1,13 @@
 """The path that every classifier takes from `fit`'s arguments to its fitted attributes."""
 
+import copy
 from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin
+from sklearn.base import ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
@@ -101,6 +103,45 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     def _linear_scores(self, X: Any, weights: ArrayLike) -> FloatArray:
         weights = np.require(weights, np.float64, ["C", "ALIGNED"])
         return _core.linear_scores(X, weights, float(self.intercept_[0]), execution(self.n_jobs))
+
+    def _fit_path(
+        self,
+        parameter: str,
+        values: Sequence[float],
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        sensitive_features: Any = None,
+    ) -> Iterator[Self]:
+        """Yield a fitted copy for each value of "C" or "epsilon", checking the data only once."""
+        for value in values:
+            check_number(parameter, value, **{"above" if parameter == "C" else "at_least": 0})
+        template = clone(self)
+        setattr(template, parameter, 1.0)
+        data, problem = template._prepare(X, y, sample_weight, sensitive_features)
+        yield from template._solve_path(parameter, values, data, problem)
+
+    def _solve_path(
+        self, parameter: str, values: Sequence[float], data: TrainingSet, problem: Problem
+    ) -> Iterator[Self]:
+        """Fit each of `_path_steps` afresh. A solver that can share work overrides this."""
+        for model, step in self._path_steps(parameter, values, problem):
+            model._fit(data, step)
+            yield model
+
+    def _path_steps(
+        self, parameter: str, values: Sequence[float], problem: Problem
+    ) -> Iterator[tuple[Self, Problem]]:
+        """Yield a copy and its problem for each value, given the problem for a value of 1."""
+        for value in values:
+            model = copy.copy(self)
+            setattr(model, parameter, value)
+            if parameter == "epsilon":
+                yield model, problem._replace(epsilon=float(value))
+                continue
+            with np.errstate(over="ignore"):  # The core refuses what overflows.
+                costs = problem.costs * float(value)
+            yield model, problem._replace(costs=costs)
 
     def _prepare(
         self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any

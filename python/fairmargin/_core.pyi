@@ -16,6 +16,9 @@ def entry_variance(X: Any, weights: FloatArray, execution: Execution, /) -> floa
 def fit_kernel_svm(
     problem: Problem, settings: KernelSvmSettings, execution: Execution, /
 ) -> KernelSvmResult: ...
+def fit_kernel_svm_path(
+    problem: Problem, cost_scales: FloatArray, settings: KernelSvmSettings, execution: Execution, /
+) -> list[KernelSvmResult]: ...
 def kernel_scores(
     kernel: Kernel, support: Any, coefficients: FloatArray, X: Any, execution: Execution, /
 ) -> FloatArray: ...

@@ -1,6 +1,7 @@
 """The fair kernel SVM."""
 
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -137,6 +138,26 @@ class FairSVC(FairClassifier):
         result = _core.fit_kernel_svm(problem, settings, execution(self.n_jobs))
         self._store(data, settings.kernel, result)
         self._record(result["certificate"], problem, result["scores"])
+
+    def _solve_path(
+        self, parameter: str, values: Sequence[float], data: TrainingSet, problem: Problem
+    ) -> Iterator[Self]:
+        if self.max_gap is not None or self.kernel == "linear":  # These have their own solvers.
+            yield from super()._solve_path(parameter, values, data, problem)
+            return
+        settings, threads = self._settings(data), execution(self.n_jobs)
+        if parameter == "C":
+            scales = np.array(values, dtype=np.float64)
+            along_c = iter(_core.fit_kernel_svm_path(problem, scales, settings, threads))
+        for model, step in self._path_steps(parameter, values, problem):
+            if parameter == "C":
+                result = next(along_c)
+            else:
+                result = _core.fit_kernel_svm(step, settings, threads)
+                settings = settings._replace(warm_start=result["alpha"])
+            model._store(data, settings.kernel, result)
+            model._record(result["certificate"], step, result["scores"])
+            yield model
 
     def _settings(self, data: TrainingSet) -> KernelSvmSettings:
         check_choice("device", self.device, ["cpu"])

@@ -57,6 +57,13 @@ struct KernelSvmResult {
 KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings = {},
                                const Execution& execution = {});
 
+/// Solves the problem once for each scale, with its costs multiplied by that scale. The solves
+/// share kernel values, and each starts from the one before, so an ascending order is the fastest.
+std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
+                                                 std::span<const double> cost_scales,
+                                                 const KernelSvmSettings& settings = {},
+                                                 const Execution& execution = {});
+
 /// Σⱼ coefficientsⱼ K(supportⱼ, x) for each row x of `features`, in float64. Not for kPrecomputed.
 std::vector<double> kernel_scores(const Kernel& kernel, const MatrixView& support,
                                   std::span<const double> coefficients, const MatrixView& features,

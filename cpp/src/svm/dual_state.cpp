@@ -34,9 +34,16 @@ void DualState::start_from(std::span<const double> alpha) {
   }
 }
 
-void DualState::rescale(double factor) {
-  for (std::vector<double>* values : {&lower, &upper, &beta, &scores}) {
-    for (double& value : *values) value *= factor;
+void DualState::rescale(double factor, double squared_norm) {
+  // The dual at tβ is t Σα - ½ t² ‖w‖². While most variables sit at their costs it grows with t.
+  // Near a hard margin β hardly depends on the costs, and scaling it would spoil a good start.
+  const double alpha_total = std::inner_product(beta.begin(), beta.end(), signs.begin(), 0.0);
+  const bool scales_beta = factor < 1.0 || 2.0 * alpha_total > (1.0 + factor) * squared_norm;
+  for (Index i = 0; i < size(); ++i) {
+    lower[i] *= factor;
+    upper[i] *= factor;
+    beta[i] *= scales_beta ? factor : 1.0;
+    scores[i] *= scales_beta ? factor : 1.0;
   }
 }
 

@@ -22,8 +22,9 @@ struct DualState {
   /// Takes the nearest feasible β to these alphas. The scores must then be recomputed.
   void start_from(std::span<const double> alpha);
 
-  /// Multiplies the bounds, β and the scores by `factor`.
-  void rescale(double factor);
+  /// Multiplies the bounds by `factor`, and β and the scores too where that is the better start.
+  /// `squared_norm` is that of the model which β stands for.
+  void rescale(double factor, double squared_norm);
 
   [[nodiscard]] Index size() const { return std::ssize(beta); }
   [[nodiscard]] bool can_rise(Index i) const { return beta[i] < upper[i]; }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <stdexcept>
 
 #include "kernel/feature_kernel.hpp"
@@ -166,7 +167,10 @@ template <class Real>
 Solution KernelSvmSolver::run(Decomposition<Real>& decomposition, double tolerance) {
   const Violation violation =
       decomposition.solve(tolerance, iterations_, max_iterations_, settings_->progress);
-  return {data_, state_, decomposition.constraints(), decomposition.residuals(), violation};
+  Solution solution(data_, state_, decomposition.constraints(), decomposition.residuals(),
+                    violation);
+  squared_norm_ = as_vector(solution.coefficients).dot(as_vector(solution.scores));
+  return solution;
 }
 
 template <class Real>
@@ -208,7 +212,7 @@ KernelSvmResult KernelSvmSolver::finish(const Solution& solution,
 }
 
 KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
-  state_.rescale(cost_scale / cost_scale_);
+  state_.rescale(cost_scale / cost_scale_, squared_norm_);
   cost_scale_ = cost_scale;
   iterations_ = 0;
   double tolerance = std::max(settings_->tolerance, kFinestTolerance);
@@ -253,6 +257,23 @@ KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& 
     return fit_with_bounded_rates(problem, settings, team);
   }
   return KernelSvmSolver(problem, settings, team).solve(1.0);
+}
+
+std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
+                                                 std::span<const double> cost_scales,
+                                                 const KernelSvmSettings& settings,
+                                                 const Execution& execution) {
+  Team team(execution);
+  KernelSvmSolver solver(problem, settings, team);
+  const double total_cost = std::accumulate(problem.costs.begin(), problem.costs.end(), 0.0);
+  std::vector<KernelSvmResult> path;
+  for (const double scale : cost_scales) {
+    if (!(scale > 0.0) || !std::isnormal(scale * total_cost)) {
+      throw std::invalid_argument("C times the weights must be positive, and must not overflow.");
+    }
+    path.push_back(solver.solve(scale));
+  }
+  return path;
 }
 
 }  // namespace fairmargin

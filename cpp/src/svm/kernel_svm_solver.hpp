@@ -42,6 +42,7 @@ class KernelSvmSolver {
   double largest_diagonal_ = 1.0;
   double largest_exponent_ = 0.0;  ///< of gamma ‖x‖²
   double cost_scale_ = 1.0;
+  double squared_norm_ = 0.0;  ///< of the last solution's w
   Index iterations_ = 0;
   Index max_iterations_;
   Index earlier_evaluations_ = 0;
