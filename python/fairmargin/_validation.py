@@ -80,6 +80,13 @@ def validate_training_set(
     return training_set
 
 
+def validate_training_features(estimator: Any, X: Any) -> Any:
+    """Check `X` alone, and record the features' number and names on `estimator`."""
+    features = _as_matrix(estimator, X, accept_sparse=True)
+    validate_data(estimator, X, reset=True, skip_check_array=True)
+    return features
+
+
 def validate_features(estimator: Any, X: Any, *, accept_sparse: bool = True) -> Any:
     """Check that `X` has the columns seen in `fit`; return it in the form of `TrainingSet.X`."""
     if (

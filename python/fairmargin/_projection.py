@@ -1,0 +1,224 @@
+"""The preprocessing that makes any linear learner fair."""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import sparse
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from fairmargin._caller import warn_caller
+from fairmargin._constraints import ALL_ROWS, Constraints, build_constraints, strata_of
+from fairmargin._containers import check_same_index
+from fairmargin._estimator import Estimator
+from fairmargin._groups import encode_groups
+from fairmargin._labels import encode_labels, positive_index
+from fairmargin._native import FloatArray
+from fairmargin._parameters import check_choice, check_flag
+from fairmargin._subspace import GroupMeans, eliminate, orthonormalise
+from fairmargin._validation import validate_features, validate_training_features
+from fairmargin._weights import validate_sample_weight
+
+_BLOCK_ENTRIES = 2**18
+# Sums run down a block's rows one by one, so their rounding grows with its height.
+_TALLEST_BLOCK = 2048
+_ORIGIN_SAMPLE = 15
+_OVERFLOW = "The values of X overflow. X needs scaling: scale the features."
+
+
+class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]
+    """Remove the directions in which the groups' mean rows differ.
+
+    Every linear model of the output gives the groups equal mean scores on the training rows.
+
+    Parameters
+    ----------
+    method : {"orthogonal", "pivot"}, default="orthogonal"
+        "orthogonal" keeps all columns and the l2 penalty, so a plain linear model of the output
+        is the constrained optimum. "pivot" is Eq. 15 of Donini et al. (2018): it drops one column
+        for each constraint, and the others keep their meaning, which suits the Lasso.
+    constraint : str or None, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds", "demographic_parity" or None.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    pos_label : label, default=None
+        The positive class of the criterion; by default the later of the two in sorted order.
+
+    Attributes
+    ----------
+    components_ : ndarray of shape (n_independent_constraints, n_features_in_)
+        The removed directions: orthonormal rows, or for "pivot" the identity on `pivots_`.
+    pivots_ : ndarray of int
+        The dropped columns; none for "orthogonal".
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> FairProjection("pivot").fit_transform(X, y, sensitive_features=groups).shape
+    (3200, 1)
+    """
+
+    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+
+    def __init__(
+        self,
+        method: str = "orthogonal",
+        *,
+        constraint: str | None = "equal_opportunity",
+        intersect: bool = True,
+        pos_label: Any = None,
+    ) -> None:
+        self.method = method
+        self.constraint = constraint
+        self.intersect = intersect
+        self.pos_label = pos_label
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike | None = None,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+    ) -> Self:
+        """Find the directions to remove. If this raises, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The training rows.
+        y : array-like of shape (n_samples,)
+            Labels of two classes. Demographic parity does not read them.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Non-negative weights, which act as if the rows were repeated that often.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            Each row's group. Without it, the fit warns and removes nothing.
+
+        Returns
+        -------
+        self
+        """
+        check_choice("method", self.method, ["orthogonal", "pivot"])
+        check_same_index(
+            X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features
+        )
+        with self._draft() as draft:
+            features = validate_training_features(draft, X)
+            weights, present = validate_sample_weight(sample_weight, features.shape[0])
+            counted = features if present is None else features[present]
+            _require_finite(counted)
+            constraints = draft._constraints(y, weights, present, sensitive_features)
+            draft._fit_means(group_means(features, constraints))
+        return self
+
+    def transform(self, X: ArrayLike) -> FloatArray:
+        """Return the projected rows, dense and in float64. This needs no groups."""
+        check_is_fitted(self)
+        features = validate_features(self, X)
+        _require_finite(features)
+        n_rows, n_columns = features.shape
+        projected = np.empty((n_rows, n_columns - len(self.pivots_)))
+        with np.errstate(over="ignore", invalid="ignore"):
+            for block in _blocks(n_rows, n_columns):
+                projected[block] = self._project(_dense_copy(features[block]))
+                if not np.isfinite(projected[block]).all():
+                    raise ValueError(_OVERFLOW)
+        return projected
+
+    def get_feature_names_out(self, input_features: ArrayLike | None = None) -> NDArray[Any]:
+        """Return the input's names, without those of the dropped columns."""
+        return np.delete(super().get_feature_names_out(input_features), self.pivots_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = self.constraint not in (None, "demographic_parity")
+        return tags
+
+    def _constraints(
+        self,
+        y: Any,
+        weights: FloatArray,
+        present: NDArray[np.bool_] | None,
+        sensitive_features: Any,
+    ) -> Constraints:
+        n_rows = len(weights)
+        needs_labels = self.constraint is not None and strata_of(self.constraint) != (ALL_ROWS,)
+        if needs_labels and y is None:
+            raise ValueError(
+                f"constraint={self.constraint!r} requires y to be passed, but the target y is None."
+            )
+        groups, is_positive = None, np.ones(n_rows, dtype=bool)
+        if sensitive_features is not None:
+            groups = encode_groups(sensitive_features, n_rows, present=present)
+            if needs_labels:
+                codes, classes = encode_labels(y, n_rows, present=present)
+                is_positive = codes == positive_index(classes.tolist(), self.pos_label)
+        intersect = check_flag("intersect", self.intersect)
+        return build_constraints(self.constraint, is_positive, weights, groups, intersect=intersect)
+
+    def _fit_means(self, means: GroupMeans) -> None:
+        self.components_, self.pivots_ = eliminate(means)
+        if len(self.pivots_) and len(self.pivots_) == np.count_nonzero(means.magnitudes):
+            warn_caller(
+                "The constraints remove every direction in which the constrained rows vary, so a "
+                "linear model of the output is constant on them. Add features or merge groups."
+            )
+        if self.method == "orthogonal":
+            self.components_, self.pivots_ = orthonormalise(self.components_), self.pivots_[:0]
+
+    def _project(self, rows: FloatArray) -> FloatArray:
+        if len(self.pivots_):
+            rows -= rows[:, self.pivots_] @ self.components_
+            return np.delete(rows, self.pivots_, axis=1)
+        # One pass leaves rounding of the size of the largest column, along the removed directions.
+        for _ in range(2):
+            rows -= (rows @ self.components_.T) @ self.components_
+        return rows
+
+
+def group_means(X: Any, constraints: Constraints) -> GroupMeans:
+    """Average the rows of a validated `X` with each of the constraints' columns of weights."""
+    n_means = len(constraints.starts) - 1
+    means, magnitudes = np.zeros((n_means, X.shape[1])), np.zeros(X.shape[1])
+    if not n_means:
+        return GroupMeans(means, magnitudes, constraints.band_starts)
+    # Measured from a typical row, a large offset costs no digits and a constant column is 0.
+    sample = constraints.rows[:: -(-len(constraints.rows) // _ORIGIN_SAMPLE)]
+    origin = np.sort(_dense_copy(X[sample]), axis=0)[len(sample) // 2]
+    with np.errstate(over="ignore", invalid="ignore"):
+        for column, mean in enumerate(means):
+            entries = slice(constraints.starts[column], constraints.starts[column + 1])
+            rows, weights = constraints.rows[entries], constraints.coefficients[entries]
+            for block in _blocks(len(rows), X.shape[1]):
+                shifted = _dense_copy(X[rows[block]])
+                shifted -= origin
+                mean += weights[block] @ shifted
+                magnitudes += weights[block] @ np.abs(shifted, out=shifted) / n_means
+        # This bounds every difference of means, too.
+        if not np.isfinite(2 * n_means * magnitudes).all():
+            raise ValueError(_OVERFLOW)
+    return GroupMeans(means, magnitudes, constraints.band_starts)
+
+
+def _require_finite(X: Any) -> None:
+    # Not scikit-learn's check, which `assume_finite` switches off: one NaN would spoil every row.
+    if not np.isfinite(X.data if sparse.issparse(X) else X).all():
+        raise ValueError("X contains NaN or infinity. Drop those rows or fill them in.")
+
+
+def _blocks(n_rows: int, n_columns: int) -> Iterator[slice]:
+    height = min(_TALLEST_BLOCK, 1 + _BLOCK_ENTRIES // n_columns)
+    return (slice(start, start + height) for start in range(0, n_rows, height))
+
+
+def _dense_copy(rows: Any) -> FloatArray:
+    if sparse.issparse(rows):
+        return np.asarray(rows.toarray(), dtype=np.float64)
+    return np.array(rows, dtype=np.float64, order="C")
