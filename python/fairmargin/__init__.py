@@ -2,7 +2,17 @@
 
 from fairmargin._fbi_classifier import FBIClassifier
 from fairmargin._linear import FairLinearSVC, FairLogisticRegression
+from fairmargin._projection import FairProjection
 from fairmargin._svc import FairSVC
 from fairmargin._warnings import FairnessWarning
+from fairmargin.selection import FairSearchCV
 
-__all__ = ["FBIClassifier", "FairLinearSVC", "FairLogisticRegression", "FairSVC", "FairnessWarning"]
+__all__ = [
+    "FBIClassifier",
+    "FairLinearSVC",
+    "FairLogisticRegression",
+    "FairProjection",
+    "FairSVC",
+    "FairSearchCV",
+    "FairnessWarning",
+]

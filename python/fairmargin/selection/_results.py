@@ -1,0 +1,98 @@
+"""Turns a search's measurements into `cv_results_`."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from fairmargin._native import FloatArray
+from fairmargin.metrics._counts import share, spread, stratum_counts, stratum_rates
+from fairmargin.metrics._intervals import Rates, estimate_gap
+from fairmargin.selection._evaluate import Criterion, Measurement
+from fairmargin.selection._rows import Indices, Rows
+from fairmargin.selection._rules import fold_means, fold_values
+
+_CONFIDENCE = 0.95
+
+
+def parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for name in sorted({name for candidate in candidates for name in candidate}):
+        values = {index: each[name] for index, each in enumerate(candidates) if name in each}
+        is_numeric = all(isinstance(value, Real) for value in values.values())
+        dtype = np.array(list(values.values())).dtype if is_numeric else object
+        column = np.ma.MaskedArray(np.zeros(len(candidates), dtype=dtype), mask=True)
+        for index, value in values.items():
+            column[index] = value
+        columns[f"param_{name}"] = column
+    return {**columns, "params": candidates}
+
+
+def measured_columns(
+    grid: list[list[Measurement]], metrics: list[str], criterion: Criterion
+) -> dict[str, Any]:
+    """Summarise `grid[candidate][fold]`."""
+    columns: dict[str, Any] = {}
+    for name in ("fit_time", "score_time"):
+        times = np.array([[getattr(each, name) for each in row] for row in grid])
+        columns |= {f"mean_{name}": times.mean(axis=1), f"std_{name}": times.std(axis=1)}
+    scores = np.array([[each.scores for each in row] for row in grid])
+    for position, name in enumerate(metrics):
+        columns |= _metric_columns(name, scores[:, :, position], best_sign=1)
+    gaps = np.array([[_gap(each.tables, criterion) for each in row] for row in grid])
+    return columns | _metric_columns("gap", gaps, best_sign=-1)
+
+
+def pooled_columns(
+    grid: list[list[Measurement]], criterion: Criterion, data: Rows, test_folds: list[Indices]
+) -> dict[str, Any]:
+    """Measure each candidate's gap on all folds' predictions together, with an interval.
+
+    A fold's gap is noisy and never negative, so the mean of those overstates a small gap.
+    """
+    estimates = np.full((len(grid), 3), np.nan)
+    if data.groups is not None:
+        sizes = _independent_rows(criterion, data, test_folds)
+        for estimate, row in zip(estimates, grid, strict=True):
+            tables = [np.sum(t, axis=0) for t in zip(*(each.tables for each in row), strict=True)]
+            rates = [stratum_rates(table, s) for table in tables for s in criterion.strata]
+            estimate[:] = estimate_gap(list(map(Rates, rates, sizes)), _CONFIDENCE)
+    names = ("pooled_test_gap", "pooled_test_gap_low", "pooled_test_gap_high")
+    return dict(zip(names, estimates.T.copy(), strict=True))
+
+
+def _independent_rows(
+    criterion: Criterion, data: Rows, test_folds: list[Indices]
+) -> list[FloatArray]:
+    """Return how many rows each group's pooled rate is worth, for each partition and stratum."""
+    # A row that several folds validate on is still one row: Kish's effective size allows for it.
+    repeats = np.bincount(np.concatenate(test_folds), minlength=len(data.weights))
+    unit = data.weights.max()
+    weights = repeats * (data.weights / unit)
+    are_counts = (data.weights == np.rint(data.weights)).all()
+    squares = weights * repeats / unit if are_counts else weights**2
+
+    def totals(values: FloatArray) -> list[FloatArray]:
+        tables = criterion.tables(data, False, values)
+        return [stratum_counts(table, s).sum(axis=1) for table in tables for s in criterion.strata]
+
+    return [share(a**2, b) for a, b in zip(totals(weights), totals(squares), strict=True)]
+
+
+def _gap(tables: list[FloatArray], criterion: Criterion) -> float:
+    gaps = [spread(stratum_rates(table, s)) for table in tables for s in criterion.strata]
+    return float(np.max(gaps)) if gaps else np.nan
+
+
+def _metric_columns(name: str, values: FloatArray, best_sign: int) -> dict[str, Any]:
+    columns: dict[str, Any] = {
+        f"split{fold}_test_{name}": column.copy() for fold, column in enumerate(values.T)
+    }
+    defined = fold_values(columns, name)
+    means = fold_means(defined)
+    columns[f"mean_test_{name}"] = means
+    columns[f"std_test_{name}"] = np.sqrt(fold_means((defined - means[:, np.newaxis]) ** 2))
+    badness = np.where(np.isnan(means), np.inf, -best_sign * means)
+    columns[f"rank_test_{name}"] = rankdata(badness, method="min").astype(np.int32)
+    return columns

@@ -1,0 +1,295 @@
+"""The grid search that weighs score against fairness."""
+
+import time
+from collections.abc import Callable, Mapping
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn import get_config
+from sklearn.base import ClassifierMixin, MetaEstimatorMixin
+from sklearn.model_selection import ParameterGrid
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from fairmargin._caller import warn_caller
+from fairmargin._constraints import strata_of
+from fairmargin._estimator import Estimator
+from fairmargin._labels import positive_index
+from fairmargin._parameters import check_flag
+from fairmargin.selection._evaluate import Criterion, Evaluator
+from fairmargin.selection._jobs import run_jobs
+from fairmargin.selection._metadata import Scorer, fit_whole, transformers
+from fairmargin.selection._plan import Batch, configure, plan_batches
+from fairmargin.selection._results import measured_columns, parameter_columns, pooled_columns
+from fairmargin.selection._rows import Rows, make_folds, validate_rows
+from fairmargin.selection._rules import BestWithinGap, FairestNearBest
+
+Rule = Callable[[Mapping[str, Any]], int]
+
+
+def _best_has(method: str) -> Callable[["FairSearchCV"], bool]:
+    def check(search: "FairSearchCV") -> bool:
+        if not search.refit:
+            raise AttributeError(f"{method} needs a search that was made with refit=True.")
+        return hasattr(getattr(search, "best_estimator_", search.estimator), method)
+
+    return check
+
+
+class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ignore[misc]
+    """Search a grid of parameters for a binary classifier that is both accurate and fair.
+
+    Parameters
+    ----------
+    estimator : classifier or Pipeline
+        From this library or any other.
+    param_grid : dict or list of dicts
+        As in `GridSearchCV`.
+    max_gap : float, default=None
+        If given, choose by `BestWithinGap(max_gap)`; otherwise by `FairestNearBest()`, the NVP
+        rule of Donini et al. (2018).
+    scoring : str, callable or dict of those, default=None
+        None is accuracy. A dict's first entry is the score to choose by.
+    constraint, pos_label, intersect : default=None
+        The gap to measure, as in `fairness_gap`. None takes the value of the fair estimators
+        being searched, or else `fairness_gap`'s default.
+    cv : int, splitter or iterable of splits, default=5
+        An int or one of scikit-learn's stratified splitters stratifies by label and group.
+    refit : bool or callable, default=True
+        Whether to fit the chosen candidate on all rows. A callable also replaces the rule: it
+        gets `cv_results_` and returns an index.
+    n_jobs : int, default=None
+        Jobs for joblib.
+    verbose : int, default=0
+        1 prints progress once a second, and 2 after each job.
+
+    Attributes
+    ----------
+    cv_results_ : dict of arrays
+        As in `GridSearchCV`, with one more metric, "gap", in which smaller is fairer.
+        "pooled_test_gap" is the gap of all folds' predictions together, and its 95% interval is
+        under that name plus "_low" and "_high".
+    best_gap_ : float
+        The chosen candidate's pooled gap.
+    best_estimator_, best_index_, best_params_, best_score_, n_splits_, refit_time_
+        As in `GridSearchCV`.
+    classes_, n_features_in_, feature_names_in_
+        As in `GridSearchCV`.
+
+    Examples
+    --------
+    >>> from fairmargin import FairSVC
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(size=0.2, random_state=0)
+    >>> search = FairSearchCV(FairSVC(), {"C": [0.1, 1, 10]}, max_gap=0.2)
+    >>> search.fit(X, y, sensitive_features=groups).best_gap_ <= 0.2
+    True
+    """
+
+    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__score: ClassVar = {"sensitive_features": True}
+
+    def __init__(
+        self,
+        estimator: Any,
+        param_grid: Mapping[str, Any] | list[dict[str, Any]],
+        *,
+        max_gap: float | None = None,
+        scoring: Any = None,
+        constraint: str | None = None,
+        pos_label: Any = None,
+        intersect: bool | None = None,
+        cv: Any = 5,
+        refit: bool | Rule = True,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.param_grid = param_grid
+        self.max_gap = max_gap
+        self.scoring = scoring
+        self.constraint = constraint
+        self.pos_label = pos_label
+        self.intersect = intersect
+        self.cv = cv
+        self.refit = refit
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Run the search. If this raises or is interrupted, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X, y
+            What `estimator` takes, with labels of two classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weighs the gap, and goes to every step and scorer that takes it.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            Each row's group. It goes to every step and scorer that takes it, with metadata
+            routing on or off. Without it, the search warns and chooses by score alone.
+        groups : array-like of shape (n_samples,), default=None
+            For a splitter such as `GroupKFold`. These are not the sensitive groups.
+
+        Returns
+        -------
+        self
+        """
+        with self._draft() as draft:
+            draft._fit(validate_rows(X, y, sample_weight, sensitive_features), groups)
+        return self
+
+    @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Call the chosen model's `predict`. This needs no groups."""
+        return np.asarray(self._best().predict(X))
+
+    @available_if(_best_has("decision_function"))  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Any:
+        """Call the chosen model's `decision_function`."""
+        return self._best().decision_function(X)
+
+    @available_if(_best_has("predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        """Call the chosen model's `predict_proba`."""
+        return self._best().predict_proba(X)
+
+    @available_if(_best_has("predict_log_proba"))  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Any:
+        """Call the chosen model's `predict_log_proba`."""
+        return self._best().predict_log_proba(X)
+
+    def score(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+    ) -> float:
+        """Return the chosen model's score, by the metric that it was chosen by."""
+        given = {"sample_weight": sample_weight, "sensitive_features": sensitive_features}
+        metadata = {name: values for name, values in given.items() if values is not None}
+        scoring = next(iter(self._metrics().values()))
+        return Scorer(self._best(), scoring)(self._best(), X, y, metadata)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        inner = get_tags(self.estimator).input_tags
+        for name in ("pairwise", "sparse", "allow_nan"):
+            setattr(tags.input_tags, name, getattr(inner, name))
+        return tags
+
+    def _best(self) -> Any:
+        check_is_fitted(self, "best_estimator_", msg="Fit this %(name)s with refit=True first.")
+        return self.best_estimator_
+
+    def _fit(self, data: Rows, split_groups: Any) -> None:
+        metrics = self._metrics()
+        score = next(iter(metrics))
+        rule = self._rule(score)
+        candidates = list(ParameterGrid(self.param_grid))
+        if not candidates:
+            raise ValueError("param_grid holds no candidates.")
+        batches = plan_batches(self.estimator, candidates)
+        criterion = self._criterion(batches, data)
+        folds = make_folds(self.cv, data, split_groups)
+        scorers = [
+            None if scoring == "accuracy" else Scorer(self.estimator, scoring)
+            for scoring in metrics.values()
+        ]
+        evaluator = Evaluator(data, criterion, scorers, get_config())
+        grid = run_jobs(evaluator, batches, folds, n_jobs=self.n_jobs, verbose=self.verbose)
+
+        self.classes_ = data.classes
+        self.n_splits_ = len(folds)
+        self.cv_results_ = (
+            parameter_columns(candidates)
+            | measured_columns(grid, list(metrics), criterion)
+            | pooled_columns(grid, criterion, data, [test for _, test in folds])
+        )
+        self._choose(rule, score)
+        if all(each.is_constant for each in grid[self.best_index_]) and data.groups is not None:
+            warn_caller(
+                f"The chosen candidate, {self.best_params_}, predicts one class in each validation "
+                "fold, which makes its gap 0. Use scoring='balanced_accuracy', or a rule that "
+                "gives up less of the score."
+            )
+        if self.refit:
+            self._refit(data)
+
+    def _metrics(self) -> dict[str, Any]:
+        scoring = self.scoring
+        if isinstance(scoring, list | tuple):
+            scoring = {name: name for name in scoring}
+        metrics = scoring if isinstance(scoring, Mapping) else {"score": scoring}
+        if not metrics or "gap" in metrics or not all(isinstance(name, str) for name in metrics):
+            raise ValueError(
+                "scoring needs at least one metric, and text for names. 'gap' is taken: the search "
+                "measures that itself."
+            )
+        return {name: "accuracy" if each is None else each for name, each in metrics.items()}
+
+    def _rule(self, score: str) -> Rule:
+        if callable(self.refit):
+            if self.max_gap is not None:
+                raise ValueError("max_gap and a callable refit are two rules: pass only one.")
+            return self.refit
+        check_flag("refit", self.refit)
+        if self.max_gap is None:
+            return FairestNearBest(score=score)
+        return BestWithinGap(self.max_gap, score=score)
+
+    def _criterion(self, batches: list[Batch], data: Rows) -> Criterion:
+        steps = [step for batch in batches for step in transformers(batch.estimator)]
+        steps += [path.classifier for batch in batches for path in batch.paths]
+        parts = [part for step in steps for part in (step, *step.get_params().values())]
+        fair = [part for part in parts if isinstance(part, Estimator)]
+
+        def resolve(name: str, default: Any) -> Any:
+            if getattr(self, name) is not None:
+                return getattr(self, name)
+            values = [getattr(part, name, None) for part in fair]
+            found = [value for value in values if value is not None]
+            if any(value != found[0] for value in found):
+                raise ValueError(
+                    f"The candidates differ in {name}, so pass FairSearchCV({name}=...) to say "
+                    "which gap to compare them by."
+                )
+            return found[0] if found else default
+
+        return Criterion(
+            strata_of(resolve("constraint", "equal_opportunity")),
+            positive_index(data.classes.tolist(), resolve("pos_label", None)),
+            check_flag("intersect", resolve("intersect", True)),
+        )
+
+    def _choose(self, rule: Rule, score: str) -> None:
+        results = self.cv_results_
+        index: Any = rule(results)
+        if not isinstance(index, Integral) or not 0 <= int(index) < len(results["params"]):
+            raise ValueError(f"refit must return the index of a candidate, not {index!r}.")
+        self.best_index_ = int(index)
+        self.best_params_ = results["params"][self.best_index_]
+        self.best_score_ = float(results[f"mean_test_{score}"][self.best_index_])
+        self.best_gap_ = float(results["pooled_test_gap"][self.best_index_])
+
+    def _refit(self, data: Rows) -> None:
+        start = time.perf_counter()
+        self.best_estimator_ = fit_whole(configure(self.estimator, self.best_params_), data)
+        self.refit_time_ = time.perf_counter() - start
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(self.best_estimator_, name):
+                setattr(self, name, getattr(self.best_estimator_, name))
