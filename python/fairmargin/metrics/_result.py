@@ -92,7 +92,7 @@ class FairnessReport:
                 _format_estimate(Estimate(row[key], row[f"{key}_low"], row[f"{key}_high"]))
                 for key in _RATE_HEADINGS
             ]
-            groups.append([_format_name(name), *counts, *rates])
+            groups.append([format_name(name), *counts, *rates])
         criteria = [["criterion", "gap", "ratio"]]
         for criterion, gap in self.gaps.items():
             criteria.append([criterion, *map(_format_estimate, (gap, self.ratios[criterion]))])
@@ -106,7 +106,7 @@ class FairnessReport:
         group, label, accuracy = self.worst_cell
         notes = [
             f"Four-fifths rule: {verdict}.",
-            f"Worst cell: group {_format_name(group)}, label {_format_name(label)}, "
+            f"Worst cell: group {format_name(group)}, label {format_name(label)}, "
             f"accuracy {accuracy:.3f}.",
         ]
         if self.delta_hat is not None:
@@ -119,9 +119,9 @@ class FairnessReport:
         return [*notes, f"Brackets are {100 * self.confidence:g}% confidence intervals{weighting}."]
 
 
-def _format_name(name: Any) -> str:
+def format_name(name: Any) -> str:
     if isinstance(name, tuple):
-        return " / ".join(map(_format_name, name))
+        return " / ".join(map(format_name, name))
     text = str(name)
     # Quoting shows stray spaces, and keeps control characters away from the terminal.
     return text if text and text.isprintable() and text == text.strip() else repr(text)

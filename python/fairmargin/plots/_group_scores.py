@@ -1,0 +1,150 @@
+"""The plot of each group's scores."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairmargin._constraints import strata_of
+from fairmargin._containers import check_same_index
+from fairmargin._estimator import Estimator
+from fairmargin._groups import encode_groups
+from fairmargin._labels import encode_labels, positive_index
+from fairmargin._native import FloatArray
+from fairmargin._weights import as_float_column, validate_sample_weight
+from fairmargin.metrics._result import format_name
+from fairmargin.plots._drawing import AS_TEXT, pyplot
+from fairmargin.selection._metadata import final_step
+
+_MOST_GROUPS = 40  # Ten colours in four line styles.
+_LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
+
+
+class GroupScoresDisplay:
+    """A histogram of each group's scores, in one panel for each rate that a criterion compares.
+
+    A group's rate is its share of rows on the positive class's side of the threshold. Make one
+    with `from_estimator` or `from_predictions`.
+
+    Parameters
+    ----------
+    shares : dict
+        `shares[panel title][group]` holds the share of the group's rows in each bin.
+    bin_edges : array-like of shape (n_bins + 1,)
+    threshold : float, default=None
+        A score to mark.
+
+    Attributes
+    ----------
+    axes_ : list of matplotlib Axes
+    figure_ : matplotlib Figure
+    """
+
+    def __init__(
+        self,
+        *,
+        shares: Mapping[str, Mapping[Any, ArrayLike]],
+        bin_edges: ArrayLike,
+        threshold: float | None = None,
+    ) -> None:
+        self.shares = shares
+        self.bin_edges = np.asarray(bin_edges, dtype=np.float64)
+        self.threshold = threshold
+
+    @classmethod
+    def from_estimator(
+        cls, estimator: Any, X: Any, y: ArrayLike, *, sensitive_features: ArrayLike, **options: Any
+    ) -> Self:
+        """Plot a fitted classifier's `decision_function`, or else its `predict_proba`.
+
+        `options` are those of `from_predictions`. A fair classifier's own `constraint` and
+        `pos_label` are the defaults, also inside a pipeline or a search.
+        """
+        check_same_index(X=X, y=y, sensitive_features=sensitive_features)
+        if hasattr(estimator, "decision_function"):
+            scores, threshold = estimator.decision_function(X), 0.0
+        else:
+            scores, threshold = estimator.predict_proba(X)[:, 1], 0.5
+        defaults: dict[str, Any] = {"threshold": threshold}
+        for part in (final_step(getattr(estimator, "best_estimator_", estimator))[1], estimator):
+            for name in ("constraint", "pos_label") if isinstance(part, Estimator) else ():
+                if getattr(part, name, None) is not None:
+                    defaults[name] = getattr(part, name)
+        options = defaults | options
+        return cls.from_predictions(y, scores, sensitive_features=sensitive_features, **options)
+
+    @classmethod
+    def from_predictions(
+        cls,
+        y_true: ArrayLike,
+        scores: ArrayLike,
+        *,
+        sensitive_features: ArrayLike,
+        constraint: str = "equal_opportunity",
+        pos_label: Any = None,
+        sample_weight: ArrayLike | None = None,
+        bins: int | ArrayLike = 20,
+        threshold: float | None = 0.0,
+        ax: Any = None,
+    ) -> Self:
+        """Plot `scores`, with a line at `threshold`. `bins` is a number of bins, or their edges.
+
+        The other arguments are as for `fairness_gap`, and `ax` is as for `plot`.
+        """
+        strata = strata_of(constraint)
+        check_same_index(
+            y_true=y_true,
+            scores=scores,
+            sensitive_features=sensitive_features,
+            sample_weight=sample_weight,
+        )
+        values = as_float_column(scores, np.size(scores), "scores")
+        weights, present = validate_sample_weight(sample_weight, len(values))
+        codes, classes = encode_labels(y_true, len(values), present=present)
+        is_positive = codes == positive_index(classes.tolist(), pos_label)
+        groups = encode_groups(sensitive_features, len(values), present=present)
+        if not np.isfinite(values[weights > 0]).all():
+            raise ValueError("scores contains NaN or infinity.")
+        masks = {stratum: stratum.contains(is_positive) & (weights > 0) for stratum in strata}
+        edges = np.histogram_bin_edges(values[np.any(list(masks.values()), axis=0)], bins)
+        shares: dict[str, dict[Any, FloatArray]] = {}
+        for stratum, mask in masks.items():
+            panel = shares[stratum.rows_name if len(stratum.labels) == 1 else "all rows"] = {}
+            for code in np.unique(groups.codes[mask]):
+                rows = mask & (groups.codes == code)
+                counts, _ = np.histogram(values[rows], edges, weights=weights[rows])
+                panel[groups.names[code]] = counts / weights[rows].sum()
+        return cls(shares=shares, bin_edges=edges, threshold=threshold).plot(ax)
+
+    def plot(self, ax: Any = None, **stairs_options: Any) -> Self:
+        """Draw on `ax`, one Axes a panel, or on a new figure. Options go to `stairs`."""
+        names = list(dict.fromkeys(name for panel in self.shares.values() for name in panel))
+        if len(names) > _MOST_GROUPS:
+            raise ValueError(
+                f"{len(names)} groups cannot be told apart in one plot; the most is {_MOST_GROUPS}."
+            )
+        n_panels = len(self.shares)
+        if ax is None:
+            size = (2.0 + 4.4 * n_panels, 4.2)
+            _, ax = pyplot().subplots(1, n_panels, sharey=True, figsize=size, layout="constrained")
+        axes = list(np.ravel(ax))
+        if len(axes) != n_panels:
+            raise ValueError(f"ax must hold one Axes for each of {list(self.shares)}.")
+        self.axes_, self.figure_ = axes, axes[0].figure
+        for panel, (title, by_group) in zip(axes, self.shares.items(), strict=True):
+            outlines = []
+            for name, shares in by_group.items():
+                cycle, colour = divmod(names.index(name), 10)
+                style = {"color": f"C{colour}", "linestyle": _LINE_STYLES[cycle], "linewidth": 1.6}
+                outlines.append(panel.stairs(shares, self.bin_edges, **style | stairs_options))
+            if self.threshold is not None:
+                panel.axvline(self.threshold, color="0.3", linestyle="dashed", linewidth=1)
+            panel.set_title(title, **AS_TEXT)
+            panel.set_xlabel("score")
+            # Names are set afterwards, since a legend may drop those with a leading underscore.
+            legend = panel.legend(outlines, ["group"] * len(outlines), title="group")
+            for text, name in zip(legend.get_texts(), by_group, strict=True):
+                text.set(text=format_name(name), **AS_TEXT)
+        axes[0].set_ylabel("share of the group's rows")
+        return self

@@ -1,0 +1,198 @@
+"""The plot of score against gap."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairmargin._native import FloatArray
+from fairmargin.plots._drawing import AS_TEXT, pyplot
+from fairmargin.selection import FairSearchCV
+from fairmargin.selection._rules import fold_means, fold_values
+
+_MOST_LABELLED_POINTS = 12
+
+
+class TradeOffDisplay:
+    """Candidates' validation scores against their gaps, with a line through the unbeaten ones.
+
+    Make one with `from_estimator` or `from_search`.
+
+    Parameters
+    ----------
+    scores, score_errors : array-like of shape (n_candidates,)
+        Mean validation scores, and their standard errors over the folds.
+    gaps : array-like of shape (n_candidates,)
+    gap_intervals : array-like of shape (n_candidates, 2)
+        The ends of each gap's error bar.
+    labels : sequence of str, default=None
+        Written beside the points, if there are few.
+    chosen : int, default=None
+        The candidate to mark.
+    max_gap : float, default=None
+        A bound to draw.
+    score_name : str, default="score"
+
+    Attributes
+    ----------
+    ax_, figure_ : matplotlib Axes and Figure
+    errorbar_, line_ : the artists of the candidates, and of the line through the unbeaten ones
+    """
+
+    def __init__(
+        self,
+        *,
+        scores: ArrayLike,
+        score_errors: ArrayLike,
+        gaps: ArrayLike,
+        gap_intervals: ArrayLike,
+        labels: Sequence[str] | None = None,
+        chosen: int | None = None,
+        max_gap: float | None = None,
+        score_name: str = "score",
+    ) -> None:
+        self.scores = np.asarray(scores, dtype=np.float64)
+        self.score_errors = np.asarray(score_errors, dtype=np.float64)
+        self.gaps = np.asarray(gaps, dtype=np.float64)
+        self.gap_intervals = np.asarray(gap_intervals, dtype=np.float64)
+        self.labels = labels
+        self.chosen = chosen
+        self.max_gap = max_gap
+        self.score_name = score_name
+
+    @classmethod
+    def from_estimator(
+        cls,
+        estimator: Any,
+        X: Any,
+        y: ArrayLike,
+        *,
+        sensitive_features: ArrayLike,
+        param_grid: Mapping[str, Any] | list[dict[str, Any]],
+        sample_weight: ArrayLike | None = None,
+        ax: Any = None,
+        **search_options: Any,
+    ) -> Self:
+        """Cross-validate `param_grid` in one warm-started search, and plot it.
+
+        `search_options` are `FairSearchCV`'s, such as `cv`, `scoring`, `max_gap` and `n_jobs`.
+        """
+        pyplot()  # Fail before the search, not after it.
+        search = FairSearchCV(estimator, param_grid, **{"refit": False, **search_options})
+        search.fit(X, y, sample_weight, sensitive_features=sensitive_features)
+        return cls.from_search(search, ax=ax)
+
+    @classmethod
+    def from_search(
+        cls, search: Any, *, score: str | None = None, gap: str = "gap", ax: Any = None
+    ) -> Self:
+        """Plot a fitted `FairSearchCV`, or one of scikit-learn's searches.
+
+        `score` and `gap` name two of its metrics; `score` defaults to the first that isn't `gap`.
+        `FairSearchCV`'s gaps are pooled, with 95% intervals. Others are means over the folds, with
+        standard errors.
+        """
+        if not hasattr(search, "cv_results_"):
+            raise ValueError(f"This {type(search).__name__} is not a fitted search.")
+        results = search.cv_results_
+        if score is None:
+            names = [key.removeprefix("mean_test_") for key in results if "mean_test_" in key]
+            score = next((name for name in names if name != gap), "score")
+        scores, score_errors = _means_and_errors(fold_values(results, score))
+        if (pooled := f"pooled_test_{gap}") in results:
+            gaps, low, high = (results[pooled + end] for end in ("", "_low", "_high"))
+        else:
+            gaps, errors = _means_and_errors(np.abs(fold_values(results, gap)))
+            low, high = np.maximum(gaps - errors, 0), gaps + errors
+        scoring = search.scoring or "accuracy"
+        scoring = scoring.get(score) if isinstance(scoring, Mapping) else scoring
+        return cls(
+            scores=scores,
+            score_errors=score_errors,
+            gaps=gaps,
+            gap_intervals=np.column_stack([low, high]),
+            labels=[_describe(candidate) for candidate in results["params"]],
+            chosen=getattr(search, "best_index_", None),
+            max_gap=getattr(search.refit, "max_gap", getattr(search, "max_gap", None)),
+            score_name=scoring.replace("_", " ") if isinstance(scoring, str) else score,
+        ).plot(ax)
+
+    def plot(self, ax: Any = None, **errorbar_options: Any) -> Self:
+        """Draw on `ax`, or on a new figure. Options go to matplotlib's `errorbar`."""
+        gaps, scores = self.gaps, self.scores
+        known = np.flatnonzero(np.isfinite(gaps) & np.isfinite(scores))
+        if not len(known):
+            raise ValueError(
+                "No candidate has both a score and a gap, so there is nothing to plot."
+            )
+        if ax is None:
+            _, ax = pyplot().subplots(layout="constrained")
+        self.ax_, self.figure_ = ax, ax.figure
+        style = {"fmt": "o", "markersize": 4, "ecolor": "0.82", "elinewidth": 1, "zorder": 2}
+        self.errorbar_ = ax.errorbar(
+            gaps,
+            scores,
+            xerr=np.abs(self.gap_intervals.T - gaps),
+            yerr=self.score_errors,
+            **{**style, "label": "candidates", **errorbar_options},
+        )
+        by_gap = known[np.lexsort((-scores[known], gaps[known]))]
+        records = np.maximum.accumulate(scores[by_gap])
+        unbeaten = by_gap[np.diff(records, prepend=-np.inf) > 0]
+        (self.line_,) = ax.plot(
+            gaps[unbeaten],
+            scores[unbeaten],
+            drawstyle="steps-post",
+            color=self.errorbar_[0].get_color(),
+            label="best score within each gap",
+        )
+        if self.chosen is not None:
+            point = gaps[self.chosen], scores[self.chosen]
+            ax.plot(*point, "*", color="C1", markersize=14, zorder=3, label="chosen")
+        if self.max_gap is not None:
+            ax.axvline(self.max_gap, color="0.3", linestyle="dashed", linewidth=1, label="bound")
+        ax.set_xlabel("validation gap (smaller is fairer)")
+        ax.set_ylabel(f"validation {self.score_name}", **AS_TEXT)
+        ax.legend(loc="best")
+        first = [] if self.chosen not in known.tolist() else [self.chosen]
+        others = known if len(known) <= _MOST_LABELLED_POINTS else []
+        self._annotate([*first, *unbeaten, *others][:_MOST_LABELLED_POINTS])
+        return self
+
+    def _annotate(self, indices: Sequence[Any]) -> None:
+        """Label the points in this order, passing over any label that would cover another."""
+        if self.labels is None:
+            return
+        middle = np.mean(self.ax_.get_xlim())
+        self.ax_.get_ylim()  # Settles the limits, on which the labels' places depend.
+        taken: list[Any] = []
+        for index in indices:
+            is_left = self.gaps[index] <= middle
+            label = self.ax_.annotate(
+                self.labels[index],
+                (self.gaps[index], self.scores[index]),
+                xytext=(6 if is_left else -6, 5),
+                textcoords="offset points",
+                horizontalalignment="left" if is_left else "right",
+                fontsize="x-small",
+                **AS_TEXT,
+            )
+            if (extent := label.get_window_extent()).count_overlaps(taken):
+                label.remove()
+            else:
+                taken.append(extent)
+
+
+def _means_and_errors(values: FloatArray) -> tuple[FloatArray, FloatArray]:
+    n_folds = values.shape[1]
+    if n_folds < 2:
+        return fold_means(values), np.full(len(values), np.nan)
+    return fold_means(values), values.std(axis=1, ddof=1) / np.sqrt(n_folds)
+
+
+def _describe(candidate: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{name.rpartition('__')[2]}={format(value, '.3g') if isinstance(value, float) else value}"
+        for name, value in candidate.items()
+    )
