@@ -72,7 +72,10 @@ def test_histograms_are_weighted_shares_of_each_groups_positives():
 
 def test_panels_follow_the_estimator():
     model = FairSVC(constraint="equalized_odds").fit(X, y, sensitive_features=groups)
-    assert len(GroupScoresDisplay.from_estimator(model, X, y, sensitive_features=groups).axes_) == 2
+    display = GroupScoresDisplay.from_estimator(model, X, y, sensitive_features=groups)
+    assert list(display.shares) == ["positive rows", "negative rows"]
+    above = display.shares["negative rows"][1][display.bin_edges[:-1] >= 0].sum()
+    assert above == pytest.approx(model.predict(X[(y == 0) & (groups == 1)]).mean())
     bayes = GaussianNB().fit(X, y)
     assert (
         GroupScoresDisplay.from_estimator(bayes, X, y, sensitive_features=groups).threshold == 0.5

@@ -88,7 +88,7 @@ class GroupScoresDisplay:
         threshold: float | None = 0.0,
         ax: Any = None,
     ) -> Self:
-        """Plot `scores`, with a line at `threshold`. `bins` is a number of bins, or their edges.
+        """Plot `scores`, with a line at `threshold`. `bins` is their rough number, or their edges.
 
         The other arguments are as for `fairness_gap`, and `ax` is as for `plot`.
         """
@@ -108,6 +108,8 @@ class GroupScoresDisplay:
             raise ValueError("scores contains NaN or infinity.")
         masks = {stratum: stratum.contains(is_positive) & (weights > 0) for stratum in strata}
         edges = np.histogram_bin_edges(values[np.any(list(masks.values()), axis=0)], bins)
+        if np.ndim(bins) == 0 and threshold is not None and edges[0] < threshold < edges[-1]:
+            edges = _with_edge_at(threshold, edges)
         shares: dict[str, dict[Any, FloatArray]] = {}
         for stratum, mask in masks.items():
             panel = shares[stratum.rows_name if len(stratum.labels) == 1 else "all rows"] = {}
@@ -148,3 +150,13 @@ class GroupScoresDisplay:
                 text.set(text=format_name(name), **AS_TEXT)
         axes[0].set_ylabel("share of the group's rows")
         return self
+
+
+def _with_edge_at(threshold: float, edges: FloatArray) -> FloatArray:
+    """Shift even bins so that none mixes rows which are predicted differently."""
+    width = edges[1] - edges[0]
+    first, last = np.floor((edges[[0, -1]] - threshold) / width)
+    shifted: FloatArray = threshold + width * np.arange(first, last + 2)
+    # Rounding must not leave the extreme scores outside.
+    shifted[0], shifted[-1] = min(shifted[0], edges[0]), max(shifted[-1], edges[-1])
+    return shifted

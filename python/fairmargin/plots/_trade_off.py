@@ -156,7 +156,7 @@ class TradeOffDisplay:
         ax.set_ylabel(f"validation {self.score_name}", **AS_TEXT)
         ax.legend(loc="best")
         first = [] if self.chosen not in known.tolist() else [self.chosen]
-        others = known if len(known) <= _MOST_LABELLED_POINTS else []
+        others = known if len(known) <= _MOST_LABELLED_POINTS else known[:0]
         self._annotate([*first, *unbeaten, *others][:_MOST_LABELLED_POINTS])
         return self
 

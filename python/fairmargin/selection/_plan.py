@@ -101,4 +101,4 @@ def _group(
 
 def _key(value: Any) -> Hashable:
     # A grid hands the same object to all its candidates, so identity serves for the rest.
-    return (type(value), value) if isinstance(value, str | int | float | None) else id(value)
+    return repr(value) if isinstance(value, str | int | float | None) else id(value)
