@@ -98,7 +98,8 @@ Violation Decomposition<Real>::solve(double tolerance, Index& iterations, Index 
       stalled = false;
       continue;
     }
-    if (may_shrink && std::ssize(active_.rows()) > kFewestRowsToShrink &&
+    // A warm start's residuals say little about which rows will stay at their bounds.
+    if (may_shrink && iterations > 0 && std::ssize(active_.rows()) > kFewestRowsToShrink &&
         active_.shrink(violation)) {
       cache_.set_active(active_.rows());
     }
