@@ -27,7 +27,15 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from fairmargin import FairnessWarning, FairProjection, FairSearchCV, FairSVC
+from fairmargin import (
+    FairLinearSVC,
+    FairLogisticRegression,
+    FairnessWarning,
+    FairProjection,
+    FairSearchCV,
+    FairSVC,
+    FBIClassifier,
+)
 from fairmargin.metrics import fairness_gap, fairness_report, fairness_scorer
 from fairmargin.selection import BestWithinGap, FairestNearBest
 from problems import base
@@ -56,6 +64,9 @@ def assert_same_results(actual, expected):
         (FairSVC(tol=1e-7), {**GRID, "gamma": [0.1, 1]}),
         (FairSVC(tol=1e-7), [{"epsilon": [0.5, 0, 0.1]}, {"kernel": ["linear"], **GRID}, {}]),
         (LogisticRegression(), GRID),
+        (FairLinearSVC(), {"epsilon": [0.3, 0], "C": [1.0]}),
+        (FairLogisticRegression(max_gap=0.05), GRID),
+        (FBIClassifier(), {**GRID, "xi": [0, 1]}),
         (make_pipeline(FairProjection(), LogisticRegression()), {"logisticregression__C": [1, 9]}),
         (
             Pipeline([("scale", StandardScaler()), ("model", FairSVC())]),

@@ -59,6 +59,7 @@ KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& 
 
 /// Solves the problem once for each scale, with its costs multiplied by that scale. The solves
 /// share kernel values, and each starts from the one before, so an ascending order is the fastest.
+/// Not for `max_gap` or a linear kernel, whose solvers have nothing to share.
 std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
                                                  std::span<const double> cost_scales,
                                                  const KernelSvmSettings& settings = {},

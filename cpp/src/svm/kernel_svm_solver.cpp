@@ -263,6 +263,9 @@ std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
                                                  std::span<const double> cost_scales,
                                                  const KernelSvmSettings& settings,
                                                  const Execution& execution) {
+  if (settings.max_gap || settings.kernel.kind == KernelKind::kLinear) {
+    throw std::invalid_argument("A path takes neither max_gap nor a linear kernel.");
+  }
   Team team(execution);
   KernelSvmSolver solver(problem, settings, team);
   const double total_cost = std::accumulate(problem.costs.begin(), problem.costs.end(), 0.0);
