@@ -72,14 +72,12 @@ def compas() -> Task:
 
 
 def census(rows: int | None = None) -> Task:
-    """Income above 50K: 199,523 x 400, or a seeded sample of `rows` rows. Group 1 is male."""
+    """Income above 50K: 199,523 x 400, or the first `rows` rows. Group 1 is male."""
     data, (train, test) = _read_official_split("census_kdd")
-    # Categories are fixed before sampling, so that every size has the same columns.
+    # Categories are fixed before the cut, so that every size has the same columns.
     features = _with_categories_of(data.drop(columns=["income", "instance_weight"]), train)
-    if rows is not None:
-        train = np.sort(np.random.default_rng(0).choice(train, size=rows, replace=False))
     y = data["income"] == "50K+"
-    return _task("census", features, y, data["sex"] == "Male", (train, test))
+    return _task("census", features, y, data["sex"] == "Male", (train[:rows], test))
 
 
 def german() -> Task:

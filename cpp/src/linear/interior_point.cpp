@@ -52,7 +52,7 @@ void run_interior_point(LinearFit& fit, Curvature curvature) {
     const Vector direction =
         system.solve(right + mu * predicted.vectors.col(0) + predicted.vectors.col(1), means);
     if (!direction.allFinite()) break;
-    length = std::min(1.0, 0.99 / rows.barrier_correct(direction, mu).inverse_step);
+    length = std::min(1.0, 0.999 / rows.barrier_correct(direction, mu).inverse_step);
     model += length * direction;
     multipliers += length * (system.multipliers() - multipliers);
     near_the_end =

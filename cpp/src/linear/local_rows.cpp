@@ -68,6 +68,29 @@ LocalRows::LocalRows(const TrainingSet& data, Team& team)
     entries_ += size;
     entry_pairs_ += size * size / (data.rows->dense() ? 8 : 2);
   }
+  const double mean_entries = entries_ / static_cast<double>(data.size());
+  if (static_cast<double>(width()) <= std::min(32.0, 12.0 + 2.0 * mean_entries)) transpose_rows();
+}
+
+void LocalRows::transpose_rows() {
+  const auto narrow = simd::select<NarrowRowKernels>(team_->instruction_set());
+  rows_.margins = narrow.margins;
+  rows_.add_rows = narrow.add_rows;
+  rows_.add_outer_products = narrow.add_outer_products;
+  const auto padded_rows = [](Index rows) {
+    return Team::chunk_count(rows, kRowsInBlock) * kRowsInBlock;
+  };
+  double* values = transposed_.reserve(padded_rows(data_->size()) * width());
+  team_->for_chunks(data_->size(), 16 * kRowsInBlock, [&](Index begin, Index end, int /*worker*/) {
+    std::fill(values + begin * width(), values + padded_rows(end) * width(), 0.0);
+    for (Index i = begin; i < end; ++i) {
+      double* out = values + (i - i % kRowsInBlock) * width() + i % kRowsInBlock;
+      const Row<double>& row = (*data_->rows)[i];
+      for (Index k = 0; k < row.size; ++k)
+        out[row.columns[k] * kRowsInBlock] = data_->signs[i] * row.values[k];
+      out[(width() - 1) * kRowsInBlock] = data_->signs[i];
+    }
+  });
 }
 
 double LocalRows::work(Curvature curvature) const {
@@ -96,6 +119,9 @@ Sums LocalRows::sweep(Index vectors, Curvature curvature, const Body& body) {
                     .count = std::min(kRowsInBlock, data_->size() - first),
                     .width = width(),
                     .dense = data_->rows->dense(),
+                    .transposed = transposed_.data() != nullptr
+                                      ? transposed_.data() + first * width()
+                                      : nullptr,
                     .scratch = scratch_[worker].data()},
            sums);
     }

@@ -6,6 +6,7 @@
 #include "linear/barrier_kernels.hpp"
 #include "linear/row_kernels.hpp"
 #include "linear/row_sums.hpp"
+#include "simd/aligned.hpp"
 
 namespace fairmargin {
 
@@ -31,7 +32,7 @@ class LocalRows final : public RowSums {
   /// The model's score on each row.
   std::vector<double> scores(const Vector& model);
 
-  /// kLoss at the model, and Σ αᵢ zᵢ for each class with these αᵢ.
+  /// kLoss at the model, and Σ αᵢ zᵢ for each class with these αᵢ. For wide rows only.
   Sums with_duals(MarginLoss loss, const Vector& model, const std::vector<double>& alpha);
 
   /// The interior point's αᵢ, each moved on to a bound that it is converging to.
@@ -41,6 +42,7 @@ class LocalRows final : public RowSums {
   [[nodiscard]] double work(Curvature curvature) const;
 
  private:
+  void transpose_rows();
   template <class Body>
   Sums sweep(Index vectors, Curvature curvature, const Body& body);
   void add_curvature(const RowBlock& block, const double* weights, Curvature curvature, Sums& sums);
@@ -53,6 +55,7 @@ class LocalRows final : public RowSums {
   RowKernels rows_;
   MarginLossKernels losses_;
   BarrierKernels barrier_;
+  simd::AlignedBuffer<double> transposed_;  ///< block after block, if the rows are narrow
   double entries_ = 0.0;
   double entry_pairs_ = 0.0;
   // One padded value a row:

@@ -15,7 +15,8 @@ struct RowBlock {
   Index count;
   Index width;
   bool dense;
-  double* scratch;  ///< scratch_size(width) values, for dense add_outer_products
+  const double* transposed;  ///< for NarrowRowKernels: the zᵢ, width x kRowsInBlock, zero-padded
+  double* scratch;           ///< scratch_size(width) values, for dense add_outer_products
 };
 
 constexpr Index scratch_size(Index width) {
@@ -35,6 +36,16 @@ struct RowKernels {
 
   template <InstructionSet>
   static RowKernels compiled_for();
+};
+
+/// Faster stand-ins for rows with few features. Their weights must be padded.
+struct NarrowRowKernels {
+  decltype(RowKernels::margins) margins;
+  decltype(RowKernels::add_rows) add_rows;
+  decltype(RowKernels::add_outer_products) add_outer_products;
+
+  template <InstructionSet>
+  static NarrowRowKernels compiled_for();
 };
 
 }  // namespace fairmargin
