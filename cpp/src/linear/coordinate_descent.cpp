@@ -118,7 +118,7 @@ class CoordinateDescent {
   std::vector<double> alpha_;
   std::vector<double> norms_;
   std::vector<Index> active_;
-  std::mt19937_64 random_;  // NOLINT(bugprone-random-generator-seed): fits must be repeatable
+  std::mt19937_64 random_;
   double intercept_rate_ = 0.0;
   double imbalance_ = 0.0;  ///< Σ yα
   double shrink_beyond_ = 0.0;
