@@ -135,6 +135,8 @@ def scores_and_noise(case):
     columns, coefficients, _ = expansion(case)
     intercept = case.model.intercept_[0]
     noise = ROUNDING * (abs(columns) @ abs(coefficients) + abs(intercept) + 1)
+    if case.kind == "rbf":  # Distances come from squared norms, and gamma magnifies their errors.
+        noise *= 1 + min(1e4, case.model.gamma_ * case.X.var(axis=0).sum())
     return columns @ coefficients + intercept, noise
 
 
