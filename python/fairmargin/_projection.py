@@ -111,9 +111,8 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         with self._draft() as draft:
             features = validate_training_features(draft, X)
             weights, present = validate_sample_weight(sample_weight, features.shape[0])
-            counted = features if present is None else features[present]
-            _require_finite(counted)
             constraints = draft._constraints(y, weights, present, sensitive_features)
+            _require_finite(features if present is None else features[present])
             draft._fit_means(group_means(features, constraints))
         return self
 

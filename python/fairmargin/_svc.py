@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils import Tags
+from sklearn.utils import Tags, assert_all_finite
 
 from fairmargin import _core
 from fairmargin._classifier import FairClassifier
@@ -162,6 +162,8 @@ class FairSVC(FairClassifier):
     def _settings(self, data: TrainingSet) -> KernelSvmSettings:
         check_choice("device", self.device, ["cpu"])
         kind = check_choice("kernel", self.kernel, _KERNELS)
+        if kind == "precomputed":
+            _check_square(data.X)
         tol = check_number("tol", self.tol, above=0)
         max_gap = self._checked_max_gap()
         progress = ProgressPrinter(self, "violation" if max_gap is None else "held-out gap")
@@ -221,3 +223,10 @@ class FairSVC(FairClassifier):
             support = np.require(support, np.float64, ["ALIGNED"])
         scores = _core.kernel_scores(kernel, support, coefficients, X, execution(self.n_jobs))
         return scores + check_number("intercept_", self.intercept_[0])
+
+
+def _check_square(kernel: Any) -> None:
+    if kernel.shape[0] != kernel.shape[1]:
+        # scikit-learn reports NaN before the shape. Reading only a corner keeps the refusal quick.
+        assert_all_finite(kernel[:100, :100], input_name="X")
+        raise ValueError(f"A precomputed kernel matrix must be square; got shape {kernel.shape}.")

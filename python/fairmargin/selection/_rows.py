@@ -42,12 +42,12 @@ class Rows:
     groups: Groups | None
 
     def take(self, rows: Indices, kernel_columns: Indices | None = None) -> "Rows":
+        if kernel_columns is not None and np.shape(self.X) != (len(self.y), len(self.y)):
+            raise ValueError(
+                f"A precomputed kernel must be a square matrix; got shape {np.shape(self.X)}."
+            )
         X = _safe_indexing(self.X, rows)
         if kernel_columns is not None:
-            if np.shape(self.X) != (len(self.y), len(self.y)):
-                raise ValueError(
-                    f"A precomputed kernel must be a square matrix; got shape {np.shape(self.X)}."
-                )
             X = (X if sparse.issparse(X) else np.asarray(X))[:, kernel_columns]
         return Rows(
             X,

@@ -1,0 +1,40 @@
+"""One of each kind of estimator, for tests that must hold at every entry point."""
+
+from sklearn.base import clone
+
+from fairmargin import (
+    FairLinearSVC,
+    FairLogisticRegression,
+    FairProjection,
+    FairSearchCV,
+    FairSVC,
+    FBIClassifier,
+)
+
+SOLVERS = {
+    "rbf": FairSVC(tol=1e-7),
+    "linear_kernel": FairSVC(kernel="linear", tol=1e-7),
+    "hinge": FairLinearSVC(tol=1e-10),
+    "squared_hinge": FairLinearSVC(loss="squared_hinge", tol=1e-10),
+    "logistic": FairLogisticRegression(tol=1e-10),
+    "fbi": FBIClassifier(constraint="equal_opportunity", tol=1e-10),
+}
+BOUNDED = {
+    "rbf_max_gap": FairSVC(max_gap=0.05),
+    "hinge_max_gap": FairLinearSVC(max_gap=0.05),
+    "logistic_max_gap": FairLogisticRegression(max_gap=0.05),
+}
+CLASSIFIERS = SOLVERS | BOUNDED
+ESTIMATORS = CLASSIFIERS | {
+    "projection": FairProjection(),
+    "search": FairSearchCV(FairLogisticRegression(tol=1e-10), {"C": [1.0]}, cv=2),
+}
+
+
+def fit(name, X, y, groups, weights=None, **parameters):
+    model = clone(ESTIMATORS[name]).set_params(**parameters)
+    return model.fit(X, y, weights, sensitive_features=groups)
+
+
+def output(model, X):
+    return model.transform(X) if isinstance(model, FairProjection) else model.decision_function(X)

@@ -1,0 +1,167 @@
+"""Ctrl-C, forks, threads and a lack of memory. Timeouts here only guard against hangs."""
+
+import importlib.util
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from estimators import CLASSIFIERS, fit, output
+from fairmargin import FairSearchCV, FairSVC, _core
+from problems import base
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
+
+FORK = """
+import os, signal
+import numpy as np
+from estimators import CLASSIFIERS, fit, output
+from problems import base
+
+X, y, groups = base(1000, 20)
+def scores():
+    return [output(fit(name, X, y, groups, n_jobs=2, tol=1e-3), X) for name in CLASSIFIERS]
+
+expected = scores()
+if (child := os.fork()) == 0:
+    signal.alarm(200)
+    os._exit(0 if np.array_equal(scores(), expected) else 1)
+assert os.waitpid(child, 0)[1] == 0
+"""
+
+NO_MEMORY = """
+import resource
+import numpy as np, pytest
+from estimators import CLASSIFIERS, fit, output
+from problems import base
+
+X, y, groups = base()
+models = [fit(name, X, y, groups).set_params(n_jobs=8) for name in CLASSIFIERS]
+expected = [output(model, X) for model in models]
+# Overlapping windows: 4,000 rows of 40,000 columns, in the memory of one row.
+values = np.random.default_rng(0).normal(size=43_999)
+large = np.lib.stride_tricks.sliding_window_view(values, 40_000)
+_, y, groups = base(len(large))
+for spare in 2**22, 2**26:  # The first leaves no room for a thread's stack.
+    with open("/proc/self/statm") as file:
+        used = int(file.read().split()[0]) * resource.getpagesize()
+    hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+    resource.setrlimit(resource.RLIMIT_AS, (used + spare, hard))
+    for model, scores in zip(models, expected):
+        if getattr(model, "gamma", None) == "scale":
+            model.set_params(gamma=1.0)
+        with pytest.raises(MemoryError):
+            model.fit(large, y, sensitive_features=groups)
+        assert np.array_equal(output(model, X), scores)
+"""
+
+
+def run_script(script):
+    result = subprocess.run(
+        [sys.executable, "-c", script],
+        cwd=Path(__file__).parent,
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert result.returncode == 0, result.stderr
+
+
+@contextmanager
+def ctrl_c_inside(function, monkeypatch):
+    """Press Ctrl-C soon after a call enters the core, and expect that call not to finish."""
+    original, finished = getattr(_core, function), []
+    timer = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGINT))
+    threads = set(os.listdir("/proc/self/task"))
+
+    def call(*arguments):
+        timer.start()
+        # No bytecode runs between the return and the append, so no signal is handled there.
+        finished.extend(map(original, *([argument] for argument in arguments)))
+        timer.join()
+
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+            patch.setattr(_core, function, call)
+            yield
+    finally:
+        timer.cancel()
+        signal.signal(signal.SIGINT, handler)
+    assert not finished
+    deadline = time.monotonic() + 60  # A joined thread leaves /proc a little later.
+    while set(os.listdir("/proc/self/task")) - threads:
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.fixture(scope="module")
+def slow():
+    """Overlapping windows of noise: many distinct rows, made at no cost."""
+    rng = np.random.default_rng(0)
+    X = np.lib.stride_tricks.sliding_window_view(rng.normal(size=40_399), 400)
+    return X, *(rng.random((2, len(X))) < 0.3)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_ctrl_c_stops_a_fit_and_leaves_the_earlier_one(name, slow, monkeypatch):
+    X, y, groups = base()
+    model = fit(name, X, y, groups, n_jobs=2)
+    before, scores = dict(vars(model)), output(model, X)
+    function = "fit_kernel_svm" if isinstance(model, FairSVC) else "fit_linear"
+    with ctrl_c_inside(function, monkeypatch):
+        model.fit(slow[0], slow[1], sensitive_features=slow[2])
+    assert vars(model).keys() == before.keys()
+    assert all(getattr(model, key) is value for key, value in before.items())
+    assert_array_equal(output(model, X), scores)
+
+
+def test_ctrl_c_stops_a_search_and_leaves_the_earlier_one(slow, monkeypatch):
+    X, y, groups = base()
+    search = FairSearchCV(FairSVC(), {"C": [1, 2]}, cv=2).fit(X, y, sensitive_features=groups)
+    scores = output(search, X)
+    with ctrl_c_inside("fit_kernel_svm_path", monkeypatch):
+        search.fit(slow[0], slow[1], sensitive_features=slow[2])
+    assert_array_equal(output(search, X), scores)
+
+
+@pytest.mark.parametrize(
+    ("name", "function"), [("rbf", "kernel_scores"), ("logistic", "linear_scores")]
+)
+def test_ctrl_c_stops_a_prediction(name, function, monkeypatch):
+    X, y, groups = base(200, 400)
+    model = fit(name, X, y, groups, n_jobs=2)
+    scores = output(model, X)
+    with ctrl_c_inside(function, monkeypatch):
+        model.predict(np.broadcast_to(X[0], (10**7, 400)))
+    assert_array_equal(output(model, X), scores)
+
+
+@pytest.mark.parametrize("name", CLASSIFIERS)
+def test_threads_do_not_change_a_bit(name):
+    X, y, groups = base(1500 if name.startswith("rbf") else 10_000, 12, groups=3)
+    first, *others = (fit(name, X, y, groups, n_jobs=count, tol=1e-3) for count in (1, 2, 8))
+    for model in others:
+        assert_array_equal(output(model, X), output(first, X))
+        assert model.objective_ == first.objective_
+
+
+def test_a_forked_child_can_fit():
+    run_script(FORK)
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
+def test_a_forked_child_can_fit_with_pytorch_loaded_first():
+    run_script("import torch\ntorch.ones(2**20).exp().sum()\n" + FORK)
+
+
+def test_too_little_memory_raises_and_leaves_the_earlier_fit():
+    run_script(NO_MEMORY)
