@@ -1,0 +1,46 @@
+"""Save the fixtures that the current format version lacks. Existing ones are never rewritten.
+
+Run `python tests/saved_models/add.py` after adding an estimator or raising FORMAT_VERSION.
+"""
+
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+import fairmargin as fm
+from fairmargin._estimator import FORMAT_VERSION
+from fairmargin.datasets import make_fair_classification
+
+MODELS = {
+    "svc_rbf": fm.FairSVC(),
+    "svc_poly": fm.FairSVC(kernel="poly", degree=2, coef0=1.0),
+    "svc_linear": fm.FairSVC(kernel="linear"),
+    "svc_precomputed": fm.FairSVC(kernel="precomputed"),
+    "linear_svc": fm.FairLinearSVC(),
+    "logistic_regression": fm.FairLogisticRegression(),
+    "fbi_classifier": fm.FBIClassifier(),
+    "projection": fm.FairProjection(),
+    "projection_pivot": fm.FairProjection("pivot"),
+    "search": fm.FairSearchCV(fm.FairLinearSVC(), {"C": [0.1, 1.0]}, cv=2),
+}
+
+
+def main():
+    folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    features, y, groups = make_fair_classification(size=0.03, random_state=0)
+    for name, model in MODELS.items():
+        path = folder / f"{name}.pickle"
+        if path.exists():
+            continue
+        X = features @ features.T if name == "svc_precomputed" else features
+        model.fit(X, y, sensitive_features=groups)
+        method = model.transform if hasattr(model, "transform") else model.decision_function
+        path.write_bytes(pickle.dumps(model, protocol=5))
+        np.savez(path.with_suffix(".npz"), X=X[:8], expected=method(X[:8]))
+        print("added", path.name)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,173 @@
+"""Saved models open with the same scores, and damaged ones raise."""
+
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import BaseEstimator
+
+import fairmargin
+from estimators import ESTIMATORS, fit, output
+from fairmargin import _core, _estimator
+from fairmargin._execution import execution
+from fairmargin._native import Kernel, LinearSettings
+from problems import base
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+
+FOLDER = Path(__file__).parent / "saved_models"
+X, Y, GROUPS = base()
+
+LOADER = """
+import pickle, sys
+from pathlib import Path
+import joblib, numpy as np
+
+folder = Path(sys.argv[1])
+X, outputs = np.load(folder / "X.npy"), {}
+for path in folder.glob("model_*"):
+    if path.suffix == ".skops":
+        import skops.io
+        model = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
+    elif path.suffix == ".joblib":
+        model = joblib.load(path, mmap_mode="r")
+    else:
+        model = pickle.loads(path.read_bytes())
+    outputs[path.name] = (getattr(model, "transform", None) or model.decision_function)(X)
+np.savez(folder / "outputs.npz", **outputs)
+"""
+
+
+@pytest.mark.parametrize(
+    "path", sorted(FOLDER.glob("v*/*.pickle")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+def test_fixtures_open_with_the_same_scores(path):
+    model = pickle.loads(path.read_bytes())
+    with np.load(path.with_suffix(".npz")) as saved:
+        assert_allclose(output(model, saved["X"]), saved["expected"], rtol=1e-9, atol=1e-9)
+    assert model.get_params()  # A new parameter needs a default in older states, too.
+
+
+def test_every_estimator_has_a_fixture_in_the_current_format():
+    paths = FOLDER.glob(f"v{_estimator.FORMAT_VERSION}/*.pickle")
+    public = [getattr(fairmargin, name) for name in fairmargin.__all__]
+    estimators = {cls for cls in public if isinstance(cls, type) and issubclass(cls, BaseEstimator)}
+    assert {type(pickle.loads(path.read_bytes())) for path in paths} == estimators
+
+
+def test_pickle_joblib_and_skops_open_in_a_new_process(tmp_path):
+    skops_io = pytest.importorskip("skops.io")
+    models = {name: fit(name, X, Y, GROUPS) for name in ESTIMATORS}
+    models["sparse"] = fit("rbf", sparse.csr_array(X), np.array(["no", "yes"])[Y], GROUPS)
+    np.save(tmp_path / "X.npy", X)
+    for name, model in models.items():
+        (tmp_path / f"model_{name}.pickle").write_bytes(pickle.dumps(model))
+        joblib.dump(model, tmp_path / f"model_{name}.joblib")
+        skops_io.dump(model, tmp_path / f"model_{name}.skops")
+    subprocess.run([sys.executable, "-c", LOADER, tmp_path], check=True, timeout=300)
+    with np.load(tmp_path / "outputs.npz") as outputs:
+        for name, model in models.items():
+            for suffix in "pickle", "joblib", "skops":
+                assert_allclose(outputs[f"model_{name}.{suffix}"], output(model, X), atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_a_newer_format_is_refused(name, monkeypatch):
+    newer = _estimator.FORMAT_VERSION + 1
+    with monkeypatch.context() as patch:
+        patch.setattr(_estimator, "FORMAT_VERSION", newer)
+        saved = pickle.dumps(fit(name, X, Y, GROUPS))
+    with pytest.raises(ValueError, match=f"format version {newer}.*upgrade fairmargin"):
+        pickle.loads(saved)
+
+
+@pytest.mark.parametrize("name", ["hinge", "logistic_max_gap", "fbi", "projection", "search"])
+def test_a_linear_model_holds_no_training_rows(name):
+    few, many = (pickle.dumps(fit(name, *base(rows))) for rows in (200, 2000))
+    assert len(many) < len(few) + 100
+    assert not any(value.tobytes() in few for value in X.flat)
+
+
+@pytest.mark.parametrize(
+    ("name", "attribute", "damage"),
+    [
+        ("rbf", "dual_coef_", lambda old: old[:, :-1]),
+        ("rbf", "dual_coef_", lambda old: old * np.nan),
+        ("rbf", "support_vectors_", lambda old: old[:-1]),
+        ("rbf", "support_vectors_", lambda old: old[:, :-1]),
+        ("rbf", "support_vectors_", np.ravel),
+        ("rbf", "support_vectors_", lambda old: old * np.nan),
+        ("rbf", "intercept_", lambda old: old * np.nan),
+        ("rbf", "_kernel_", lambda old: ("sigmoid", *old[1:])),
+        ("rbf", "_kernel_", lambda old: ("poly", 1.0, 0.0, -1)),
+        ("linear_kernel", "coef_", lambda old: old[:, :-1]),
+        ("hinge", "coef_", lambda old: np.tile(old, 2)),
+        ("logistic", "coef_", lambda old: old * np.nan),
+        ("logistic", "intercept_", lambda old: old * np.nan),
+        ("projection", "components_", lambda old: old[:, :-1]),
+    ],
+)
+def test_a_damaged_model_raises(name, attribute, damage):
+    model = fit(name, X, Y, GROUPS)
+    setattr(model, attribute, damage(getattr(model, attribute)))
+    with pytest.raises(ValueError):  # noqa: PT011
+        output(pickle.loads(pickle.dumps(model)), X)
+
+
+def with_entry(position, value):
+    def damage(array):
+        array[position] = value
+        return array
+
+    return damage
+
+
+@pytest.mark.parametrize(
+    ("part", "damage"),
+    [
+        ("indices", with_entry(5, 4)),
+        ("indices", with_entry(-1, 2**31 - 1)),
+        ("indices", with_entry(5, -1)),
+        ("indices", lambda old: old[:-1]),
+        ("indptr", with_entry(0, -4)),
+        ("indptr", with_entry(3, 10**9)),
+        ("indptr", with_entry(3, 0)),
+        ("indptr", with_entry(-1, 10**9)),
+        ("indptr", lambda old: old[:-1]),
+        ("indptr", lambda old: old[:0]),
+        ("data", lambda old: old[:-1]),
+    ],
+)
+def test_the_core_checks_sparse_matrices_itself(part, damage):
+    sound = sparse.csr_array(X)
+    parts = {name: getattr(sound, name).copy() for name in ("data", "indices", "indptr")}
+    bad = SimpleNamespace(format="csr", shape=X.shape, **parts | {part: damage(parts[part])})
+    model = fit("rbf", X, Y, GROUPS)
+    data, problem = model._prepare(X, Y, None, GROUPS)
+    problem, settings = problem._replace(X=bad), model._settings(data)
+    kernel, ones = Kernel("rbf", 1.0, 0.0, 3), np.ones(len(X))
+    for function, *arguments in [
+        (_core.entry_variance, bad, ones),
+        (_core.linear_scores, bad, np.ones(4), 0.0),
+        (_core.kernel_scores, kernel, X, ones, bad),
+        (_core.kernel_scores, kernel, bad, ones, X),
+        (_core.fit_kernel_svm, problem, settings),
+        (_core.fit_kernel_svm_path, problem, np.ones(2), settings),
+        (_core.fit_linear, problem, LinearSettings("hinge", None, 1e-6, -1, None, None)),
+    ]:
+        with pytest.raises(ValueError, match="malformed"):
+            function(*arguments, execution())
+
+
+def test_saving_leaves_the_model_as_it_was():
+    model = fit("rbf", X, Y, GROUPS)
+    attributes, scores = set(vars(model)), output(model, X)
+    assert set(vars(pickle.loads(pickle.dumps(model)))) == set(vars(model)) == attributes
+    assert_array_equal(output(model, X), scores)
