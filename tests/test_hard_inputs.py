@@ -127,8 +127,7 @@ def test_rows_of_weight_zero_are_absent(name):
         assert_array_equal(model.support_vectors_, X[model.support_])
 
 
-# A kernel's max_gap deals the copies of a row into different folds.
-@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name != "rbf_max_gap"])
+@every_estimator
 def test_integer_weights_repeat_rows(name):
     counts = np.random.default_rng(0).integers(1, 4, len(Y)) + 2 * Y
     rows = np.repeat(np.arange(len(Y)), counts)

@@ -121,3 +121,28 @@ def test_a_linear_kernel_takes_the_fast_route(C, epsilon):
     assert scores_and_objective(model, X, y, "hinge", C=C)[1] == pytest.approx(optimum, rel=1e-6)
     np.testing.assert_allclose(model.dual_coef_ @ model.support_vectors_, model.coef_, atol=1e-7)
     assert model.n_iter_[0] < 300  # Pair steps alone would need one for each support vector.
+
+
+def test_a_linear_kernel_on_unscaled_columns():
+    X, y, groups = base(600, 10)
+    X = (X + 3) * np.logspace(0, 5, 10)
+    model = FairSVC(100.0, kernel="linear").fit(X, y, sensitive_features=groups)
+    scores, objective = scores_and_objective(model, X, y, "hinge", C=100.0)
+    assert objective == pytest.approx(solve_linear(X, y, groups, C=100.0).objective, rel=1e-3)
+    assert constraint_spread(scores, y, groups, "equal_opportunity") < 1e-3
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_float32_rounding_between_equal_groups_is_no_constraint(loss):
+    X, y, _ = base()
+    X, y, groups = np.r_[X, X.astype(np.float32)], np.r_[y, y], np.repeat([0, 1], len(y))
+    model = classifier(loss).fit(X, y, sensitive_features=groups)
+    free = solve_linear(X, y, loss=loss, constraint=None)
+    assert model.objective_ == pytest.approx(free.objective, rel=2e-6)
+
+
+def test_too_many_groups_for_the_columns_are_refused():
+    X, y, groups = base(4000, groups=300)
+    wide = sparse.hstack([sparse.csr_array(X), sparse.csr_array((4000, 10**6))], format="csr")
+    with pytest.raises(ValueError, match="too many groups for this many columns"):
+        FairLinearSVC().fit(wide, y, sensitive_features=groups)

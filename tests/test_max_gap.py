@@ -121,3 +121,10 @@ def test_public_data(tasks, name):
             model.fit(task.X, task.y, sensitive_features=task.groups)
             assert gap_of(model, task.X, task.y, task.groups) <= 0.01
             assert model.score(task.X, task.y) > majority + 0.04
+
+
+@pytest.mark.filterwarnings("ignore:The fitted model is constant")
+def test_the_model_is_never_worse_than_a_constant():
+    X, y, groups = base(4000, 8, groups=300)
+    model = FairLogisticRegression(max_gap=0.1).fit(X, y, sensitive_features=groups)
+    assert model.score(X, y) >= max(y.mean(), 1 - y.mean())

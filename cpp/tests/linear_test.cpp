@@ -24,7 +24,7 @@ constexpr double kStrength = 0.7;
 LinearResult fit(const Problem& problem, LinearLoss loss, const Execution& execution = {},
                  std::optional<double> max_gap = {}) {
   std::vector<double> strengths;
-  for (const int sign : problem.signs) strengths.push_back(sign > 0 ? kStrength : 0.0);
+  for (const double sign : problem.signs) strengths.push_back(sign > 0 ? kStrength : 0.0);
   LinearSettings settings;
   settings.loss = loss;
   settings.strengths = strengths;

@@ -6,10 +6,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import ClassifierMixin, clone
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fairmargin._containers import check_same_index
+from fairmargin._estimator import Estimator
 from fairmargin._groups import encode_groups
 from fairmargin._labels import encode_labels, label_column
 from fairmargin._loss_kernel import FBI, Array, LossOptions, check_exponent, check_shapes, evaluate
@@ -82,7 +83,7 @@ class _FixedRatios:
         return _derivatives(scores, labels, self.ratios, sample_weight, self.xi)
 
 
-class BoostedClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+class BoostedClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     """Fits a booster's scikit-learn classifier with the FBI-loss."""
 
     __metadata_request__fit = {"sensitive_features": True}  # noqa: RUF012

@@ -137,7 +137,7 @@ class FairSVC(FairClassifier):
         settings = self._settings(data)
         result = _core.fit_kernel_svm(problem, settings, execution(self.n_jobs))
         self._store(data, settings.kernel, result)
-        self._record(result["certificate"], problem, result["scores"])
+        self._record(result["certificate"], problem, self._settled(result["scores"], data.X))
 
     def _solve_path(
         self, parameter: str, values: Sequence[float], data: TrainingSet, problem: Problem
@@ -156,8 +156,15 @@ class FairSVC(FairClassifier):
                 result = _core.fit_kernel_svm(step, settings, threads)
                 settings = settings._replace(warm_start=result["alpha"])
             model._store(data, settings.kernel, result)
-            model._record(result["certificate"], step, result["scores"])
+            model._record(result["certificate"], step, model._settled(result["scores"], data.X))
             yield model
+
+    def _settled(self, scores: FloatArray, X: Any) -> FloatArray:
+        """Recompute, as `predict` would, the training scores whose sign rounding could decide."""
+        doubtful = np.flatnonzero(np.abs(scores) < 1e-6)
+        if len(doubtful) and self.max_gap is None:
+            scores[doubtful] = self._scores(X[doubtful])
+        return scores
 
     def _settings(self, data: TrainingSet) -> KernelSvmSettings:
         check_choice("device", self.device, ["cpu"])

@@ -59,6 +59,7 @@ void follow_linearised_rates(LinearFit& fit, const Bands& bands, MarginLoss loss
   const double bandwidth = 0.35 * std::min(1.0, spread > 0 ? spread : 1.0);
   int within = 0;
   int misses = 0;
+  Index products = 0;
   for (int step = 0; step < kMostSteps; ++step) {
     const Rates rates = rows.rates(model, bandwidth);
     const double gap = bands.widest(rates.values.data());
@@ -67,11 +68,11 @@ void follow_linearised_rates(LinearFit& fit, const Bands& bands, MarginLoss loss
     // A small group's row, or a lump of equal rows, can be wider than the band, and the steps then
     // only move it to and fro. Other thresholds bring other rows into play.
     for (int probe = 0; misses > 6 && probe < 4; ++probe) {
-      const double offset = 0.03 * bandwidth * (2 * (misses - 7) + probe / 2 + 1);
+      const double offset = 0.03 * bandwidth * (2 * (misses - 7) + (probe < 2 ? 1 : 2));
       const Vector shifted = with_intercept_moved(model, probe % 2 == 0 ? offset : -offset);
       within += static_cast<int>(best.offer(shifted, rows.rates(shifted, bandwidth)));
     }
-    if (within >= kEnoughWithin) return;
+    if (within >= kEnoughWithin || fit.out_of_budget() || products > fit.max_products) return;
     ++fit.iterations;
 
     // The longer the iterates stay outside, the further inside they aim, in shorter steps.
@@ -82,6 +83,7 @@ void follow_linearised_rates(LinearFit& fit, const Bands& bands, MarginLoss loss
     const double total_curvature = sums.curvature(rows.width() - 1, sums.curvature.cols() - 1);
     system.set(std::move(sums.curvature), rates.gradients, 0.03);
     const Vector direction = system.solve(descent, rates.values);
+    products += system.products();
     if (!direction.allFinite()) return;
     const double energy = direction.dot(descent - product(rates.gradients, system.multipliers()));
     const double trusted = bandwidth / typical_change(direction, energy, total_curvature);
@@ -93,36 +95,41 @@ void follow_linearised_rates(LinearFit& fit, const Bands& bands, MarginLoss loss
 /// bounds.
 void try_thresholds(LinearFit& fit, const Vector& model, Incumbent& best) {
   const double spread = fit.rows->score_spread(model);
-  for (double offset = 0.02 * spread; 0.0 < offset && offset < 6 * spread; offset *= 1.3) {
+  for (int step = 0; step < 22; ++step) {
+    const double offset = 0.02 * spread * std::pow(1.3, step);
     for (const double side : {-1.0, 1.0}) {
       const Vector shifted = with_intercept_moved(model, side * offset);
       best.offer(shifted, fit.rows->rates(shifted, 1.0));
     }
   }
+}
+
+/// A constant model is always within bounds.
+void try_constants(RowSums& rows, Incumbent& best) {
   for (const double side : {-1.0, 1.0}) {
-    const Vector constant = side * Vector::Unit(model.size(), model.size() - 1);
-    best.offer(constant, fit.rows->rates(constant, 1.0));
+    const Vector constant = side * Vector::Unit(rows.width(), rows.width() - 1);
+    best.offer(constant, rows.rates(constant, 1.0));
   }
 }
 
 }  // namespace
 
-Certificate bound_rates(LinearFit& fit, const Bands& bands, MarginLoss loss, Curvature curvature) {
+Status bound_rates(LinearFit& fit, const Bands& bands, MarginLoss loss, Curvature curvature) {
   Incumbent best(bands);
-  if (best.offer(fit.model, fit.rows->rates(fit.model, 1.0))) return fit.certificate();
   const Status unconstrained = fit.certificate().status;
+  if (best.offer(fit.model, fit.rows->rates(fit.model, 1.0))) return unconstrained;
 
   // The hinge piles scores up at ±1, where no small step changes a rate.
   const MarginLoss smooth = loss == MarginLoss::kHinge ? MarginLoss::kSoftHinge : loss;
   follow_linearised_rates(fit, bands, smooth, curvature, best);
-  if (!best.exists()) try_thresholds(fit, fit.model, best);
+  try_constants(*fit.rows, best);
+  if (!best.exists() || weights_of(best.model).isZero(0.0)) try_thresholds(fit, fit.model, best);
 
   fit.objective = std::numeric_limits<double>::infinity();
   if (best.exists()) fit.model = best.model;
   fit.offer_model(Vector(fit.model), fit.rows->derivatives(loss, fit.model, Curvature::kNone));
-  Certificate certificate = fit.certificate();
-  certificate.status = unconstrained == Status::kOptimal ? Status::kSearched : unconstrained;
-  return certificate;
+  if (unconstrained != Status::kOptimal) return unconstrained;
+  return fit.iterations == fit.max_iterations ? Status::kIterationLimit : Status::kSearched;
 }
 
 }  // namespace fairmargin

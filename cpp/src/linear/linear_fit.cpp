@@ -20,8 +20,13 @@ LinearFit::LinearFit(RowSums& row_sums, Bands mean_bands, Team& threads)
     for (Index k = first; k < bands.starts[band + 1]; ++k) {
       // Between equal groups only rounding is left, which must not become a constraint.
       const auto difference = means.col(k).array() - means.col(first).array();
-      const auto noise = 1e-12 * (magnitudes.col(k) + magnitudes.col(first));
-      normals.col(k) = (difference.abs() > noise).select(difference, 0.0);
+      const auto magnitude = magnitudes.col(k) + magnitudes.col(first);
+      normals.col(k) = (difference.abs() > 1e-12 * magnitude).select(difference, 0.0);
+      // Nor must float32's, if the data has been through it and the groups differ by nothing else.
+      if ((difference.abs() <= 6e-8 * magnitude).all() && !normals.col(k).isZero(0.0)) {
+        waived.emplace_back(k, normals.col(k));
+        normals.col(k).setZero();
+      }
     }
   }
 }
@@ -74,10 +79,12 @@ bool LinearFit::goes_on() {
 }
 
 Certificate LinearFit::certificate() const {
+  Vector means = means_at(model);
+  for (const auto& [k, normal] : waived) means[k] = normal.dot(model);
   Certificate result{.iterations = iterations,
                      .objective = objective,
                      .duality_gap = relative_gap() * objective,
-                     .constraint_residual = bands.excess(means_at(model).data())};
+                     .constraint_residual = bands.excess(means.data())};
   // A tolerance finer than rounding allows is met in spirit if all that is left is rounding.
   if (relative_gap() > std::max(tolerance, 1e-9)) {
     result.status = out_of_budget() ? Status::kIterationLimit : Status::kPrecisionLimit;

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <limits>
+#include <utility>
+#include <vector>
 
 #include "fairmargin/problem.hpp"
 #include "linear/newton_system.hpp"
@@ -30,6 +32,7 @@ struct LinearFit {
   Team* team;
   Bands bands;
   Matrix normals;  ///< each mean's row less the first of its band; the intercept's entry is zero
+  std::vector<std::pair<Index, Vector>> waived;  ///< normals taken for zero, but still reported
 
   double tolerance = 0.0;
   Index max_iterations = -1;    ///< negative: only the methods' own limits

@@ -81,6 +81,13 @@ std::vector<double> solve_linear(LinearFit& fit, LocalRows& rows, const Training
   return rows.barrier_vertex();
 }
 
+LinearResult result_of(const LinearFit& fit, LocalRows& rows, const TrainingSet& data) {
+  return {.certificate = fit.certificate(),
+          .weights = {fit.model.begin(), fit.model.end() - 1},
+          .intercept = fit.model[rows.width() - 1] - dot(data.shift.as_row(), fit.model.data()),
+          .scores = data.expand(rows.scores(fit.model))};
+}
+
 LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
                         const Execution& execution) {
   const MarginLoss loss = margin_loss_of(settings, problem);
@@ -95,16 +102,14 @@ LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
   fit.progress = settings.progress;
   solve_linear(fit, rows, data, loss);
 
-  LinearResult result;
-  result.certificate = fit.certificate();
+  Status status = fit.certificate().status;
   if (settings.max_gap && data.bands.means() > 0) {
     const Bands bands{.starts = data.bands.starts, .epsilon = *settings.max_gap};
-    result.certificate = bound_rates(fit, bands, loss, curvature_for(rows));
+    status = bound_rates(fit, bands, loss, curvature_for(rows));
   }
+  LinearResult result = result_of(fit, rows, data);
+  result.certificate.status = status;
   if (loss == MarginLoss::kFbi) result.certificate.duality_gap = std::nan("");
-  result.weights.assign(fit.model.begin(), fit.model.end() - 1);
-  result.intercept = fit.model[rows.width() - 1] - dot(data.shift.as_row(), result.weights.data());
-  result.scores = data.expand(rows.scores(fit.model));
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "fairmargin/linear.hpp"
 #include "linear/linear_fit.hpp"
 #include "linear/local_rows.hpp"
 
@@ -14,5 +15,8 @@ Curvature curvature_for(const LocalRows& rows);
 /// the dual variables.
 std::vector<double> solve_linear(LinearFit& fit, LocalRows& rows, const TrainingSet& data,
                                  MarginLoss loss);
+
+/// The fit's model on the caller's own features and rows.
+LinearResult result_of(const LinearFit& fit, LocalRows& rows, const TrainingSet& data);
 
 }  // namespace fairmargin

@@ -4,11 +4,14 @@
 #include <bit>
 #include <cmath>
 #include <numbers>
+#include <stdexcept>
 
 #include "simd/dispatch.hpp"
 
 namespace fairmargin {
 namespace {
+
+constexpr Index kMostMeanEntries = 200'000'000;
 
 using BlockValues = std::array<double, kRowsInBlock>;
 
@@ -63,6 +66,11 @@ LocalRows::LocalRows(const TrainingSet& data, Team& team)
       margins_(costs_.size()),
       margin_changes_(costs_.size()),
       scratch_(team.size()) {
+  if (width() * data.bands.means() > kMostMeanEntries) {
+    throw std::invalid_argument(
+        "There are too many groups for this many columns: a linear model stores each group's mean "
+        "row, and their entries may number 200 million. Merge groups, or drop columns.");
+  }
   for (Index i = 0; i < data.size(); ++i) {
     const auto size = static_cast<double>((*data.rows)[i].size + 1);
     entries_ += size;

@@ -74,7 +74,7 @@ void add_rows(const RowBlock& block, const double* weights, double* sums, Index 
 void add_outer_products(const RowBlock& block, const double* weights, double* matrix) {
   alignas(64) double weighted[2 * kRowsInBlock];
   for (Index k = 0; k < block.width; k += 2) {
-    const Index runs = simd::min<Index>(2, block.width - k);
+    const auto runs = simd::min<Index>(2, block.width - k);
     for (Index w = 0; w < runs; ++w) {
       const double* feature = block.transposed + (k + w) * kRowsInBlock;
       for (Index i = 0; i < block.count; i += kLanes) {

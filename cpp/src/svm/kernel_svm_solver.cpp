@@ -144,7 +144,7 @@ bool KernelSvmSolver::sampled_kernel_is_indefinite() const {
 
 /// A linear kernel has low rank, which slows pair steps most. The linear solver does not mind, and
 /// its dual variables leave the decomposition little more to do than check them.
-void KernelSvmSolver::start_from_primal() {
+LinearResult KernelSvmSolver::start_from_primal() {
   TrainingSet scaled = data_;
   for (double& cost : scaled.costs) cost *= cost_scale_;
   LocalRows rows(scaled, *team_);
@@ -154,13 +154,25 @@ void KernelSvmSolver::start_from_primal() {
   state_.start_from(solve_linear(fit, rows, scaled, MarginLoss::kHinge));
   iterations_ = fit.iterations;
   double_.reset();
+  fit.tolerance = settings_->tolerance;
+  return result_of(fit, rows, scaled);
+}
+
+/// Rounding errors in the scores of rows on the margin go straight into the losses.
+double KernelSvmSolver::gap_with_rounding(const Solution& solution, double score_error) const {
+  double gap = solution.certificate.duality_gap;
+  for (Index i = 0; i < state_.size(); ++i) {
+    if (state_.is_free(i)) gap += score_error * (state_.upper[i] - state_.lower[i]);
+  }
+  return gap;
 }
 
 void KernelSvmSolver::leave_float32() {
   if (single_) earlier_evaluations_ += single_->kernel().evaluations();
   single_.reset();
-  if (!double_)
-    double_.emplace(data_, state_, precise_kernel(), settings_->cache_megabytes, *team_);
+  if (double_) return;
+  double_ = std::make_unique<Decomposition<double>>(data_, state_, precise_kernel(),
+                                                    settings_->cache_megabytes, *team_);
 }
 
 template <class Real>
@@ -186,18 +198,16 @@ KernelSvmResult KernelSvmSolver::finish(const Solution& solution,
   certificate.iterations = iterations_;
   // A tolerance finer than rounding allows is met in spirit if all that is left is rounding.
   const double tolerance = std::max(settings_->tolerance, 1e-9);
-  // Rounding errors in the scores of rows on the margin go straight into the losses.
-  for (Index i = 0; i < state_.size(); ++i) {
-    if (state_.is_free(i))
-      certificate.duality_gap += score_error * (state_.upper[i] - state_.lower[i]);
-  }
+  certificate.duality_gap = gap_with_rounding(solution, score_error);
+  const bool gap_is_open =
+      certificate.duality_gap > std::max(tolerance, 1e-7) * certificate.objective;
   if (sampled_kernel_is_indefinite()) {
     certificate.status = Status::kIndefiniteKernel;
     certificate.duality_gap = std::nan("");
-  } else if (result.violation > tolerance && iterations_ >= max_iterations_) {
+  } else if ((result.violation > tolerance || gap_is_open) && iterations_ >= max_iterations_) {
     certificate.status = Status::kIterationLimit;
-  } else if (std::max({result.violation, score_error, certificate.constraint_residual}) >
-             tolerance) {
+  } else if (gap_is_open || std::max({result.violation, score_error,
+                                      certificate.constraint_residual}) > tolerance) {
     certificate.status = Status::kPrecisionLimit;
   }
 
@@ -215,17 +225,34 @@ KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
   state_.rescale(cost_scale / cost_scale_, squared_norm_);
   cost_scale_ = cost_scale;
   iterations_ = 0;
-  double tolerance = std::max(settings_->tolerance, kFinestTolerance);
-  if (settings_->kernel.kind == KernelKind::kLinear && data_.size() > kFewestRowsForPrimal) {
-    start_from_primal();
+  if (settings_->kernel.kind != KernelKind::kLinear) return solve_dual();
+  if (data_.size() <= kFewestRowsForPrimal) {
+    KernelSvmResult result = solve_dual();
+    if (result.certificate.status == Status::kOptimal) return result;
   }
+  LinearResult primal = start_from_primal();
+  KernelSvmResult result = solve_dual();
+  // On unscaled columns Σβx cancels, and only the primal model keeps its digits.
+  if (result.certificate.status != Status::kOptimal &&
+      primal.certificate.status == Status::kOptimal) {
+    result.certificate = primal.certificate;
+    result.weights = std::move(primal.weights);
+    result.intercept = primal.intercept;
+    result.scores = std::move(primal.scores);
+  }
+  return result;
+}
+
+KernelSvmResult KernelSvmSolver::solve_dual() {
+  double tolerance = std::max(settings_->tolerance, kFinestTolerance);
   if (!double_ && float32_may_do()) {
     if (!single_) {
       const auto rows = std::make_shared<const Rows<float>>(
           Rows<float>::gather(*data_.rows, index_range(data_.size()), *team_));
-      single_.emplace(data_, state_,
-                      std::make_unique<FeatureKernel<float>>(settings_->kernel, rows, rows, *team_),
-                      settings_->cache_megabytes, *team_);
+      single_ = std::make_unique<Decomposition<float>>(
+          data_, state_,
+          std::make_unique<FeatureKernel<float>>(settings_->kernel, rows, rows, *team_),
+          settings_->cache_megabytes, *team_);
     }
     // Groups that float32 can barely tell apart would turn its noise into a constraint.
     if (single_->constraints().conditioning() > 1e-6) {
@@ -234,7 +261,7 @@ KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
       if (iterations_ >= max_iterations_ ||
           (solution.violation_width <= tolerance && error <= 0.5 * tolerance &&
            solution.certificate.constraint_residual <= 0.05 * tolerance &&
-           solution.certificate.duality_gap <= tolerance * solution.certificate.objective)) {
+           gap_with_rounding(solution, error) <= tolerance * solution.certificate.objective)) {
         return finish(solution, *single_, error);
       }
     }
@@ -242,7 +269,8 @@ KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
   leave_float32();
   Solution solution = run(*double_, tolerance);
   // The losses multiply a violation by C, so with few of them the relative gap can be far larger.
-  while (solution.certificate.duality_gap > settings_->tolerance * solution.certificate.objective &&
+  while (solution.certificate.duality_gap >
+             0.5 * settings_->tolerance * solution.certificate.objective &&
          solution.violation_width <= tolerance && tolerance > kFinestTolerance) {
     tolerance = std::max(0.1 * tolerance, kFinestTolerance);
     solution = run(*double_, tolerance);

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 
+#include "fairmargin/linear.hpp"
 #include "svm/decomposition.hpp"
 #include "svm/solution.hpp"
 
@@ -26,7 +27,9 @@ class KernelSvmSolver {
   [[nodiscard]] bool float32_may_do() const;
   [[nodiscard]] double sampled_score_error(const Solution& solution) const;
   [[nodiscard]] bool sampled_kernel_is_indefinite() const;
-  void start_from_primal();
+  [[nodiscard]] double gap_with_rounding(const Solution& solution, double score_error) const;
+  LinearResult start_from_primal();
+  KernelSvmResult solve_dual();
   void leave_float32();
   template <class Real>
   Solution run(Decomposition<Real>& decomposition, double tolerance);
@@ -46,8 +49,8 @@ class KernelSvmSolver {
   Index iterations_ = 0;
   Index max_iterations_;
   Index earlier_evaluations_ = 0;
-  std::optional<Decomposition<float>> single_;
-  std::optional<Decomposition<double>> double_;
+  std::unique_ptr<Decomposition<float>> single_;
+  std::unique_ptr<Decomposition<double>> double_;
 };
 
 }  // namespace fairmargin

@@ -29,7 +29,8 @@ void for_each_entry(const Constraints& constraints, const Visit& visit) {
 }
 
 /// Deals the rows out in turn, cell by cell, so that folds share every class and group evenly.
-std::vector<Index> deal_folds(const Problem& problem) {
+/// Copies of a row stay together, or a model could recite its held-out rows.
+std::vector<Index> deal_folds(const Problem& problem, const TrainingSet& data) {
   std::vector<Index> cells(problem.costs.size());
   for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
     if (cells[row] == 0) cells[row] = mean + 1;
@@ -39,14 +40,21 @@ std::vector<Index> deal_folds(const Problem& problem) {
   std::ranges::stable_sort(order, {},
                            [&](Index row) { return std::pair(problem.signs[row], cells[row]); });
   std::vector<Index> folds(cells.size(), -1);
-  for (Index k = 0; k < std::ssize(order); ++k) folds[order[k]] = k % kFolds;
+  std::vector<Index> merged_folds(data.size(), -1);
+  Index dealt = 0;
+  for (const Index row : order) {
+    Index& fold = merged_folds[data.merged_into[row]];
+    if (fold < 0) fold = dealt++ % kFolds;
+    folds[row] = fold;
+  }
   return folds;
 }
 
 class CrossValidator {
  public:
-  CrossValidator(const Problem& problem, const KernelSvmSettings& settings, Team& team)
-      : problem_(&problem), settings_(settings), team_(&team), folds_(deal_folds(problem)) {
+  CrossValidator(const Problem& problem, KernelSvmSettings settings, std::vector<Index> folds,
+                 Team& team)
+      : problem_(&problem), settings_(std::move(settings)), team_(&team), folds_(std::move(folds)) {
     settings_.progress = {};
   }
 
@@ -70,6 +78,7 @@ class CrossValidator {
         .features = problem_->features, .signs = signs, .costs = costs, .constraints = {}};
     settings_.warm_start = alpha;
     KernelSvmResult result = KernelSvmSolver(tilted, settings_, *team_, scored).solve(1.0);
+    if (result.certificate.status != Status::kOptimal) status = result.certificate.status;
     iterations += result.certificate.iterations;
     evaluations += result.kernel_evaluations;
     // Kept as shares of the costs, so that a row on its bound stays there when its cost changes.
@@ -102,6 +111,7 @@ class CrossValidator {
     return true;
   }
 
+  Status status = Status::kOptimal;  ///< unless any fit fell short
   Index iterations = 0;
   Index evaluations = 0;
 
@@ -174,11 +184,15 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
                                        Team& team) {
   const double max_gap = settings.max_gap.value_or(1.0);
   if (!(max_gap >= 0.0)) throw std::invalid_argument("max_gap must not be negative or NaN.");
-  const Bands bands = TrainingSet(problem, Preparation::kNoFeatures, team).bands;
-  CrossValidator validator(problem, settings, team);
+  const bool precomputed = settings.kernel.kind == KernelKind::kPrecomputed;
+  TrainingSet data(problem, precomputed ? Preparation::kNoFeatures : Preparation::kShifted, team);
+  data.rows.reset();  // Each fit makes its own copy.
+  const Bands& bands = data.bands;
+  CrossValidator validator(problem, settings, deal_folds(problem, data), team);
   Vector multipliers = Vector::Zero(bands.means());
   if (!validator.keeps_both_classes(multipliers)) {
-    throw std::invalid_argument("max_gap is measured out of fold, which needs two rows a class.");
+    throw std::invalid_argument(
+        "max_gap is measured out of fold, which needs two distinct rows a class.");
   }
   KernelSvmResult result = validator.fit(multipliers, kFolds);
   Trial last = measure(problem, bands, validator, multipliers);
@@ -211,6 +225,7 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
     if (result.certificate.status == Status::kOptimal)
       result.certificate.status = Status::kSearched;
   }
+  if (validator.status != Status::kOptimal) result.certificate.status = validator.status;
   result.scores = std::move(best.scores);
   result.certificate.iterations = validator.iterations;
   result.kernel_evaluations = validator.evaluations;

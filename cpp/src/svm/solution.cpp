@@ -40,6 +40,7 @@ Solution::Solution(const TrainingSet& data, const DualState& state,
   }
   certificate.duality_gap = std::max(0.0, certificate.objective - dual);
   std::vector<double> means;
+  means.reserve(data.means.size());
   for (const ScoreMean& mean : data.means) means.push_back(mean.of(scores.data()));
   certificate.constraint_residual = data.bands.excess(means.data());
 }
