@@ -158,9 +158,10 @@ LinearResult KernelSvmSolver::start_from_primal() {
   return result_of(fit, rows, scaled);
 }
 
-/// Rounding errors in the scores of rows on the margin go straight into the losses.
+/// Rounding errors in the scores go into ‖w‖², and those of rows on the margin into the losses.
 double KernelSvmSolver::gap_with_rounding(const Solution& solution, double score_error) const {
-  double gap = solution.certificate.duality_gap;
+  double gap =
+      solution.certificate.duality_gap + score_error * as_vector(solution.coefficients).lpNorm<1>();
   for (Index i = 0; i < state_.size(); ++i) {
     if (state_.is_free(i)) gap += score_error * (state_.upper[i] - state_.lower[i]);
   }
@@ -226,15 +227,19 @@ KernelSvmResult KernelSvmSolver::solve(double cost_scale) {
   cost_scale_ = cost_scale;
   iterations_ = 0;
   if (settings_->kernel.kind != KernelKind::kLinear) return solve_dual();
+  // On unscaled columns Σβx cancels, and only the primal model keeps its digits.
+  const auto is_sound = [&](const KernelSvmResult& dual) {
+    const double rounding = 1e-16 * largest_diagonal_ * as_vector(dual.coefficients).norm();
+    return dual.certificate.status == Status::kOptimal &&
+           rounding < 0.01 * std::max(settings_->tolerance, 1e-7);
+  };
   if (data_.size() <= kFewestRowsForPrimal) {
     KernelSvmResult result = solve_dual();
-    if (result.certificate.status == Status::kOptimal) return result;
+    if (is_sound(result)) return result;
   }
   LinearResult primal = start_from_primal();
   KernelSvmResult result = solve_dual();
-  // On unscaled columns Σβx cancels, and only the primal model keeps its digits.
-  if (result.certificate.status != Status::kOptimal &&
-      primal.certificate.status == Status::kOptimal) {
+  if (!is_sound(result) && primal.certificate.status == Status::kOptimal) {
     result.certificate = primal.certificate;
     result.weights = std::move(primal.weights);
     result.intercept = primal.intercept;
