@@ -97,7 +97,10 @@ def time_peer(prepare: Callable[[], Callable[[], Model]], limit: float) -> tuple
     process.start()
     sender.close()
     receiver.recv()
-    result = receiver.recv() if receiver.poll(max(limit, 2.0)) else (limit, None)
+    # A quick fit is repeated, so it gets time for that.
+    result = (
+        receiver.recv() if receiver.poll(max(limit, min(4 * limit + 0.1, 1.5))) else (limit, None)
+    )
     process.kill()
     process.join()
     return result

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import optimize, sparse
+from sklearn.metrics import balanced_accuracy_score
 
 from fairmargin import FairLogisticRegression, FBIClassifier
 from fairmargin.losses import unbalance_ratios
@@ -87,3 +88,23 @@ def test_adult(tasks):
     adult = tasks.adult()
     assert figures(adult, 0) == pytest.approx((0.853, 0.087, 0.525), abs=0.003)
     assert figures(adult, 1) == pytest.approx((0.827, 0.005, 0.763), abs=0.003)
+
+
+def test_mammography(tasks):
+    """With 78 positive test rows, balanced accuracy has a standard error near 0.025."""
+    task = tasks.mammography()
+    accuracies = [
+        balanced_accuracy_score(
+            task.y_test, FBIClassifier(xi=xi).fit(task.X, task.y).predict(task.X_test)
+        )
+        for xi in (0, 1.5, 3)
+    ]
+    assert accuracies == pytest.approx([0.709, 0.849, 0.508], abs=0.05)
+
+
+def test_compas(tasks):
+    """The reference figures come from another split, so only accuracy is held to them closely."""
+    plain, corrected = (figures(tasks.compas(), xi) for xi in (0, 1))
+    assert (plain[0], corrected[0]) == pytest.approx((0.678, 0.673), abs=0.02)
+    assert corrected[1] < 0.06 < 0.12 < plain[1]
+    assert corrected[2] > plain[2] + 0.15

@@ -128,3 +128,13 @@ def test_the_model_is_never_worse_than_a_constant():
     X, y, groups = base(4000, 8, groups=300)
     model = FairLogisticRegression(max_gap=0.1).fit(X, y, sensitive_features=groups)
     assert model.score(X, y) >= max(y.mean(), 1 - y.mean())
+
+
+def test_resampled_rows_do_not_leak_into_their_own_fold():
+    X, y, groups = base()
+    rows = np.repeat(np.arange(len(y)), 3)
+    model = FairSVC(C=100, gamma=5.0, max_gap=0.9)
+    once = clone(model).set_params(C=300).fit(X, y, sensitive_features=groups)
+    model.fit(X[rows], y[rows], sensitive_features=groups[rows])
+    assert model.gap_ == pytest.approx(once.gap_)
+    assert model.gap_ > 0.01

@@ -11,44 +11,13 @@
 #include <stdexcept>
 
 #include "qp/band_solver.hpp"
+#include "svm/folds.hpp"
 #include "svm/kernel_svm_solver.hpp"
 
 namespace fairmargin {
 namespace {
 
-constexpr Index kFolds = 5;
 constexpr int kMostRounds = 16;
-
-template <class Visit>
-void for_each_entry(const Constraints& constraints, const Visit& visit) {
-  for (Index mean = 0; mean + 1 < std::ssize(constraints.starts); ++mean) {
-    for (Index k = constraints.starts[mean]; k < constraints.starts[mean + 1]; ++k) {
-      visit(mean, constraints.rows[k], constraints.coefficients[k]);
-    }
-  }
-}
-
-/// Deals the rows out in turn, cell by cell, so that folds share every class and group evenly.
-/// Copies of a row stay together, or a model could recite its held-out rows.
-std::vector<Index> deal_folds(const Problem& problem, const TrainingSet& data) {
-  std::vector<Index> cells(problem.costs.size());
-  for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
-    if (cells[row] == 0) cells[row] = mean + 1;
-  });
-  std::vector<Index> order = index_range(std::ssize(cells));
-  std::erase_if(order, [&](Index row) { return problem.costs[row] == 0.0 && cells[row] == 0; });
-  std::ranges::stable_sort(order, {},
-                           [&](Index row) { return std::pair(problem.signs[row], cells[row]); });
-  std::vector<Index> folds(cells.size(), -1);
-  std::vector<Index> merged_folds(data.size(), -1);
-  Index dealt = 0;
-  for (const Index row : order) {
-    Index& fold = merged_folds[data.merged_into[row]];
-    if (fold < 0) fold = dealt++ % kFolds;
-    folds[row] = fold;
-  }
-  return folds;
-}
 
 class CrossValidator {
  public:
@@ -136,15 +105,18 @@ struct Trial {
   Vector multipliers;
   std::vector<double> scores;
   Vector rates;
+  double offset = 0.0;  ///< added to the intercept
   double gap = 0.0;
   double error_cost = 0.0;
 };
 
-Trial measure(const Problem& problem, const Bands& bands, CrossValidator& validator,
-              const Vector& multipliers) {
+Trial measure(const Problem& problem, const Bands& bands, const Vector& multipliers,
+              std::vector<double> scores, double offset = 0.0) {
+  for (double& score : scores) score += offset;
   Trial trial{.multipliers = multipliers,
-              .scores = validator.held_out_scores(multipliers),
-              .rates = Vector::Zero(bands.means())};
+              .scores = std::move(scores),
+              .rates = Vector::Zero(bands.means()),
+              .offset = offset};
   for_each_entry(problem.constraints, [&](Index mean, Index row, double coefficient) {
     if (trial.scores[row] > 0) trial.rates[mean] += coefficient;
   });
@@ -184,19 +156,17 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
                                        Team& team) {
   const double max_gap = settings.max_gap.value_or(1.0);
   if (!(max_gap >= 0.0)) throw std::invalid_argument("max_gap must not be negative or NaN.");
-  const bool precomputed = settings.kernel.kind == KernelKind::kPrecomputed;
-  TrainingSet data(problem, precomputed ? Preparation::kNoFeatures : Preparation::kShifted, team);
-  data.rows.reset();  // Each fit makes its own copy.
-  const Bands& bands = data.bands;
-  CrossValidator validator(problem, settings, deal_folds(problem, data), team);
+  const Bands bands = TrainingSet(problem, Preparation::kNoFeatures, team).bands;
+  CrossValidator validator(problem, settings, deal_folds(problem, settings.kernel, team), team);
   Vector multipliers = Vector::Zero(bands.means());
   if (!validator.keeps_both_classes(multipliers)) {
     throw std::invalid_argument(
         "max_gap is measured out of fold, which needs two distinct rows a class.");
   }
   KernelSvmResult result = validator.fit(multipliers, kFolds);
-  Trial last = measure(problem, bands, validator, multipliers);
+  Trial last = measure(problem, bands, multipliers, validator.held_out_scores(multipliers));
   Trial best = last;
+  std::vector<Trial> trials;
   const auto rank = [&](const Trial& trial) {
     return std::pair(std::max(trial.gap, max_gap - 1e-12), trial.error_cost);
   };
@@ -214,10 +184,28 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
       multipliers = 0.5 * (multipliers + last.multipliers);
     }
     if (!validator.keeps_both_classes(multipliers)) break;
-    Trial next = measure(problem, bands, validator, multipliers);
+    Trial next = measure(problem, bands, multipliers, validator.held_out_scores(multipliers));
     update_response(response, next.multipliers - last.multipliers, last.rates - next.rates);
     last = std::move(next);
     if (rank(last) < rank(best)) best = last;
+    trials.push_back(last);
+  }
+  if (best.gap > max_gap) {
+    // Other thresholds within the margin cost no refit. They count if they beat a constant model.
+    const auto constant_error = [&](double score) {
+      return measure(problem, bands, multipliers, std::vector(problem.costs.size(), score))
+          .error_cost;
+    };
+    const double worst_useful = std::min(constant_error(-1.0), constant_error(1.0));
+    for (const Trial& trial : trials) {
+      team.poll();
+      for (int step = -20; step <= 20; ++step) {
+        Trial moved = measure(problem, bands, trial.multipliers, trial.scores, 0.04 * step);
+        if (moved.gap < max_gap && moved.error_cost < worst_useful && rank(moved) < rank(best)) {
+          best = std::move(moved);
+        }
+      }
+    }
   }
 
   if (!best.multipliers.isZero(0.0)) {
@@ -225,6 +213,7 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
     if (result.certificate.status == Status::kOptimal)
       result.certificate.status = Status::kSearched;
   }
+  result.intercept += best.offset;
   if (validator.status != Status::kOptimal) result.certificate.status = validator.status;
   result.scores = std::move(best.scores);
   result.certificate.iterations = validator.iterations;
