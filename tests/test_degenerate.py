@@ -7,7 +7,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from hypothesis import event, given, note
+from hypothesis import event, example, given, note
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 from scipy.special import expit
@@ -191,6 +191,12 @@ def outcome(case):
 
 
 @given(st.sampled_from(MODELS), st.integers(0, 2**32 - 1))
+@example(kind="linear", seed=9001)
+@example(kind="linear", seed=178767)
+@example(kind="linear", seed=211235)
+@example(kind="poly", seed=265)
+@example(kind="rbf", seed=70)
+@example(kind="fbi", seed=113569)
 def test_a_degenerate_problem_is_solved_explained_or_refused(kind, seed):
     case = degenerate(kind, seed)
     note(case)

@@ -161,7 +161,7 @@ class FairSVC(FairClassifier):
 
     def _settled(self, scores: FloatArray, X: Any) -> FloatArray:
         """Recompute, as `predict` would, the training scores whose sign rounding could decide."""
-        doubtful = np.flatnonzero(np.abs(scores) < 1e-6)
+        doubtful = np.flatnonzero(np.abs(scores) < max(self.tol, 1e-6))
         if len(doubtful) and self.max_gap is None:
             scores[doubtful] = self._scores(X[doubtful])
         return scores
