@@ -1,5 +1,6 @@
 """Saved models open with the same scores, and damaged ones raise."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from fairmargin._execution import execution
 from fairmargin._native import Kernel, LinearSettings
 from problems import base
 from saved_models import boosters
+from saved_models.objects import OBJECTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -67,6 +69,21 @@ def test_booster_fixtures_open_with_the_same_scores(library, version):
         assert_allclose(model.decision_function(saved["X"]), saved["expected"], atol=1e-6)
         assert_array_equal(model.predict(saved["X"]), saved["expected"] > 0)
     assert model.get_params() == {"estimator": None, "xi": 1.0}
+
+
+@pytest.mark.parametrize("version", range(1, _estimator.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("name", OBJECTS)
+def test_other_fixtures_open_and_give_the_same_answers(name, version):
+    extra, _, use = OBJECTS[name]
+    if extra:
+        pytest.importorskip(extra)
+    path = FOLDER / f"v{version}" / "objects" / f"{name}.pickle"
+    answers = use(pickle.loads(path.read_bytes()))
+    for key, expected in json.loads(path.with_suffix(".json").read_text()).items():
+        if np.asarray(expected).dtype.kind == "f":
+            assert_allclose(answers[key], expected, rtol=1e-9, err_msg=key)
+        else:
+            assert answers[key] == expected
 
 
 def test_every_estimator_has_a_fixture_in_the_current_format():

@@ -1,9 +1,10 @@
 """Save the fixtures that the current format version lacks. Existing ones are never rewritten.
 
 Run `python tests/saved_models/add.py` after adding an estimator or raising FORMAT_VERSION.
-It needs XGBoost and LightGBM.
+It needs PyTorch, XGBoost and LightGBM.
 """
 
+import json
 import pickle
 from pathlib import Path
 
@@ -16,7 +17,9 @@ import fairmargin as fm
 from fairmargin._estimator import FORMAT_VERSION
 from fairmargin.datasets import make_fair_classification
 from fairmargin.lightgbm import FBILGBMClassifier
+from fairmargin.selection import BestWithinGap
 from fairmargin.xgboost import FBIXGBClassifier
+from objects import OBJECTS
 
 MODELS = {
     "svc_rbf": fm.FairSVC(),
@@ -30,13 +33,17 @@ MODELS = {
     "projection": fm.FairProjection(),
     "projection_pivot": fm.FairProjection("pivot"),
     "search": fm.FairSearchCV(fm.FairLinearSVC(), {"C": [0.1, 1.0]}, cv=2),
+    "svc_max_gap": fm.FairSVC(max_gap=0.3),
+    "logistic_max_gap": fm.FairLogisticRegression(max_gap=0.1),
+    "search_with_rule": fm.FairSearchCV(
+        fm.FairLogisticRegression(), {"C": [0.1, 1.0]}, cv=2, refit=BestWithinGap(0.9)
+    ),
     "boosters/lightgbm": FBILGBMClassifier(LGBMClassifier(n_estimators=4, verbose=-1)),
     "boosters/xgboost": FBIXGBClassifier(XGBClassifier(n_estimators=4)),
 }
 
 
-def main():
-    folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
+def add_models(folder):
     (folder / "boosters").mkdir(parents=True, exist_ok=True)
     features, y, groups = make_fair_classification(size=0.03, random_state=0)
     for name, model in MODELS.items():
@@ -54,5 +61,17 @@ def main():
         print("added", path.name)
 
 
+def add_objects(folder):
+    folder.mkdir(exist_ok=True)
+    for name, (_, make, use) in OBJECTS.items():
+        path = folder / f"{name}.pickle"
+        if not path.exists():
+            path.write_bytes(pickle.dumps(saved := make(), protocol=5))
+            path.with_suffix(".json").write_text(json.dumps(use(saved)) + "\n")
+            print("added", path.name)
+
+
 if __name__ == "__main__":
-    main()
+    current = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    add_models(current)
+    add_objects(current / "objects")

@@ -1,0 +1,116 @@
+"""Fixtures of what users save besides estimators: reports, scorers, rules and losses.
+
+Each entry says how to make the object, and what to ask of it. The answer of the release that saved
+it is stored beside the pickle, as JSON.
+"""
+
+from functools import partial
+from importlib import import_module
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import BaseEstimator, ClassifierMixin
+
+from fairmargin.metrics import fairness_report, fairness_scorer
+from fairmargin.selection import BestWithinGap, FairestNearBest
+
+# No random numbers, whose streams a later NumPy may change.
+ROWS = np.arange(60)
+SCORES = np.sin(1.0 + ROWS**2) * 3
+IS_YES = np.cos(ROWS * 2.0) + SCORES / 4 > 0
+LABELS, PREDICTIONS = (np.where(mask, "yes", "no") for mask in (IS_YES, SCORES > 0))
+GROUPS = np.column_stack([np.array(["a", "b", "c"])[ROWS % 3], np.where(ROWS % 7 < 3, "x", "y")])
+WEIGHTS = 0.5 + ROWS % 4
+RESULTS = {
+    "split0_test_f1": [0.9, 0.84, 0.8, 0.5],
+    "split0_test_unfairness": [0.3, 0.12, 0.04, 0.0],
+}
+
+
+def read_report(report):
+    return {
+        "groups": repr(list(report.by_group)),
+        "rates": [list(row.values()) for row in report.by_group.values()],
+        "gaps": [[gap.value, gap.low, gap.high] for gap in report.gaps.values()],
+        "ratios": [[ratio.value, ratio.low, ratio.high] for ratio in report.ratios.values()],
+        "worst_cell": repr((report.worst_cell.group, report.worst_cell.label)),
+        "delta_hat": repr(report.delta_hat),
+        "settings": repr((report.passes_four_fifths, report.confidence, report.weights_are_counts)),
+        "tables": str(report).split("\n\n")[:2],
+        "html_tables": report._repr_html_().partition("<p>")[0],
+    }
+
+
+def use_scorer(scorer):
+    class Threshold(ClassifierMixin, BaseEstimator):
+        classes_ = np.array(["no", "yes"])
+
+        def predict(self, X):
+            return self.classes_[(X > 0).astype(int)]
+
+    with config_context(enable_metadata_routing=True):
+        metadata = {"sensitive_features": GROUPS, "sample_weight": WEIGHTS}
+        return {"score": scorer(Threshold(), SCORES, LABELS, **metadata)}
+
+
+def use_rule(rule):
+    return {"choice": rule(RESULTS), "text": repr(rule)}
+
+
+def torch_loss(**options):
+    from fairmargin.torch import FBILoss
+
+    return FBILoss(**options)
+
+
+def use_torch_loss(criterion):
+    import torch
+
+    logits = torch.tensor(SCORES, requires_grad=True)
+    ratios = None if criterion.class_ratios else torch.tensor(WEIGHTS + 1)
+    loss = criterion(logits, torch.tensor(IS_YES), ratios)
+    loss.sum().backward()
+    return {"loss": loss.tolist(), "gradient": logits.grad.tolist()}
+
+
+def objective(library):
+    return import_module(f"fairmargin.{library}").FBIObjective(xi=1.5)
+
+
+def use_objective(objective):
+    gradient, hessian = objective((ROWS % 5 == 0).astype(float), SCORES, WEIGHTS)
+    return {"gradient": gradient.tolist(), "hessian": hessian.tolist()}
+
+
+report = partial(fairness_report, LABELS, PREDICTIONS)
+METRICS = {"score": "f1", "gap": "unfairness"}
+
+#: For each name: the extra that it needs, how to make it, and what to ask of it.
+OBJECTS = {
+    "report": (None, partial(report, sensitive_features=GROUPS[:, 0]), read_report),
+    "report_by_column": (
+        None,
+        partial(
+            report,
+            sensitive_features=GROUPS,
+            scores=SCORES,
+            sample_weight=WEIGHTS,
+            pos_label="no",
+            intersect=False,
+            confidence=0.9,
+        ),
+        read_report,
+    ),
+    "scorer": (None, fairness_scorer, use_scorer),
+    "scorer_with_options": (
+        None,
+        partial(fairness_scorer, "equalized_odds", pos_label="no", intersect=False),
+        use_scorer,
+    ),
+    "fairest_near_best": (None, partial(FairestNearBest, 0.93, **METRICS), use_rule),
+    "best_within_gap": (None, partial(BestWithinGap, 0.05, **METRICS), use_rule),
+    "torch_loss": ("torch", partial(torch_loss, xi=1.5, reduction="none"), use_torch_loss),
+    "torch_loss_by_class": ("torch", partial(torch_loss, class_ratios=(1, 4)), use_torch_loss),
+    "lightgbm_objective": ("lightgbm", partial(objective, "lightgbm"), use_objective),
+    "xgboost_objective": ("xgboost", partial(objective, "xgboost"), use_objective),
+}
