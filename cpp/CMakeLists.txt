@@ -45,6 +45,7 @@ if(FAIRMARGIN_PYTHON)
   pybind11_add_module(_core NO_EXTRAS ${binding_sources})
   target_link_libraries(_core PRIVATE fairmargin::core)
   target_include_directories(_core PRIVATE src)  # for the blocked fit, which is not public
+  target_compile_definitions(_core PRIVATE FAIRMARGIN_VERSION="${PROJECT_VERSION}")
   install(TARGETS _core DESTINATION fairmargin COMPONENT python)
 endif()
 

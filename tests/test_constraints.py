@@ -12,6 +12,8 @@ from fairmargin._constraints import CRITERIA, build_constraints
 from fairmargin._groups import encode_groups
 from reference.definitions import averaging_vectors
 
+pytestmark = pytest.mark.filterwarnings("ignore:There are few")
+
 
 def build(constraint, y, groups, weights=None, **options):
     weights = np.ones(len(y)) if weights is None else np.array(weights, float)
@@ -20,13 +22,13 @@ def build(constraint, y, groups, weights=None, **options):
 
 
 def as_lists(constraints):
-    return [array.tolist() for array in astuple(constraints)]
+    return [array.tolist() for array in astuple(constraints)[:4]]
 
 
 def test_a_worked_example():
     result = build("equalized_odds", [1, 1, 0, 1, 0, 1], list("baabba"), [1, 2, 5, 3, 7, 0])
     assert as_lists(result) == [[0, 2, 3, 4, 5], [0, 3, 1, 2, 4], [0.25, 0.75, 1, 1, 1], [0, 2, 4]]
-    assert [array.dtype for array in astuple(result)] == ["int64", "int64", "float64", "int64"]
+    assert [array.dtype for array in astuple(result)[:4]] == ["int64", "int64", "float64", "int64"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -87,6 +87,7 @@ def test_rows_sorted_by_group_reach_the_primal_reference(loss, epsilon):
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
 @pytest.mark.parametrize("intersect", [True, False])
+@pytest.mark.filterwarnings("ignore:There are few")
 def test_weights_labels_and_several_columns_mean_what_they_do_locally(name, intersect):
     X, y, groups = base(columns=10)
     rng = np.random.default_rng(1)
@@ -128,6 +129,7 @@ def test_max_gap(name):
 
 
 @pytest.mark.parametrize(("loss", "columns"), [("logistic", 40), ("logistic", 5000), ("hinge", 40)])
+@pytest.mark.filterwarnings("ignore:There are few")
 def test_sparse_blocks_with_and_without_a_hessian(loss, columns):
     _, y, groups = base(40)
     X = sparse.random_array((40, columns), density=8 / columns, format="csr", rng=0)
@@ -322,6 +324,7 @@ SUSPECT_INPUTS = {
     "one group": {"sensitive_features": np.zeros(200)},
     "no groups": {"sensitive_features": None},
     "a column of labels": {"y": Y[:, None]},
+    "a handful of rows": {"sensitive_features": np.where(np.arange(200) % 40, GROUPS, 7)},
     "only a constant model": {"X": X[:, :1]},
 }
 

@@ -47,7 +47,7 @@ def encode(values):
         pl.Series(TEXT),
         pl.Series(NUMBERS),
         pl.Series(TEXT, dtype=pl.Categorical),
-        pl.Series(TEXT, dtype=pl.Enum(["c", "unused", "b", "a"])),
+        pl.Series(TEXT, dtype=pl.Enum(["a", "unused", "b", "c"])),
         pl.DataFrame({"s": TEXT}),
     ],
 )
@@ -193,3 +193,26 @@ def test_absent_rows_are_not_read(container):
     groups = encode_groups(container(["c", "a", None, "b"]), 4, present=present)
     assert groups.names == ("b", "c")
     assert groups.codes.tolist() == [1, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "twin",
+    [
+        "\ufeffMale",
+        "Ma\u200ble",
+        "Male\u00ad",
+        "Male\ufe0f",
+        "Male\x1a",
+        "ï»¿Male",
+        "Male.",
+        '"Male"',
+    ],
+)
+def test_names_that_differ_by_invisible_or_stray_marks_are_warned_of(twin):
+    with pytest.warns(FairnessWarning, match="differ only in"):
+        assert len(encode_groups(["Male", twin, "Female"], 3).names) == 3
+
+
+def test_signs_that_carry_meaning_are_no_misspelling():
+    names = ["<25", ">25", "25", "25+", "A+", "A-", "1.5", "15", "-1", "1", "男", "女"]
+    assert len(encode_groups(names, len(names)).names) == len(names)

@@ -338,3 +338,34 @@ def test_as_many_constraints_as_features_warn_of_a_constant(name):
     with pytest.warns(FairnessWarning, match="constant"):
         model = fit(name, features, y, groups)
     assert np.ptp(output(model, features)) < 1e-6
+
+
+@pytest.mark.parametrize(
+    "recode",
+    [
+        lambda y: pd.Series(y == 1, dtype=object),
+        lambda y: pd.Series(y, dtype=object),
+        lambda y: pd.Series(y == 1, dtype="boolean"),
+        lambda y: pd.Series(np.array(["no", "yes"])[y], dtype="category"),
+        lambda y: np.array([b"no", b"yes"])[y],
+        lambda y: np.array(["2020-01-01", "2021-01-01"], dtype="datetime64[D]")[y],
+        lambda y: np.array(["no", "yes"])[y].tolist(),
+    ],
+)
+@pytest.mark.parametrize("name", ["rbf", "logistic", "search"])
+def test_score_takes_the_labels_that_fit_takes(name, recode):
+    X, y, groups = base()
+    expected = (fit(name, X, y, groups).predict(X) == y).mean()
+    assert fit(name, X, recode(y), groups).score(X, recode(y)) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("name", ["logistic", "search"])
+def test_score_reads_rows_as_fit_does(name):
+    X, y, groups = base()
+    model, is_known = fit(name, X, y, groups), np.arange(200) > 20
+    expected = (model.predict(X) == y)[is_known].mean()
+    assert model.score(X, np.where(is_known, y, np.nan), is_known) == pytest.approx(expected)
+    with pytest.raises(ValueError, match="indexes"):
+        model.score(pd.DataFrame(X), pd.Series(y).sample(frac=1, random_state=0))
+    with pytest.raises(ValueError, match=r"(?i)mix"):
+        model.score(X, y.astype(str))

@@ -32,6 +32,7 @@ def gap_of(model, X, y, groups, **options):
 
 @pytest.mark.filterwarnings("ignore:The fitted model is constant", "ignore:The unbalance ratios")
 @given(cases(), st.sampled_from(LINEAR), st.sampled_from([0.0, 0.02, 0.1, 0.3]))
+@pytest.mark.filterwarnings("ignore:There are few")
 def test_a_linear_model_always_meets_its_bound(case, estimator, max_gap):
     case.fairness["constraint"] = case.fairness["constraint"] or "equal_opportunity"
     model = case.fit(clone(estimator).set_params(max_gap=max_gap))
@@ -95,6 +96,7 @@ def test_a_constant_model_is_announced():
         FairLogisticRegression(max_gap=0.1).fit(groups[:, None], y, sensitive_features=groups)
 
 
+@pytest.mark.filterwarnings("ignore:On the training rows", "ignore:The fitted model is constant")
 def test_a_miss_is_announced():
     X, y, groups = base(300, groups=7)
     with pytest.warns(FairnessWarning, match="missed max_gap"):
@@ -124,6 +126,7 @@ def test_public_data(tasks, name):
 
 
 @pytest.mark.filterwarnings("ignore:The fitted model is constant")
+@pytest.mark.filterwarnings("ignore:There are few")
 def test_the_model_is_never_worse_than_a_constant():
     X, y, groups = base(4000, 8, groups=300)
     model = FairLogisticRegression(max_gap=0.1).fit(X, y, sensitive_features=groups)

@@ -10,6 +10,8 @@ from fairmargin import FairSVC
 from problems import base
 from reference import solve_kernel
 
+pytestmark = pytest.mark.filterwarnings("ignore:There are few")
+
 GRID = np.logspace(-4, 4, 9)
 
 

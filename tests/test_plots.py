@@ -89,3 +89,28 @@ def test_names_stay_text():
     )
     display.figure_.canvas.draw()  # Typesetting the first name would raise.
     assert [text.get_text() for text in display.axes_[0].get_legend().get_texts()] == names
+
+
+def test_group_scores_follow_intersect():
+    X, y, groups = base(400, groups=4)
+    columns = np.column_stack([groups % 2, groups // 2])
+    model = FairSVC(intersect=False).fit(X, y, sensitive_features=columns)
+    display = GroupScoresDisplay.from_estimator(model, X, y, sensitive_features=columns)
+    shares = display.shares["positive rows"]
+    assert list(shares) == [(f"column {j}", value) for j in (0, 1) for value in (0, 1)]
+    rate = model.predict(X)[(y == 1) & (columns[:, 1] == 0)].mean()
+    assert shares["column 1", 0][display.bin_edges[:-1] >= 0].sum() == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(("centre", "outlier"), [(0, 1e6), (0, -1e6), (9, -1e6), (-9, 1e6)])
+def test_an_outlier_keeps_its_side_and_leaves_the_bins_alone(centre, outlier):
+    X, y, groups = base()
+    scores = centre + X[:, 0]
+    scores[1] = outlier
+    display = GroupScoresDisplay.from_predictions(y, scores, sensitive_features=groups)
+    assert np.ptp(display.bin_edges) < 15
+    assert "outliers" in display.axes_[0].get_xlabel()
+    for group, shares in display.shares["positive rows"].items():
+        rate = (scores[(y == 1) & (groups == group)] > 0).mean()
+        assert shares.sum() == pytest.approx(1)
+        assert shares[display.bin_edges[:-1] >= 0].sum() == pytest.approx(rate)

@@ -154,3 +154,14 @@ def test_a_pipeline_routes_the_groups_with_no_set_up():
 @pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
 def test_estimator_checks(method):
     check_estimator(FairProjection(method), on_skip=None)
+
+
+def test_many_dependent_groups_lose_only_the_directions_in_which_they_differ():
+    """200 groups' means span 90 directions, of lengths from 1 down to 1e-8."""
+    rng = np.random.default_rng(0)
+    directions = np.linalg.qr(rng.normal(size=(1100, 90)))[0].T
+    means = rng.normal(size=(200, 90)) * np.logspace(0, -8, 90) @ directions
+    X, groups = np.repeat(means, 10, axis=0), np.arange(2000) // 10
+    model = FairProjection(constraint="demographic_parity").fit(X, sensitive_features=groups)
+    np.testing.assert_allclose(model.components_ @ model.components_.T, np.eye(90), atol=1e-12)
+    assert np.ptp(model.transform(means), axis=0).max() < 1e-12

@@ -164,3 +164,40 @@ def test_a_scorer_without_groups_explains_routing():
         cross_val_score(LogisticRegression(), X, y, scoring=fairness_scorer(), error_score="raise")
     with pytest.raises(ValueError, match="Unknown constraint"):
         fairness_scorer("parity")
+
+
+REFUSED = np.r_[np.arange(100) < 80, np.arange(100) < 95]  # Approved: 20% against 5%.
+
+
+@pytest.mark.parametrize("show", [str, lambda report: report._repr_html_().replace("&#x27;", "'")])
+@pytest.mark.parametrize(("approved", "refused"), [(0, 1), ("approved", "refused"), (False, True)])
+def test_the_verdict_says_which_outcome_it_counts(show, approved, refused):
+    y, groups = np.where(REFUSED, refused, approved), np.repeat(["a", "b"], 100)
+    by_default = fairness_report(y, y, sensitive_features=groups)
+    assert by_default.pos_label == refused
+    assert f"It counts {refused!r} as the favourable outcome" in show(by_default)
+    assert f"If {approved!r} is the favourable one, the ratio is 0.250" in show(by_default)
+    told = fairness_report(y, y, sensitive_features=groups, pos_label=approved)
+    assert f"failed. It counts {approved!r} as" in show(told)
+    assert "pass pos_label" not in show(told)
+
+
+LEVELS = ["low", "middle", "high"]
+
+
+@pytest.mark.parametrize("kind", ["categorical", "series", "frame", "polars", "dask"])
+def test_an_ordered_category_keeps_its_order(kind):
+    pd = pytest.importorskip("pandas")
+    codes = np.arange(60) % 3
+    y, predictions = np.arange(60) % 2, (codes == 0).astype(int)
+    groups = pd.Categorical.from_codes(codes, [*LEVELS, "unused"], ordered=True)
+    if kind == "polars":
+        pl = pytest.importorskip("polars")
+        groups = pl.Series(list(groups), dtype=pl.Enum([*LEVELS, "unused"]))
+    elif kind == "dask":
+        groups = pytest.importorskip("dask.dataframe").from_pandas(pd.Series(groups), 4)
+    elif kind != "categorical":
+        groups = pd.Series(groups) if kind == "series" else pd.DataFrame({"a": groups, "b": 0})
+    report = fairness_report(y, predictions, sensitive_features=groups)
+    assert list(report.by_group) == [(each, 0) if kind == "frame" else each for each in LEVELS]
+    assert [row["selection_rate"] for row in report.by_group.values()] == [1, 0, 0]

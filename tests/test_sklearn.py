@@ -42,7 +42,7 @@ def test_estimator_checks(estimator, check):
             # Some checks centre X on 100. The kernel is then about 1e12, and float64 cannot
             # resolve the tolerance, which the fit rightly says.
             warnings.filterwarnings("ignore", ".*rounding errors are larger than tol")
-        if getattr(estimator, "n_components", None):
+        if hasattr(estimator, "n_components"):
             # Some checks ask for one landmark, or weigh one class next to nothing.
             warnings.filterwarnings("ignore", "The fitted model is constant")
         check(estimator)

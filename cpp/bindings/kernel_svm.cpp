@@ -43,6 +43,7 @@ py::dict to_dict(const KernelSvmResult& result) {
   fields["intercept"] = result.intercept;
   fields["weights"] = to_array(result.weights);
   fields["scores"] = to_array(result.scores);
+  fields["fitted_scores"] = to_array(result.fitted_scores);
   fields["alpha"] = to_array(result.alpha);
   fields["kernel_evaluations"] = result.kernel_evaluations;
   return fields;

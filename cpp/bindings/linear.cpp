@@ -63,10 +63,9 @@ void bind_linear(py::module_& module) {
   });
   module.def("fit_linear_in_blocks",
              [](py::handle cells, py::handle run, py::handle settings, py::handle execution) {
-               const BlockedResult result =
-                   without_gil(fit_linear_in_blocks, as_blocked_problem(cells), as_pass_runner(run),
-                               as_settings(settings), as_execution(execution));
-               return py::make_tuple(fields_of(result.model), result.rate_gap);
+               return fields_of(without_gil(fit_linear_in_blocks, as_blocked_problem(cells),
+                                            as_pass_runner(run), as_settings(settings),
+                                            as_execution(execution)));
              });
   module.def("run_block_pass", [](py::handle block, py::handle strengths, py::handle program,
                                   py::handle state, py::handle execution) {

@@ -51,7 +51,7 @@ struct Block {
 };
 
 /// Each row is a cell of its own. One block is empty, and one has a single row.
-BlockedResult fit_in_blocks(const FairTask& task, const LinearSettings& settings, Index& passes) {
+LinearResult fit_in_blocks(const FairTask& task, const LinearSettings& settings, Index& passes) {
   std::vector<Block> blocks{
       {task, 0, 17}, {task, 17, 17}, {task, 17, 18}, {task, 18, task.features.rows}};
   const PassRunner run = [&](const BlockPass& pass) {
@@ -91,14 +91,26 @@ double expect_the_local_model(const FairTask& task, LinearLoss loss,
   if (loss == LinearLoss::kFbi) settings.strengths = strengths;
   settings.max_gap = max_gap;
   Index passes = 0;
-  const BlockedResult blocked = fit_in_blocks(task, settings, passes);
+  const LinearResult blocked = fit_in_blocks(task, settings, passes);
   const LinearResult local = fit_linear(task.problem(), settings);
-  const Certificate& certificate = blocked.model.certificate;
+  const Certificate& certificate = blocked.certificate;
   EXPECT_EQ(certificate.status, local.certificate.status);
   EXPECT_NEAR(certificate.objective, local.certificate.objective, 1e-6 * certificate.objective);
-  EXPECT_NEAR(blocked.model.scores.front(), std::ranges::min(local.scores), 0.02);
-  EXPECT_NEAR(blocked.model.scores.back(), std::ranges::max(local.scores), 0.02);
-  EXPECT_LE(blocked.rate_gap, max_gap.value_or(1.0));
+  const Problem problem = task.problem();
+  const std::vector<double> scores =
+      linear_scores(problem.features, blocked.weights, blocked.intercept);
+  for (std::size_t row = 0; row < scores.size(); ++row) {
+    EXPECT_NEAR(scores[row], local.scores[row], 0.02);
+  }
+  std::vector<double> rates;
+  const Constraints& means = problem.constraints;
+  for (std::size_t mean = 0; mean + 1 < means.starts.size(); ++mean) {
+    double& rate = rates.emplace_back();
+    for (Index k = means.starts[mean]; k < means.starts[mean + 1]; ++k) {
+      if (scores[means.rows[k]] > 0) rate += means.coefficients[k];
+    }
+  }
+  EXPECT_LE(std::ranges::max(rates) - std::ranges::min(rates), max_gap.value_or(1.0));
   return static_cast<double>(passes) / static_cast<double>(certificate.iterations);
 }
 

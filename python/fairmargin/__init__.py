@@ -1,5 +1,6 @@
 """Fast, provably optimal fair classifiers."""
 
+from fairmargin._core import __version__ as __version__
 from fairmargin._fbi_classifier import FBIClassifier
 from fairmargin._linear import FairLinearSVC, FairLogisticRegression
 from fairmargin._projection import FairProjection

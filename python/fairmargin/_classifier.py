@@ -3,27 +3,24 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 
-from fairmargin import _core
-from fairmargin._caller import warn_caller
-from fairmargin._constraints import build_constraints
+from fairmargin import _core, _diagnosis
+from fairmargin._caller import collect_warnings, warn_caller
+from fairmargin._constraints import Constraints, build_constraints
 from fairmargin._containers import is_dask
-from fairmargin._dask._cells import cells_of
 from fairmargin._dask._lazy import map_rows
-from fairmargin._estimator import Estimator
 from fairmargin._execution import execution
-from fairmargin._labels import label_column
 from fairmargin._native import Certificate, FloatArray, Problem
 from fairmargin._parameters import check_flag, check_max_gap, check_number
 from fairmargin._progress import print_certificate
+from fairmargin._scoring import Classifier
 from fairmargin._validation import TrainingSet, validate_features, validate_training_set
 
 _LIKELY_CAUSES = {
@@ -34,7 +31,15 @@ _LIKELY_CAUSES = {
 }
 
 
-class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
+class Solution(NamedTuple):
+    certificate: Certificate
+    #: Whether each training row is put in `classes_[1]`; for a Dask cell, the share of its rows.
+    predictions: NDArray[Any]
+    #: The same out of fold, where `gap_` is measured so.
+    held_out: NDArray[np.bool_] | None = None
+
+
+class FairClassifier(Classifier, ABC):
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
 
     C: float
@@ -48,6 +53,7 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     max_iter: int
     verbose: bool | int
     n_jobs: int | None
+    classes_: NDArray[Any]
     intercept_: FloatArray
     n_iter_: NDArray[np.int_]
 
@@ -77,7 +83,10 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
         self
         """
         with self._draft() as draft:
-            draft._fit_arguments(X, y, sample_weight, sensitive_features)
+            data, problem = draft._prepare(X, y, sample_weight, sensitive_features)
+            solution = draft._solve(data, problem)
+            draft._record(solution, problem)
+            draft._warn_if_hollow(solution, data, problem)
         return self
 
     def decision_function(self, X: ArrayLike) -> FloatArray:
@@ -95,25 +104,18 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
         is_second_class = self.decision_function(X) > 0
         return np.asarray(self.classes_).take(is_second_class)
 
-    def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """Return the weighted share of the rows that `predict` gets right."""
-        if not any(map(is_dask, (X, y, sample_weight))):
-            return float(super().score(X, y, sample_weight))
-        if y is None:
-            raise ValueError("score requires y to be passed, but the target y is None.")
-        cells = cells_of(y_pred=self.predict(X), y=y, sample_weight=sample_weight)
-        labels = (label_column(cells.columns[name], name).tolist() for name in ("y", "y_pred"))
-        return float(accuracy_score(*labels, sample_weight=cells.weights))
-
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.sparse = True
         return tags
 
     @abstractmethod
-    def _fit(self, data: TrainingSet, problem: Problem) -> None:
-        """Solve the problem and set the fitted attributes."""
+    def _solve(self, data: TrainingSet, problem: Problem) -> Solution:
+        """Solve the problem, and set the attributes that make up the model."""
+
+    @abstractmethod
+    def _dimensions(self) -> tuple[int, str] | None:
+        """Return how many weights the model has and how to get more, unless they are countless."""
 
     @abstractmethod
     def _scores(self, X: Any) -> FloatArray:
@@ -122,9 +124,6 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     def _require_fit(self) -> None:
         if not hasattr(self, "classes_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
-
-    def _fit_arguments(self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> None:
-        self._fit(*self._prepare(X, y, sample_weight, sensitive_features))
 
     def _linear_scores(self, X: Any, weights: ArrayLike) -> FloatArray:
         weights = np.require(weights, np.float64, ["C", "ALIGNED"])
@@ -139,7 +138,10 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
         sample_weight: Any = None,
         sensitive_features: Any = None,
     ) -> Iterator[Self]:
-        """Yield a fitted copy for each value of "C" or "epsilon", checking the data only once."""
+        """Yield a fitted copy for each value of "C" or "epsilon", checking the data only once.
+
+        Hollow models pass unremarked: a grid is bound to have some, and a search judges its choice.
+        """
         for value in values:
             check_number(parameter, value, **{"above" if parameter == "C" else "at_least": 0})
         template = clone(self)
@@ -152,7 +154,7 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     ) -> Iterator[Self]:
         """Fit each of `_path_steps` afresh. A solver that can share work overrides this."""
         for model, step in self._path_steps(parameter, values, problem):
-            model._fit(data, step)
+            model._record(model._solve(data, step), step)
             yield model
 
     def _path_steps(
@@ -169,13 +171,8 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
                 costs = problem.costs * float(value)
             yield model, problem._replace(costs=costs)
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any
-    ) -> tuple[TrainingSet, Problem]:
-        C = check_number("C", self.C, above=0)
-        epsilon = check_number("epsilon", self.epsilon, at_least=0)
-        intersect = check_flag("intersect", self.intersect)
-        data = validate_training_set(
+    def _validate(self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> TrainingSet:
+        return validate_training_set(
             self,
             X,
             y,
@@ -184,31 +181,37 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
             pos_label=self.pos_label,
             class_weight=self.class_weight,
         )
+
+    def _prepare(
+        self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any
+    ) -> tuple[TrainingSet, Problem]:
+        C = check_number("C", self.C, above=0)
+        epsilon = check_number("epsilon", self.epsilon, at_least=0)
+        intersect = check_flag("intersect", self.intersect)
+        data = self._validate(X, y, sample_weight, sensitive_features)
         self.classes_ = data.classes
         self.class_weight_ = data.class_weight
         constraints = build_constraints(
-            self.constraint, data.is_positive, data.sample_weight, data.groups, intersect=intersect
+            self.constraint,
+            data.is_positive,
+            data.sample_weight,
+            data.groups,
+            intersect=intersect,
+            row_counts=data.row_counts,
         )
         with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
             costs = data.sample_weight * (C * data.class_weight).take(data.signs > 0)
         return data, Problem(data.X, data.signs, costs, constraints, epsilon)
 
-    def _record(
-        self,
-        certificate: Certificate,
-        problem: Problem,
-        scores: FloatArray,
-        gap: float | None = None,
-    ) -> None:
-        """Set the attributes that say how good the fit is, and warn if it is not.
-
-        If the `gap` between rates is given, the lowest and the highest of the scores will do.
-        """
+    def _record(self, solution: Solution, problem: Problem) -> None:
+        """Set the attributes that say how good the fit is, and warn if it is not."""
+        certificate, predictions, held_out = solution
+        self.n_iter_ = np.array([certificate["iterations"]])
         self.status_ = certificate["status"]
         self.objective_ = certificate["objective"]
         self.duality_gap_ = certificate["duality_gap"]
         self.constraint_residual_ = certificate["constraint_residual"]
-        self.gap_ = problem.constraints.widest_band(scores > 0) if gap is None else gap
+        self.gap_ = problem.constraints.widest_band(predictions if held_out is None else held_out)
         if self.verbose:
             print_certificate(self, certificate)
         if self.status_ in _LIKELY_CAUSES:
@@ -224,19 +227,68 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
                 "fit may not be the optimum. Use a valid kernel, or coef0 >= 0.",
                 ConvergenceWarning,
             )
-        if self.max_gap is not None and len(problem.constraints.rows):
-            _warn_about_bound(self.gap_, self.max_gap, scores)
-        elif self.n_iter_[0] > 0:
-            # Relative to what the costs would have allowed.
-            spread = (np.fmax.reduce(scores) - np.fmin.reduce(scores)) / min(1, problem.costs.sum())
-            self._warn_if_constant(spread, problem)
+        if self.max_gap is not None:
+            self._check_bound(self.max_gap, predictions, problem.constraints)
 
-    def _warn_if_constant(self, spread: float, problem: Problem) -> None:
-        if len(problem.constraints.rows) and spread <= 1e-7:
-            warn_caller(
-                "The fitted model is constant. Only a constant model meets the constraints, or "
-                "none that does is better: add features, merge groups or raise epsilon."
+    def _check_bound(
+        self, max_gap: float, predictions: NDArray[Any], constraints: Constraints
+    ) -> None:
+        if self.gap_ > max_gap + 1e-12:
+            # The core judged scores that may round otherwise than those of `predict`.
+            self.status_ = "searched" if self.status_ == "optimal" else self.status_
+            warn_caller(_diagnosis.missed_bound(self.gap_, max_gap, constraints))
+        own_gap = constraints.widest_band(predictions)
+        if _diagnosis.is_far_above(own_gap, max(self.gap_, max_gap), constraints):
+            warn_caller(_diagnosis.unlike_its_folds(own_gap, self.gap_))
+
+    def _remedy(self) -> str:
+        """Say what to try where even the unconstrained model is hollow."""
+        return "Try a larger C"
+
+    def _is_restricted(self, problem: Problem) -> bool:
+        """Whether anything of ours could have made the model hollow."""
+        return bool(problem.constraints.bands)
+
+    def _warn_if_hollow(self, solution: Solution, data: TrainingSet, problem: Problem) -> None:
+        if not self._is_restricted(problem):
+            return
+
+        def merit_of(predictions: NDArray[Any]) -> _diagnosis.Merit:
+            return _diagnosis.Merit.of(
+                data.signs > 0, predictions, data.sample_weight, data.class_weight
             )
+
+        merit, rows = merit_of(solution.predictions), "the training rows"
+        if not merit.is_hollow and solution.held_out is not None:
+            merit, rows = merit_of(solution.held_out), "held-out rows"
+        if not merit.is_hollow:
+            return
+        if self.status_ == "iteration_limit":
+            cause = "The fit stopped early, which may be the cause."
+        elif not problem.constraints.bands:
+            cause = _diagnosis.improve_the_learner(merit, self._remedy(), self.class_weight)
+        elif (free := merit_of(self._free_predictions(solution, data, problem))).is_hollow:
+            cause = _diagnosis.blame_the_learner(free, self._remedy(), self.class_weight)
+        else:
+            cause = _diagnosis.blame_the_constraint(
+                free, problem.constraints, self.max_gap, self._dimensions()
+            )
+        warn_caller(f"{_diagnosis.hollow_model(merit, data.classes.tolist(), rows)} {cause}")
+
+    def _free_predictions(
+        self, solution: Solution, data: TrainingSet, problem: Problem
+    ) -> NDArray[Any]:
+        """Fit once more with nothing binding, to learn whether the constraint is to blame."""
+        free = copy.copy(self)
+        free.verbose = False
+        if solution.held_out is None:
+            unconstrained = build_constraints(None, data.is_positive, data.sample_weight, None)
+            problem = problem._replace(constraints=unconstrained)
+        else:
+            free.max_gap = 1.0
+        with collect_warnings():
+            _, predictions, held_out = free._solve(data, problem)
+        return predictions if held_out is None else held_out
 
     def _checked_max_gap(self) -> float | None:
         if self.max_gap is None:
@@ -244,16 +296,3 @@ class FairClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
         if self.constraint is None:
             raise ValueError("max_gap needs a constraint, to say which rate it bounds.")
         return check_max_gap(self.max_gap)
-
-
-def _warn_about_bound(gap: float, max_gap: float, scores: FloatArray) -> None:
-    if gap > max_gap + 1e-12:
-        warn_caller(
-            f"The fit missed max_gap={max_gap:g}: the least gap that it found is {gap:.4g}. "
-            "Small groups make rates coarse and noisy: merge them or raise max_gap."
-        )
-    elif np.fmin.reduce(scores) > 0 or np.fmax.reduce(scores) <= 0:
-        warn_caller(
-            f"The fitted model is constant: it meets max_gap={max_gap:g} by predicting one class "
-            "for every row. Raise max_gap or C, merge small groups, or add features."
-        )

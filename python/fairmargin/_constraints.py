@@ -11,6 +11,8 @@ from fairmargin._caller import warn_caller
 from fairmargin._groups import Groups
 
 _MAX_NAMES_SHOWN = 10
+#: A rate over fewer rows than this says next to nothing.
+HANDFUL = 10
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,29 @@ CRITERIA: dict[str, tuple[Stratum, ...]] = {
 
 
 @dataclass(frozen=True, eq=False)
+class Band:
+    """The groups of one partition that are compared within one stratum."""
+
+    stratum: Stratum
+    groups: Groups
+    codes: NDArray[np.intp]
+    #: How many compared rows each of them has, whatever their weights.
+    sizes: NDArray[np.float64]
+
+    def describe_small_groups(self, enough_rows: float) -> str:
+        is_small = self.sizes < enough_rows
+        if not is_small.any():
+            return ""
+        counts = " to ".join(
+            f"{n:.0f}" for n in np.unique(np.quantile(self.sizes[is_small], [0, 1]))
+        )
+        return (
+            f"There are few {self.stratum.rows_name} in "
+            f"{describe_groups(self.groups, self.codes[is_small])}: only {counts}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
 class Constraints:
     """A sparse matrix, stored by columns, whose product with the scores is each group's mean.
 
@@ -55,6 +80,12 @@ class Constraints:
     rows: NDArray[np.int64]
     coefficients: NDArray[np.float64]
     band_starts: NDArray[np.int64]
+    #: What the bands stand for, for messages. A block's part of the constraints has none.
+    bands: tuple[Band, ...] = ()
+
+    def describe_small_groups(self, enough_rows: float) -> str:
+        """Name the groups with fewer compared rows. The text is empty if there are none."""
+        return " ".join(filter(None, (b.describe_small_groups(enough_rows) for b in self.bands)))
 
     def means(self, values: NDArray[Any]) -> NDArray[np.float64]:
         """Return each column's mean of `values`, which has one entry for each row."""
@@ -101,11 +132,15 @@ def build_constraints(
     groups: Groups | None,
     *,
     intersect: bool = True,
+    row_counts: NDArray[np.intp] | None = None,
 ) -> Constraints:
-    """Build one band for each stratum, or for each stratum and column if not `intersect`."""
+    """Build one band for each stratum, or for each stratum and column if not `intersect`.
+
+    `row_counts` says how many rows each entry stands for, where that is not one.
+    """
     strata = () if constraint is None else strata_of(constraint)
     cells: list[NDArray[np.intp]] = []
-    band_starts = [0]
+    bands: list[Band] = []
     if groups is not None:
         has_weight = sample_weight > 0
         for stratum in strata:
@@ -113,19 +148,31 @@ def build_constraints(
             for partition in groups.partitions(intersect):
                 if band := _band(stratum, rows, partition, has_weight):
                     cells += band
-                    band_starts.append(len(cells))
+                    codes = partition.codes[[cell[0] for cell in band]]
+                    sizes = [len(c) if row_counts is None else row_counts[c].sum() for c in band]
+                    order = np.argsort(codes)
+                    bands.append(
+                        Band(stratum, partition, codes[order], np.array(sizes, float)[order])
+                    )
     elif strata:
         warn_caller(
             f"constraint={constraint!r} has no effect, because fit got no sensitive_features. "
             "Pass them, or set constraint=None."
         )
     weights = [sample_weight[cell] for cell in cells]
-    return Constraints(
+    constraints = Constraints(
         starts=np.cumsum([0, *map(len, cells)], dtype=np.int64),
         rows=_concatenate(cells, np.int64),
         coefficients=_concatenate([weight / weight.sum() for weight in weights], np.float64),
-        band_starts=np.array(band_starts, dtype=np.int64),
+        band_starts=np.cumsum([0, *(len(band.codes) for band in bands)], dtype=np.int64),
+        bands=tuple(bands),
     )
+    if small := constraints.describe_small_groups(HANDFUL):
+        warn_caller(
+            f"{small} So few rows say next to nothing about a group, yet the whole model is bent "
+            "to fit them. Check for a misspelt name, and merge or drop such groups."
+        )
+    return constraints
 
 
 def _band(

@@ -17,6 +17,8 @@ class Columns:
     #: As from `split_columns`.
     titled: list[tuple[str, Any]]
     n_rows_in_all: int
+    #: As from `category_orders`, which the columns here may no longer show.
+    orders: list[list[Any] | None] | None = None
 
 
 def is_instance_of(value: object, library: str, class_name: str) -> bool:
@@ -78,6 +80,8 @@ def split_columns(data: Any, name: str) -> list[tuple[str, Any]]:
     if isinstance(data, Columns):
         return data.titled
     refuse_dask(data, name)
+    if any(is_instance_of(data, "pandas", kind) for kind in ("Categorical", "CategoricalIndex")):
+        data = sys.modules["pandas"].Series(data)
     if is_instance_of(data, "pandas", "DataFrame"):
         return [(str(title), column) for title, column in data.items()]
     if is_instance_of(data, "polars", "DataFrame"):
@@ -100,6 +104,19 @@ def split_columns(data: Any, name: str) -> list[tuple[str, Any]]:
         return [(f"column {j}", array[:, j]) for j in range(array.shape[1])]
     found = f"shape {array.shape}" if array.ndim else type(data).__name__
     raise ValueError(f"{name} must be an array-like with one entry for each row; got {found}.")
+
+
+def category_orders(data: Any, name: str) -> list[list[Any] | None]:
+    """Return, for each column, its categories if the user has put them in an order."""
+    if isinstance(data, Columns) and data.orders is not None:
+        return data.orders
+    dtypes = [column.dtype for _, column in split_columns(data, name)]
+    return [
+        dtype.categories.to_list()
+        if is_instance_of(dtype, "polars", "Enum") or getattr(dtype, "ordered", False)
+        else None
+        for dtype in dtypes
+    ]
 
 
 def select_rows(column: Any, keep: NDArray[np.bool_] | None) -> Any:

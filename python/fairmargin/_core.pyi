@@ -12,6 +12,8 @@ from fairmargin._native import (
     Problem,
 )
 
+__version__: str
+
 def best_instruction_set() -> int: ...
 def entry_variance(X: Any, weights: FloatArray, execution: Execution, /) -> float: ...
 def fit_kernel_svm(
@@ -32,7 +34,7 @@ def fit_linear_in_blocks(
     settings: LinearSettings,
     execution: Execution,
     /,
-) -> tuple[LinearResult, float]: ...
+) -> LinearResult: ...
 def run_block_pass(
     block: Problem,
     strengths: FloatArray | None,

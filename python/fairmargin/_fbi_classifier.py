@@ -7,7 +7,7 @@ import numpy as np
 from fairmargin._linear import LogitClassifier
 from fairmargin._native import FloatArray
 from fairmargin._parameters import check_number
-from fairmargin._ratios import ratios_of_cells
+from fairmargin._ratios import ratios_of_rows
 from fairmargin._validation import TrainingSet
 
 
@@ -75,6 +75,5 @@ class FBIClassifier(LogitClassifier):
         xi = check_number("xi", self.xi, at_least=0)
         if xi == 0:
             return "logistic", None
-        cells = (data.signs > 0) + (0 if data.groups is None else 2 * data.groups.codes)
-        ratios = ratios_of_cells(np.bincount(cells, data.sample_weight))
-        return "fbi", (xi * np.log(ratios)).take(cells)
+        ratios = ratios_of_rows(data.signs > 0, data.groups, data.sample_weight, data.row_counts)
+        return "fbi", xi * np.log(ratios)

@@ -1,5 +1,6 @@
 """The one encoder of `sensitive_features`."""
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._caller import warn_caller
-from fairmargin._containers import Columns, check_length, restore_rows, select_rows, split_columns
+from fairmargin._containers import (
+    Columns,
+    category_orders,
+    check_length,
+    restore_rows,
+    select_rows,
+    split_columns,
+)
 from fairmargin._factorize import TooManyValuesError, factorize
 from fairmargin._parameters import check_flag
 
@@ -17,7 +25,13 @@ MAX_GROUPS = 1024
 # Below these counts, a handful of one-row groups is as likely as a measurement or an identifier.
 _MIN_DISTINCT_MEASUREMENTS = 10
 _MIN_DISTINCT_IDENTIFIERS = 100
-_MISSING_VALUES_AS_TEXT = ("nan", "NaN", "<NA>", "NaT")
+_MISSING_VALUES_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
+# UTF-8's mark, read as Latin-1.
+_MISREAD_BYTE_ORDER_MARK = "\xef\xbb\xbf"
+# Variation selectors and fillers, which Unicode files under marks and letters.
+_BLANK_LETTERS = re.compile("[\u034f\u115f\u1160\u2800\ufe00-\ufe0f]")
+# The dashes and quotes that word processors put in.
+_LOOKALIKES = str.maketrans("\u2010\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "----''\"\"")
 _BINNING_HINT = "Bin it into a few groups first, for example with pandas.qcut or numpy.digitize."
 
 
@@ -26,7 +40,8 @@ class Groups:
     """A partition of the rows: row i belongs to the group called `names[codes[i]]`."""
 
     codes: NDArray[np.intp]
-    #: Sorted. With several sensitive columns, a tuple for each intersection that occurs.
+    #: Sorted, or in an ordered category's order. With several sensitive columns, a tuple for each
+    #: intersection that occurs.
     names: tuple[Any, ...]
     #: The partition by each sensitive column alone; empty if there is only one column.
     columns: tuple["Groups", ...] = ()
@@ -36,6 +51,16 @@ class Groups:
     def partitions(self, intersect: bool) -> tuple["Groups", ...]:
         """Return the partitions within which groups are compared with each other."""
         return (self,) if check_flag("intersect", intersect) or not self.columns else self.columns
+
+
+def group_names(partitions: tuple[Groups, ...]) -> list[Any]:
+    """Name the groups of all partitions, one after the other, so that no two are alike."""
+    if len(partitions) == 1:
+        return list(partitions[0].names)
+    titles = [groups.title for groups in partitions]
+    if len(set(titles)) < len(titles):
+        titles = [f"column {j}" for j in range(len(titles))]
+    return [(titles[j], name) for j, groups in enumerate(partitions) for name in groups.names]
 
 
 def encode_groups(
@@ -53,14 +78,17 @@ def encode_groups(
         n_rows = sensitive_features.n_rows_in_all
     elif present is not None:
         n_rows = int(np.count_nonzero(present))
-    if len(columns) == 1:
-        return _encode_column(columns[0][1], "", present, n_rows)
-    encoded = tuple(_encode_column(column, title, present, n_rows) for title, column in columns)
-    return _intersect(encoded, present)
+    is_split = isinstance(sensitive_features, Columns)
+    split = sensitive_features if is_split else Columns(columns, n_rows)
+    encoded = tuple(
+        _encode_column(column, title if len(columns) > 1 else "", order, present, n_rows)
+        for (title, column), order in zip(columns, category_orders(split, ""), strict=True)
+    )
+    return encoded[0] if len(encoded) == 1 else _intersect(encoded, present)
 
 
 def _encode_column(
-    column: Any, title: str, present: NDArray[np.bool_] | None, n_rows: int
+    column: Any, title: str, order: list[Any] | None, present: NDArray[np.bool_] | None, n_rows: int
 ) -> Groups:
     subject = f"sensitive_features ({title})" if title else "sensitive_features"
     try:
@@ -77,6 +105,10 @@ def _encode_column(
             f"{subject} looks continuous: it has {len(names)} distinct values in {n_rows} "
             f"rows, and each would be a group. {_BINNING_HINT}"
         )
+    if order is not None:
+        rank = {name: position for position, name in enumerate(order)}
+        by_rank = np.argsort([rank.get(name, len(rank)) for name in names], kind="stable")
+        codes, names = np.argsort(by_rank)[codes], tuple(names[code] for code in by_rank)
     _warn_of_suspect_names(names, subject)
     return Groups(restore_rows(codes, present), names, title=title)
 
@@ -111,11 +143,14 @@ def _looks_continuous(names: tuple[Any, ...], n_rows: int) -> bool:
 
 
 def _spelling_key(name: Any) -> Any:
-    """Erase differences of case, spacing, Unicode form and rounding."""
-    if isinstance(name, str):
-        return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    """Erase differences of case, spacing, Unicode form, stray marks and rounding."""
     if isinstance(name, bytes):
-        return name.strip().lower()
+        name = name.decode(errors="surrogateescape")
+    if isinstance(name, str):
+        text = unicodedata.normalize("NFKC", name.removeprefix(_MISREAD_BYTE_ORDER_MARK))
+        text = _BLANK_LETTERS.sub("", "".join(text.translate(_LOOKALIKES).casefold().split()))
+        visible = "".join(c for c in text if unicodedata.category(c) not in ("Cc", "Cf"))
+        return visible.lstrip("'\"").rstrip(".,;'\"")
     return float(f"{name:.7g}") if _is_fractional(name) else name
 
 
@@ -123,7 +158,7 @@ def _warn_of_suspect_names(names: tuple[Any, ...], subject: str) -> None:
     spellings: dict[Any, list[Any]] = {}
     for name in names:
         spellings.setdefault(_spelling_key(name), []).append(name)
-        if isinstance(name, str) and name in _MISSING_VALUES_AS_TEXT:
+        if isinstance(name, str) and name.strip() in _MISSING_VALUES_AS_TEXT:
             warn_caller(
                 f"{subject} contains the text {name!r}, which looks like a missing value that "
                 "was converted to text. It is treated as a group."
@@ -131,6 +166,6 @@ def _warn_of_suspect_names(names: tuple[Any, ...], subject: str) -> None:
     clashes = [" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]
     if clashes:
         warn_caller(
-            f"{subject} has values that differ only in case, spacing or rounding: "
-            f"{'; '.join(clashes[:5])}. They are kept as separate groups."
+            f"{subject} has values that differ only in case, spacing, stray or invisible marks, or "
+            f"rounding: {'; '.join(clashes[:5])}. They are kept as separate groups."
         )

@@ -12,6 +12,7 @@ from fairmargin._factorize import Factors, TooManyValuesError, check_one_kind, f
 
 _BINARY_ONLY = "Only binary classification is supported."
 _MAX_CLASSES_COUNTED = 1000
+_MAX_CLASSES_SHOWN = 5
 
 
 def label_column(y: Any, name: str) -> Any:
@@ -45,6 +46,17 @@ def encode_labels(y: Any, n_rows: int, *, present: NDArray[np.bool_] | None = No
     if isinstance(y, list | tuple) and isinstance(classes[0], str):
         classes = classes.astype(str)  # What scikit-learn makes of a list of text.
     return codes, classes
+
+
+def plain_labels(y: Any, n_rows: int, present: NDArray[np.bool_] | None) -> NDArray[Any]:
+    """Return labels of any number of classes as an array that scikit-learn's metrics can read.
+
+    Rows where `present` is false are not read, and get the first class.
+    """
+    column = label_column(y, "y")
+    check_length(column, n_rows, "y")
+    codes, classes = factorize_labels(select_rows(column, present), "y")
+    return classes[restore_rows(codes, present)]
 
 
 def positive_index(classes: list[Any], pos_label: Any) -> int:
@@ -113,5 +125,9 @@ def _encode_up_to_two_classes(
     check_length(column, n_rows, name)
     codes, classes = factorize_labels(select_rows(column, present), name)
     if len(classes) > 2:
-        raise ValueError(f"{_BINARY_ONLY} {name} is multiclass: it has {len(classes)} classes.")
+        shown = ", ".join(map(repr, classes[:_MAX_CLASSES_SHOWN].tolist()))
+        raise ValueError(
+            f"{_BINARY_ONLY} {name} is multiclass: it has {len(classes)} classes, among them "
+            f"{shown}."
+        )
     return restore_rows(codes, present), classes

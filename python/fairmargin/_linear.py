@@ -1,6 +1,7 @@
 """Fair linear classifiers with convex losses."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,13 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
 from fairmargin import _core
-from fairmargin._classifier import FairClassifier
+from fairmargin._classifier import FairClassifier, Solution
 from fairmargin._containers import is_dask
 from fairmargin._dask._lazy import map_rows
-from fairmargin._dask._passes import PassRunner
+from fairmargin._dask._passes import PassRunner, selected_shares
 from fairmargin._dask._training import DistributedRows
 from fairmargin._execution import execution
-from fairmargin._native import FloatArray, LinearResult, LinearSettings, Problem
+from fairmargin._native import FloatArray, LinearSettings, Problem
 from fairmargin._parameters import check_choice, check_integer, check_number
 from fairmargin._progress import ProgressPrinter
 from fairmargin._validation import TrainingSet, record_features
@@ -52,24 +53,30 @@ class LinearClassifier(FairClassifier):
     def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
         """Return the core's name for the loss, and the rows' strengths if it has any."""
 
-    def _fit_arguments(self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> None:
+    def _validate(self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> TrainingSet:
         if not is_dask(X):
-            super()._fit_arguments(X, y, sample_weight, sensitive_features)
-            return
+            return super()._validate(X, y, sample_weight, sensitive_features)
         rows = DistributedRows(X, y, sample_weight, sensitive_features)
-        data, cells = self._prepare(*rows.cells_as_arguments())
+        cells = super()._validate(*rows.cells_as_arguments())
         record_features(self, rows.header)
-        settings, threads = self._settings(data), execution(self.n_jobs)
-        run = PassRunner(rows, cells, settings.strengths, self.n_jobs)
-        result, gap = _core.fit_linear_in_blocks(
-            cells._replace(X=rows.sample()), run, settings, threads
-        )
-        self._store(result, cells, gap)
+        return replace(cells, X=rows, row_counts=rows.cells.row_counts)
 
-    def _fit(self, data: TrainingSet, problem: Problem) -> None:
-        self._store(
-            _core.fit_linear(problem, self._settings(data), execution(self.n_jobs)), problem
-        )
+    def _solve(self, data: TrainingSet, problem: Problem) -> Solution:
+        settings, threads = self._settings(data), execution(self.n_jobs)
+        if isinstance(rows := data.X, DistributedRows):
+            run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
+            cells = problem._replace(X=rows.sample())
+            result = _core.fit_linear_in_blocks(cells, run, settings, threads)
+            predictions: Any = selected_shares(rows, result["weights"], result["intercept"])
+        else:
+            result = _core.fit_linear(problem, settings, threads)
+            predictions = result["scores"] > 0
+        self.coef_ = result["weights"][np.newaxis]
+        self.intercept_ = np.array([result["intercept"]])
+        return Solution(result["certificate"], predictions)
+
+    def _dimensions(self) -> tuple[int, str] | None:
+        return self.coef_.shape[1], "add features"
 
     def _settings(self, data: TrainingSet) -> LinearSettings:
         tol = check_number("tol", self.tol, above=0)
@@ -80,12 +87,6 @@ class LinearClassifier(FairClassifier):
             max_gap=self._checked_max_gap(),
             progress=ProgressPrinter(self, "gap") if self.verbose else None,
         )
-
-    def _store(self, result: LinearResult, problem: Problem, gap: float | None = None) -> None:
-        self.coef_ = result["weights"][np.newaxis]
-        self.intercept_ = np.array([result["intercept"]])
-        self.n_iter_ = np.array([result["certificate"]["iterations"]])
-        self._record(result["certificate"], problem, result["scores"], gap)
 
     def _scores(self, X: Any) -> FloatArray:
         return self._linear_scores(X, self.coef_[0])

@@ -54,6 +54,7 @@ class KernelSvmResult(TypedDict):
     intercept: float
     weights: FloatArray
     scores: FloatArray
+    fitted_scores: FloatArray
     alpha: FloatArray
     kernel_evaluations: int
 

@@ -159,7 +159,9 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         rows = DistributedRows(X, y if reads_labels else None, sample_weight, sensitive_features)
         record_features(self, rows.header)
         _, labels, weights, groups = rows.cells_as_arguments()
-        constraints = self._constraints(labels if reads_labels else y, weights, None, groups)
+        constraints = self._constraints(
+            labels if reads_labels else y, weights, None, groups, rows.cells.row_counts
+        )
         return distributed_group_means(rows, constraints)
 
     def _refuse_frame_output(self) -> None:
@@ -184,6 +186,7 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         weights: FloatArray,
         present: NDArray[np.bool_] | None,
         sensitive_features: Any,
+        row_counts: NDArray[np.intp] | None = None,
     ) -> Constraints:
         n_rows, needs_labels = len(weights), self._needs_labels(y)
         groups, is_positive = None, np.ones(n_rows, dtype=bool)
@@ -193,7 +196,14 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
                 codes, classes = encode_labels(y, n_rows, present=present)
                 is_positive = codes == positive_index(classes.tolist(), self.pos_label)
         intersect = check_flag("intersect", self.intersect)
-        return build_constraints(self.constraint, is_positive, weights, groups, intersect=intersect)
+        return build_constraints(
+            self.constraint,
+            is_positive,
+            weights,
+            groups,
+            intersect=intersect,
+            row_counts=row_counts,
+        )
 
     def _fit_means(self, means: GroupMeans) -> None:
         self.components_, self.pivots_ = eliminate(means)

@@ -6,13 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._caller import warn_caller
+from fairmargin._constraints import HANDFUL, describe_groups
 from fairmargin._containers import check_same_index
-from fairmargin._groups import encode_groups
+from fairmargin._groups import Groups, encode_groups
 from fairmargin._labels import encode_labels, label_column
 from fairmargin._weights import validate_sample_weight
 
 # Below this, no row's loss changes by more than a tenth at xi = 1.
 _NEAR_ONE = 1.1
+# From here on, a handful of rows can bend a model.
+_HUGE_RATIO = 20
 
 
 def unbalance_ratios(
@@ -43,7 +46,8 @@ def unbalance_ratios(
     Warns
     -----
     FairnessWarning
-        If every ratio is below 1.1, which leaves the loss close to cross-entropy.
+        If every ratio is below 1.1, which leaves the loss close to cross-entropy. Or if a
+        handful of a group's rows get a huge ratio.
 
     Examples
     --------
@@ -56,18 +60,41 @@ def unbalance_ratios(
     labels = label_column(y, "y")
     weights, present = validate_sample_weight(sample_weight, len(labels))
     cells, _ = encode_labels(labels, len(labels), present=present)
+    groups = None
     if sensitive_features is not None:
         groups = encode_groups(sensitive_features, len(labels), present=present)
-        if method == "paper" and len(groups.names) != 2:
+    if groups is not None and method == "paper":
+        if len(groups.names) != 2:
             raise ValueError(
                 f"method='paper' needs two groups, but there are {len(groups.names)}. "
                 "Use method='cells'."
             )
-        cells = cells ^ groups.codes if method == "paper" else cells + 2 * groups.codes
-    ratios = ratios_of_cells(np.bincount(cells, weights))[cells]
+        cells, groups = cells ^ groups.codes, None
+    ratios = ratios_of_rows(cells, groups, weights)
     if present is not None:
         ratios[~present] = 1.0
     return ratios
+
+
+def ratios_of_rows(
+    labels: NDArray[Any],
+    groups: Groups | None,
+    weights: NDArray[np.float64],
+    row_counts: NDArray[np.intp] | None = None,
+) -> NDArray[np.float64]:
+    """Return the ratio of each row's (label, group) cell, given labels of 0 and 1."""
+    cells = labels.astype(np.intp) if groups is None else labels + 2 * groups.codes
+    ratios = ratios_of_cells(np.bincount(cells, weights))
+    if groups is not None and ratios.max() >= _HUGE_RATIO:
+        sizes = np.bincount(cells, weights > 0 if row_counts is None else row_counts)
+        if len(stray := np.flatnonzero((sizes < HANDFUL) & (ratios >= _HUGE_RATIO))):
+            names = describe_groups(groups, np.unique(stray // 2))
+            warn_caller(
+                f"There are few rows of one label in {names}, whose mistakes count up to "
+                f"{ratios[stray].max():,.0f} times as much at xi=1. Check for a misspelt name, and "
+                "merge or drop such groups."
+            )
+    return ratios[cells]
 
 
 def ratios_of_cells(sizes: NDArray[Any]) -> NDArray[np.float64]:

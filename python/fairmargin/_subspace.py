@@ -14,6 +14,10 @@ from fairmargin._native import FloatArray
 
 # A difference of means below this share of the column's magnitude is taken for rounding.
 _NOISE = 1e-13
+# Rows in one call of LAPACK or BLAS, during which Python cannot be interrupted.
+_BATCH = 64
+_COLUMNS_IN_BATCH = 1024
+_PIVOT_SLACK = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +63,9 @@ def orthonormalise(basis: FloatArray) -> FloatArray:
     # Unlike Householder's QR, combining whole rows keeps tiny entries accurate and zeros zero.
     # The second pass removes what the first loses by squaring the condition number.
     for _ in range(2):
-        basis = linalg.solve_triangular(np.linalg.cholesky(basis @ basis.T), basis, lower=True)
+        parts = np.array_split(basis, -(-basis.shape[1] // _COLUMNS_IN_BATCH), axis=1)
+        factor = np.linalg.cholesky(sum(part @ part.T for part in parts))
+        basis = np.hstack([linalg.solve_triangular(factor, part, lower=True) for part in parts])
     return basis
 
 
@@ -70,7 +76,28 @@ def _independent_differences(groups: GroupMeans) -> FloatArray:
         return differences
     # Rank is judged with every column in its own units, or small ones would pass for noise.
     relative = differences / np.where(groups.magnitudes > 0, groups.magnitudes, 1.0)
-    triangle, order = linalg.qr(relative.T, mode="r", pivoting=True)
-    rank = np.count_nonzero(np.abs(triangle.diagonal()) > _NOISE * np.sqrt(max(relative.shape)))
-    independent: FloatArray = differences[order[:rank]]
+    independent: FloatArray = differences[_independent_rows(relative)]
     return independent
+
+
+def _independent_rows(rows: FloatArray) -> NDArray[np.intp]:
+    """Pivot on the longest rows that are left, a batch at a time.
+
+    One QR of them all would not answer Ctrl-C for seconds.
+    """
+    noise = _NOISE * np.sqrt(max(rows.shape))
+    left, chosen = np.arange(len(rows)), [np.arange(0)]
+    while len(left) and (lengths := np.sqrt(np.einsum("ij,ij->i", rows, rows))).max() > noise:
+        by_length = np.argsort(-lengths, kind="stable")
+        batch, others = np.sort(by_length[:_BATCH]), by_length[_BATCH:]
+        basis, triangle, order = linalg.qr(rows[batch].T, mode="economic", pivoting=True)
+        # A pivot far shorter than a row outside the batch would spread its rounding into that row.
+        least = max(noise, _PIVOT_SLACK * lengths[others].max(initial=0.0))
+        rank = max(1, np.count_nonzero(np.abs(triangle.diagonal()) > least))
+        chosen.append(left[batch[order[:rank]]])
+        rest = np.setdiff1d(np.arange(len(left)), batch[order[:rank]])
+        left, rows, basis = left[rest], rows[rest], basis[:, :rank]
+        for start in range(0, len(rows), _BATCH):
+            part = rows[start : start + _BATCH]
+            part -= (part @ basis) @ basis.T
+    return np.concatenate(chosen)

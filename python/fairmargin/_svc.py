@@ -10,7 +10,7 @@ from sklearn.utils import Tags, assert_all_finite
 
 from fairmargin import _core
 from fairmargin._caller import warn_caller
-from fairmargin._classifier import FairClassifier
+from fairmargin._classifier import FairClassifier, Solution
 from fairmargin._execution import Execution, execution
 from fairmargin._gpu import NoGpuError, open_gpu
 from fairmargin._native import FloatArray, Kernel, KernelSvmResult, KernelSvmSettings, Problem
@@ -21,6 +21,9 @@ from fairmargin._validation import TrainingSet
 _KERNELS = ("rbf", "linear", "poly", "precomputed")
 #: About how many cold fits the warm-started search out of fold is worth.
 _FITS_UNDER_MAX_GAP = 10
+#: A row is isolated if all others together add less than this share of its own term to its score.
+_NEGLIGIBLE_REACH = 0.01
+_MOST_ISOLATED = 0.75
 
 
 class FairSVC(FairClassifier):
@@ -82,8 +85,8 @@ class FairSVC(FairClassifier):
     gamma_ : float
         The value of gamma that was used.
     status_ : {"optimal", "searched", "iteration_limit", "precision_limit", "indefinite_kernel"}
-        "searched" is the best model found under `max_gap`, which is not a convex problem. The last
-        three come with a `ConvergenceWarning`.
+        "searched" is the best model found under `max_gap`, which is not a convex problem: compare
+        `gap_` with the bound. The last three come with a `ConvergenceWarning`.
     objective_, duality_gap_ : float
         The optimum lies at most `duality_gap_` below `objective_`.
     constraint_residual_ : float
@@ -150,11 +153,13 @@ class FairSVC(FairClassifier):
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 
-    def _fit(self, data: TrainingSet, problem: Problem) -> None:
+    def _solve(self, data: TrainingSet, problem: Problem) -> Solution:
         settings = self._settings(data)
         result = _core.fit_kernel_svm(problem, settings, self._execution(settings.kernel))
-        self._store(data, settings.kernel, result)
-        self._record(result["certificate"], problem, self._settled(result["scores"], data.X))
+        solution = self._store(data, settings.kernel, result)
+        if settings.kernel.kind == "rbf" and problem.constraints.bands and not settings.landmarks:
+            _warn_if_rows_are_isolated(result)
+        return solution
 
     def _solve_path(
         self, parameter: str, values: Sequence[float], data: TrainingSet, problem: Problem
@@ -174,14 +179,13 @@ class FairSVC(FairClassifier):
             else:
                 result = _core.fit_kernel_svm(step, settings, where)
                 settings = settings._replace(warm_start=result["alpha"])
-            model._store(data, settings.kernel, result)
-            model._record(result["certificate"], step, model._settled(result["scores"], data.X))
+            model._record(model._store(data, settings.kernel, result), step)
             yield model
 
     def _settled(self, scores: FloatArray, X: Any) -> FloatArray:
         """Recompute, as `predict` would, the training scores whose sign rounding could decide."""
         doubtful = np.flatnonzero(np.abs(scores) < max(self.tol, 1e-6))
-        if len(doubtful) and self.max_gap is None:
+        if len(doubtful):
             scores[doubtful] = self._scores(X[doubtful])
         return scores
 
@@ -242,15 +246,18 @@ class FairSVC(FairClassifier):
             )
             return execution(self.n_jobs)
 
-    def _warn_if_constant(self, spread: float, problem: Problem) -> None:
-        if not self._checked_landmarks(self.kernel):
-            super()._warn_if_constant(spread, problem)
-        elif spread <= 1e-3:  # Newton steps leave this much noise on a constant optimum.
-            warn_caller(
-                "The fitted model is constant, or nearly so: the landmarks span no better one. "
-                "Raise n_components; for a rare class, set class_weight='balanced'; with many "
-                "groups, merge some or raise epsilon."
-            )
+    def _is_restricted(self, problem: Problem) -> bool:
+        return super()._is_restricted(problem) or self._checked_landmarks(self.kernel) > 0
+
+    def _dimensions(self) -> tuple[int, str] | None:
+        if landmarks := self._checked_landmarks(self.kernel):
+            return landmarks, "raise n_components"
+        return (self.coef_.shape[1], "add features") if self.kernel == "linear" else None
+
+    def _remedy(self) -> str:
+        remedy = "another C or gamma" if self.kernel in ("rbf", "poly") else "a larger C"
+        has_landmarks = self._checked_landmarks(self.kernel) > 0
+        return f"Raise n_components, try {remedy}" if has_landmarks else f"Try {remedy}"
 
     def _checked_landmarks(self, kind: str) -> int:
         if self.n_components is None:
@@ -268,14 +275,13 @@ class FairSVC(FairClassifier):
         variance = _core.entry_variance(data.X, weights, execution(self.n_jobs))
         return 1 / (n_features * variance) if variance else 1.0
 
-    def _store(self, data: TrainingSet, kernel: Kernel, result: KernelSvmResult) -> None:
+    def _store(self, data: TrainingSet, kernel: Kernel, result: KernelSvmResult) -> Solution:
         is_support = result["coefficients"] != 0
         by_class = [np.flatnonzero(is_support & (data.signs == sign)) for sign in (-1, 1)]
         self.support_ = np.concatenate(by_class)
         self.n_support_ = np.array([len(rows) for rows in by_class])
         self.dual_coef_ = result["coefficients"][np.newaxis, self.support_]
         self.intercept_ = np.array([result["intercept"]])
-        self.n_iter_ = np.array([result["certificate"]["iterations"]])
         self.gamma_ = kernel.gamma
         # Prediction uses the kernel of the fit, whatever set_params has done since.
         self._kernel_ = tuple(kernel)
@@ -285,6 +291,9 @@ class FairSVC(FairClassifier):
             self.support_vectors_: Any = np.empty((0, 0))
         else:
             self.support_vectors_ = data.X[self.support_].astype(np.float64, copy=False)
+        predictions = self._settled(_fitted_scores(result), data.X) > 0
+        held_out = result["scores"] > 0 if len(result["fitted_scores"]) else None
+        return Solution(result["certificate"], predictions, held_out)
 
     def _scores(self, X: Any) -> FloatArray:
         kernel = Kernel(*self._kernel_)  # type: ignore[arg-type]
@@ -318,6 +327,26 @@ class _LongFitWarner:
                 "and more at a large C. n_components=1000 fits an approximation in far less.",
                 UserWarning,
             )
+
+
+def _fitted_scores(result: KernelSvmResult) -> FloatArray:
+    return result["fitted_scores"] if len(result["fitted_scores"]) else result["scores"]
+
+
+def _warn_if_rows_are_isolated(result: KernelSvmResult) -> None:
+    """An RBF model may only recite its rows: K(x, x) is 1, and all other values next to 0."""
+    if len(result["fitted_scores"]):
+        return  # The held-out rows show it.
+    scores, own_terms = result["scores"], result["coefficients"]
+    from_others = np.abs(scores - result["intercept"] - own_terms)
+    if (from_others < _NEGLIGIBLE_REACH * np.abs(own_terms)).sum() > _MOST_ISOLATED * np.isfinite(
+        scores
+    ).sum():
+        warn_caller(
+            "The fitted model is constant, or nearly so, on new rows: the kernel is so narrow that "
+            "it does not reach from one training row to the next. So gap_ says nothing. Lower "
+            "gamma, or scale the features."
+        )
 
 
 def _cells(data: TrainingSet) -> NDArray[np.int64]:

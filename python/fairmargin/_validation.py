@@ -38,6 +38,8 @@ class TrainingSet:
     #: In the order of `classes`.
     class_weight: NDArray[np.float64]
     groups: Groups | None
+    #: For Dask's cells: how many rows each entry stands for.
+    row_counts: NDArray[np.intp] | None = None
 
 
 def validate_training_set(

@@ -59,6 +59,8 @@ struct KernelSvmResult {
   double violation = 0.0;       ///< what `tolerance` bounds
   Index kernel_evaluations = 0;
   bool used_float64 = false;
+  /// Where `scores` are held-out ones: the model's own. Otherwise it is empty.
+  std::vector<double> fitted_scores{};
 };
 
 /// Solves the problem with the hinge loss.

@@ -1,6 +1,5 @@
 // A block's side of a pass. RemoteRows reads the answers in the order written here.
 #include <algorithm>
-#include <limits>
 #include <stdexcept>
 
 #include "linear/block_program.hpp"
@@ -31,14 +30,6 @@ void write_moments(const std::vector<double>& scores, const std::vector<double>&
                     {as_vector(costs).sum(), weighted.sum(), weighted.dot(as_vector(scores))});
 }
 
-void write_range(const std::vector<double>& scores, BlockSums& out) {
-  for (const double side : {-1.0, 1.0}) {
-    double furthest = -std::numeric_limits<double>::infinity();
-    for (const double score : scores) furthest = std::max(furthest, side * score);
-    out.maxima.push_back(furthest);
-  }
-}
-
 void answer(const RowCall& call, LocalRows& rows, const TrainingSet& data, BlockSums& out) {
   using enum RowCall::Method;
   switch (call.method) {
@@ -58,8 +49,6 @@ void answer(const RowCall& call, LocalRows& rows, const TrainingSet& data, Block
       return write_sums(rows.barrier_correct(call.vector, call.number), out);
     case kScoreMoments:
       return write_moments(rows.scores(call.vector), data.costs, out);
-    case kScoreRange:
-      return write_range(rows.scores(call.vector), out);
     case kRates:
     case kRateValues:
       return write_rates(rows.rates(call.vector, call.number), call.method == kRates, out);

@@ -20,7 +20,6 @@ struct RowCall {
     kBarrierPredict,
     kBarrierCorrect,
     kScoreMoments,
-    kScoreRange,
     kRates,
     kRateValues,
   };

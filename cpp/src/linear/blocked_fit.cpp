@@ -1,14 +1,11 @@
-#include <cmath>
-#include <stdexcept>
-
 #include "linear/linear_blocks.hpp"
 #include "linear/linear_solver.hpp"
 #include "linear/remote_rows.hpp"
 
 namespace fairmargin {
 
-BlockedResult fit_linear_in_blocks(const BlockedProblem& problem, const PassRunner& run,
-                                   const LinearSettings& settings, const Execution& execution) {
+LinearResult fit_linear_in_blocks(const BlockedProblem& problem, const PassRunner& run,
+                                  const LinearSettings& settings, const Execution& execution) {
   check_layout(problem.sample);
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
   require_both_classes(problem.signs, problem.costs);
@@ -26,11 +23,7 @@ BlockedResult fit_linear_in_blocks(const BlockedProblem& problem, const PassRunn
   } else {
     run_newton(fit, loss, curvature);
   }
-  BlockedResult result{.model = end_fit(fit, bands, shift, settings, loss, curvature)};
-  const RemoteRows::Predictions predictions = rows.predictions(fit.model);
-  result.model.scores = {predictions.lowest_score, predictions.highest_score};
-  result.rate_gap = bands.means() > 0 ? bands.widest(predictions.rates.data()) : std::nan("");
-  return result;
+  return end_fit(fit, bands, shift, settings, loss, curvature);
 }
 
 }  // namespace fairmargin

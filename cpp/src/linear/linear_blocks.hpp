@@ -50,13 +50,9 @@ BlockOutput run_block_pass(const Problem& block, std::span<const double> strengt
 /// Calls run_block_pass on every block, and combines the sums.
 using PassRunner = std::function<BlockSums(const BlockPass&)>;
 
-struct BlockedResult {
-  LinearResult model;     ///< its `scores` are only the lowest and the highest
-  double rate_gap = 0.0;  ///< the widest band of the predictions' means; NaN if there is none
-};
-
-BlockedResult fit_linear_in_blocks(const BlockedProblem& problem, const PassRunner& run,
-                                   const LinearSettings& settings = {},
-                                   const Execution& execution = {});
+/// The result has no scores.
+LinearResult fit_linear_in_blocks(const BlockedProblem& problem, const PassRunner& run,
+                                  const LinearSettings& settings = {},
+                                  const Execution& execution = {});
 
 }  // namespace fairmargin

@@ -137,14 +137,4 @@ std::vector<Rates> RemoteRows::rates_of_each(const std::vector<Vector>& models) 
   return all;
 }
 
-RemoteRows::Predictions RemoteRows::predictions(const Vector& model) {
-  const BlockSums answer = pass({{.method = kRateValues, .vector = model, .number = 1.0},
-                                 {.method = kScoreRange, .vector = model}});
-  FlatReader totals(answer.totals);
-  FlatReader maxima(answer.maxima);
-  return {.rates = read_rates(totals, false).values,
-          .lowest_score = -maxima.number(),
-          .highest_score = maxima.number()};
-}
-
 }  // namespace fairmargin

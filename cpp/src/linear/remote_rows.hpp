@@ -31,13 +31,6 @@ class RemoteRows final : public RowSums {
   Rates rates(const Vector& model, double bandwidth) override;
   std::vector<Rates> rates_of_each(const std::vector<Vector>& models) override;
 
-  struct Predictions {
-    Vector rates;
-    double lowest_score;
-    double highest_score;
-  };
-  Predictions predictions(const Vector& model);
-
  private:
   BlockSums pass(std::vector<RowCall> asked, std::vector<RowCall> replayed = {});
   [[nodiscard]] Sums sums_of(const BlockSums& answer, Index vectors, Curvature curvature) const;

@@ -9,6 +9,7 @@
 #include <array>
 #include <cmath>
 #include <stdexcept>
+#include <utility>
 
 #include "data/training_set.hpp"
 #include "qp/band_solver.hpp"
@@ -44,7 +45,10 @@ class CrossValidator {
       signs[row] = signed_cost > 0.0 ? 1 : -1;
       costs[row] = folds_[row] == held_out ? 0.0 : std::abs(signed_cost);
       alpha[row] *= costs[row];
-      if (folds_[row] == held_out) scored.push_back(row);
+      // The tilt may leave a row no cost, and it still needs its score.
+      if (held_out == kFolds ? folds_[row] >= 0 && costs[row] == 0.0 : folds_[row] == held_out) {
+        scored.push_back(row);
+      }
     }
     const Problem tilted{
         .features = problem_->features, .signs = signs, .costs = costs, .constraints = {}};
@@ -212,14 +216,16 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
     }
   }
 
-  if (!best.multipliers.isZero(0.0)) {
-    result = validator.fit(best.multipliers, kFolds);
-    if (result.certificate.status == Status::kOptimal)
-      result.certificate.status = Status::kSearched;
+  const bool is_tilted = !best.multipliers.isZero(0.0);
+  if (is_tilted) result = validator.fit(best.multipliers, kFolds);
+  // Only the free model is known to be the best, and only if it is within the bound.
+  if (is_tilted || best.offset != 0.0 || best.gap > max_gap + 1e-12) {
+    result.certificate.status = Status::kSearched;
   }
-  result.intercept += best.offset;
   if (validator.status != Status::kOptimal) result.certificate.status = validator.status;
-  result.scores = std::move(best.scores);
+  result.intercept += best.offset;
+  result.fitted_scores = std::exchange(result.scores, std::move(best.scores));
+  for (double& score : result.fitted_scores) score += best.offset;
   result.certificate.iterations = validator.iterations;
   result.kernel_evaluations = validator.evaluations;
   return result;

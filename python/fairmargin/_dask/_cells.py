@@ -13,7 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._caller import collect_warnings
-from fairmargin._containers import Columns, restore_rows, select_rows, split_columns
+from fairmargin._containers import (
+    Columns,
+    category_orders,
+    restore_rows,
+    select_rows,
+    split_columns,
+)
 from fairmargin._dask._blocks import align
 from fairmargin._dask._fusion import fused
 from fairmargin._dask._tasks import compute, task
@@ -31,6 +37,7 @@ class Cells:
     #: The labels and groups of each cell, by the name of their argument.
     columns: dict[str, Columns]
     weights: FloatArray
+    row_counts: NDArray[np.intp]
     #: Σw² / Σw over each cell's rows.
     typical_weights: FloatArray
     has_whole_weights: bool
@@ -74,7 +81,9 @@ def tabulate(block: dict[str, Any], n_rows_in_all: int) -> tuple[Cells, Membersh
     shares = weights / totals[cells]
     columns = {
         name: Columns(
-            [(title, values[codes[first_rows]]) for title, codes, values in each], n_rows_in_all
+            [(title, values[codes[first_rows]]) for title, codes, values in each],
+            n_rows_in_all,
+            category_orders(block[name], name),
         )
         for name, each in factors.items()
     }
@@ -83,6 +92,7 @@ def tabulate(block: dict[str, Any], n_rows_in_all: int) -> tuple[Cells, Membersh
     summary = Cells(
         columns,
         np.asarray(totals, dtype=np.float64),
+        np.bincount(cells),
         np.asarray(np.bincount(cells, shares * weights), dtype=np.float64),
         bool((weights == np.rint(weights)).all()),
         None if means is None else np.asarray(means, dtype=np.float64),
@@ -103,6 +113,7 @@ def concatenate_cells(blocks: Sequence[Cells | None]) -> Cells:
             for name in parts[0].columns
         },
         weights,
+        np.concatenate([part.row_counts for part in parts]),
         np.concatenate([part.typical_weights for part in parts]),
         all(part.has_whole_weights for part in parts),
         np.concatenate(scores) if scores else None,

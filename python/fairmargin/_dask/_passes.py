@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 
 from fairmargin import _core
-from fairmargin._dask._tasks import Lazy, fold, persist, task
+from fairmargin._dask._tasks import Lazy, compute, fold, persist, task
 from fairmargin._dask._training import Block, DistributedRows
 from fairmargin._execution import execution
 from fairmargin._native import FloatArray, Problem
@@ -57,6 +57,21 @@ class PassRunner:
             outputs = [task(_sums_of, output) for output in self._states]
         totals, maxima = fold(_add_sums, outputs)
         return _aligned(totals), _aligned(maxima)
+
+
+def selected_shares(rows: DistributedRows, weights: FloatArray, intercept: float) -> FloatArray:
+    """Return the share of each cell's weight to which a linear model gives positive scores."""
+    model = {"weights": weights, "intercept": intercept}
+    return np.concatenate(compute(rows.map(_selected_shares, [model] * len(rows.spans))))
+
+
+def _selected_shares(block: Block, weights: FloatArray, intercept: float) -> FloatArray:
+    cells, shares, X = block.membership.cells, block.membership.shares, block.X
+    if not (present := shares > 0).all():  # The absent rows may hold anything.
+        cells, shares, X = cells[present], shares[present], X[present]
+    scores = _core.linear_scores(X, _aligned(weights), intercept, execution(1))
+    n_cells = len(block.cells.weights)
+    return np.asarray(np.bincount(cells, shares * (scores > 0), n_cells), dtype=np.float64)
 
 
 def _run_pass(

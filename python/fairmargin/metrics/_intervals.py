@@ -87,17 +87,21 @@ def estimate_gap(comparisons: Sequence[Rates], confidence: float) -> Estimate:
     )
 
 
+def smallest_ratio(comparisons: Sequence[Rates]) -> float:
+    extremes = np.array([(rates.values.min(), rates.values.max()) for rates in comparisons])
+    return float(share(extremes[:, 0], extremes[:, 1]).min())
+
+
 def estimate_ratio(comparisons: Sequence[Rates], confidence: float) -> Estimate:
     """Estimate the smallest ratio between two rates of the same comparison."""
     comparisons = [rates.defined() for rates in comparisons]
     if any(len(rates.values) < 2 for rates in comparisons):
         return _UNKNOWN
     tail, shared_tail = _tails(comparisons, confidence)
-    extremes = np.array([(rates.values.min(), rates.values.max()) for rates in comparisons])
     lows = [_ratio_floors(rates, tail).min() for rates in comparisons]
     inverse_highs = [_ratio_floors(rates, shared_tail).max() for rates in comparisons]
     return Estimate(
-        float(share(extremes[:, 0], extremes[:, 1]).min()),
+        smallest_ratio(comparisons),
         float(np.min(lows)),
         float(1 / np.max([1.0, *inverse_highs])),
     )

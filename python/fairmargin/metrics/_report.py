@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from fairmargin._caller import warn_caller
 from fairmargin._constraints import ALL_ROWS, CRITERIA, NEGATIVES, POSITIVES, Stratum
-from fairmargin._groups import Groups
+from fairmargin._groups import Groups, group_names
 from fairmargin._labels import positive_index
 from fairmargin.metrics._counts import (
     FloatArray,
@@ -21,7 +21,13 @@ from fairmargin.metrics._counts import (
     validate_outcomes,
 )
 from fairmargin.metrics._gap import warn_of_undefined_rates
-from fairmargin.metrics._intervals import Rates, effective_sizes, estimate_gap, estimate_ratio
+from fairmargin.metrics._intervals import (
+    Rates,
+    effective_sizes,
+    estimate_gap,
+    estimate_ratio,
+    smallest_ratio,
+)
 from fairmargin.metrics._result import Cell, FairnessReport
 
 _STRATA = (ALL_ROWS, POSITIVES, NEGATIVES)
@@ -45,8 +51,11 @@ def fairness_report(
 
     Parameters
     ----------
-    y_true, y_pred, sensitive_features, sample_weight, pos_label
+    y_true, y_pred, sensitive_features, sample_weight
         As for `fairness_gap`.
+    pos_label : label, default=None
+        The positive class, which the four-fifths rule takes for the favourable outcome. By default
+        it is the later of the two in sorted order, so pass 0 where 1 means a default or a refusal.
     scores : array-like of shape (n_samples,), default=None
         The output of `decision_function`, for the report's `delta_hat`.
     intersect : bool, default=True
@@ -94,8 +103,14 @@ def fairness_report(
         criterion: [tally.stratum_rates(stratum) for tally in tallies for stratum in strata]
         for criterion, strata in CRITERIA.items()
     }
-    names = _group_names(partitions)
+    names = group_names(partitions)
     rows = [row for tally in tallies for row in tally.rows(confidence)]
+    classes = outcomes.classes
+    positive = classes[positive_index(classes, pos_label)] if len(classes) == 2 else pos_label
+    other_outcome = None
+    if pos_label is None:
+        rest = [Rates(1 - rates.values, rates.sizes) for rates in comparisons["demographic_parity"]]
+        other_outcome = (classes[0], smallest_ratio(rest))
     return FairnessReport(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
@@ -104,6 +119,8 @@ def fairness_report(
         delta_hat=delta_hat,
         confidence=float(confidence),
         weights_are_counts=None if sample_weight is None else bool(weights_are_counts),
+        pos_label=positive.item() if isinstance(positive, np.generic) else positive,
+        _other_outcome=other_outcome,
     )
 
 
@@ -149,15 +166,6 @@ class _Tally:
         moments = self.moments
         sizes = totals if moments is None else effective_sizes(*map(misses_and_hits, moments))
         return Rates(share(counts[:, 1], totals), sizes)
-
-
-def _group_names(partitions: tuple[Groups, ...]) -> list[Any]:
-    if len(partitions) == 1:
-        return list(partitions[0].names)
-    titles = [groups.title for groups in partitions]
-    if len(set(titles)) < len(titles):
-        titles = [f"column {j}" for j in range(len(titles))]
-    return [(titles[j], name) for j, groups in enumerate(partitions) for name in groups.names]
 
 
 def _worst_cell(

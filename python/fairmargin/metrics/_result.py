@@ -49,6 +49,9 @@ class FairnessReport:
         The level of each interval.
     weights_are_counts : bool or None
         How the intervals read the sample weights. None if there were none.
+    pos_label : label
+        The outcome that counts as positive, and so as favourable in the four-fifths rule. None in
+        a saved report that did not record it.
     """
 
     by_group: dict[Any, dict[str, float]]
@@ -58,13 +61,15 @@ class FairnessReport:
     delta_hat: float | None
     confidence: float
     weights_are_counts: bool | None
+    pos_label: Any = None
+    #: If `pos_label` was not given: the other class, and the ratio of the groups' shares of it.
+    _other_outcome: tuple[Any, float] | None = None
 
     @property
     def passes_four_fifths(self) -> bool | None:
         """Whether each selection rate is at least 4/5 of the largest; None if that is undefined."""
         ratio = self.ratios["demographic_parity"].value
-        # The slack is for rounding: 0.6 / 0.75 is just below 0.8.
-        return None if math.isnan(ratio) else ratio >= _FOUR_FIFTHS - 1e-12
+        return None if math.isnan(ratio) else not _is_below_four_fifths(ratio)
 
     def to_frame(self) -> Any:
         """Return `by_group` as a pandas DataFrame with a row for each group."""
@@ -104,11 +109,18 @@ class FairnessReport:
         if self.passes_four_fifths is not None and ratio.low < _FOUR_FIFTHS < ratio.high:
             verdict += ", but the ratio's interval includes 0.8"
         group, label, accuracy = self.worst_cell
-        notes = [
-            f"Four-fifths rule: {verdict}.",
+        favoured = "the positive class" if self.pos_label is None else repr(self.pos_label)
+        notes = [f"Four-fifths rule: {verdict}. It counts {favoured} as the favourable outcome."]
+        other, other_ratio = self._other_outcome or (None, math.nan)
+        if self.passes_four_fifths is not False and _is_below_four_fifths(other_ratio):
+            notes.append(
+                f"If {other!r} is the favourable one, the ratio is {other_ratio:.3f}, which is too "
+                f"low: pass pos_label={other!r}."
+            )
+        notes.append(
             f"Worst cell: group {format_name(group)}, label {format_name(label)}, "
-            f"accuracy {accuracy:.3f}.",
-        ]
+            f"accuracy {accuracy:.3f}."
+        )
         if self.delta_hat is not None:
             notes.append(f"Delta-hat: {self.delta_hat:.3f}.")
         weighting = {
@@ -117,6 +129,10 @@ class FairnessReport:
             None: "",
         }[self.weights_are_counts]
         return [*notes, f"Brackets are {100 * self.confidence:g}% confidence intervals{weighting}."]
+
+
+def _is_below_four_fifths(ratio: float) -> bool:
+    return ratio < _FOUR_FIFTHS - 1e-12  # The slack is for rounding: 0.6 / 0.75 is just below 0.8.
 
 
 def format_name(name: Any) -> str:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from fairmargin._constraints import strata_of
 from fairmargin._containers import check_same_index
 from fairmargin._estimator import Estimator
-from fairmargin._groups import encode_groups
+from fairmargin._groups import encode_groups, group_names
 from fairmargin._labels import encode_labels, positive_index
 from fairmargin._native import FloatArray
 from fairmargin._weights import as_float_column, validate_sample_weight
@@ -18,6 +18,8 @@ from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._metadata import final_step
 
 _MOST_GROUPS = 40  # Ten colours in four line styles.
+# An outlier is further from all but this share at each end than those scores are wide.
+_TAIL = 0.02
 _LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
 
 
@@ -41,6 +43,8 @@ class GroupScoresDisplay:
     figure_ : matplotlib Figure
     """
 
+    _has_outliers = False
+
     def __init__(
         self,
         *,
@@ -58,8 +62,8 @@ class GroupScoresDisplay:
     ) -> Self:
         """Plot a fitted classifier's `decision_function`, or else its `predict_proba`.
 
-        `options` are those of `from_predictions`. A fair classifier's own `constraint` and
-        `pos_label` are the defaults, also inside a pipeline or a search.
+        `options` are those of `from_predictions`. A fair classifier's own `constraint`,
+        `pos_label` and `intersect` are the defaults, also inside a pipeline or a search.
         """
         check_same_index(X=X, y=y, sensitive_features=sensitive_features)
         if hasattr(estimator, "decision_function"):
@@ -68,7 +72,9 @@ class GroupScoresDisplay:
             scores, threshold = estimator.predict_proba(X)[:, 1], 0.5
         defaults: dict[str, Any] = {"threshold": threshold}
         for part in (final_step(getattr(estimator, "best_estimator_", estimator))[1], estimator):
-            for name in ("constraint", "pos_label") if isinstance(part, Estimator) else ():
+            for name in (
+                ("constraint", "pos_label", "intersect") if isinstance(part, Estimator) else ()
+            ):
                 if getattr(part, name, None) is not None:
                     defaults[name] = getattr(part, name)
         options = defaults | options
@@ -83,6 +89,7 @@ class GroupScoresDisplay:
         sensitive_features: ArrayLike,
         constraint: str = "equal_opportunity",
         pos_label: Any = None,
+        intersect: bool = True,
         sample_weight: ArrayLike | None = None,
         bins: int | ArrayLike = 20,
         threshold: float | None = 0.0,
@@ -90,7 +97,9 @@ class GroupScoresDisplay:
     ) -> Self:
         """Plot `scores`, with a line at `threshold`. `bins` is their rough number, or their edges.
 
-        The other arguments are as for `fairness_gap`, and `ax` is as for `plot`.
+        Given a number, the bins span the bulk of the scores, and the end bins take the outliers.
+        With `intersect=False`, groups are named `(column, value)`. The other arguments are as for
+        `fairness_gap`, and `ax` is as for `plot`.
         """
         strata = strata_of(constraint)
         check_same_index(
@@ -107,17 +116,27 @@ class GroupScoresDisplay:
         if not np.isfinite(values[weights > 0]).all():
             raise ValueError("scores contains NaN or infinity.")
         masks = {stratum: stratum.contains(is_positive) & (weights > 0) for stratum in strata}
-        edges = np.histogram_bin_edges(values[np.any(list(masks.values()), axis=0)], bins)
+        shown = np.any(list(masks.values()), axis=0)
+        has_outliers = False
+        if np.ndim(bins) == 0:
+            low, high = _bulk(values[shown], threshold)
+            has_outliers = bool(low > values[shown].min() or high < values[shown].max())
+            values = values.clip(low, high)
+        edges = np.histogram_bin_edges(values[shown], bins)
         if np.ndim(bins) == 0 and threshold is not None and edges[0] < threshold < edges[-1]:
             edges = _with_edge_at(threshold, edges)
+        partitions = groups.partitions(intersect)
+        members = [(part.codes, code) for part in partitions for code in range(len(part.names))]
         shares: dict[str, dict[Any, FloatArray]] = {}
         for stratum, mask in masks.items():
             panel = shares[stratum.rows_name if len(stratum.labels) == 1 else "all rows"] = {}
-            for code in np.unique(groups.codes[mask]):
-                rows = mask & (groups.codes == code)
-                counts, _ = np.histogram(values[rows], edges, weights=weights[rows])
-                panel[groups.names[code]] = counts / weights[rows].sum()
-        return cls(shares=shares, bin_edges=edges, threshold=threshold).plot(ax)
+            for name, (group_of, code) in zip(group_names(partitions), members, strict=True):
+                if (rows := mask & (group_of == code)).any():
+                    counts, _ = np.histogram(values[rows], edges, weights=weights[rows])
+                    panel[name] = counts / weights[rows].sum()
+        display = cls(shares=shares, bin_edges=edges, threshold=threshold)
+        display._has_outliers = has_outliers
+        return display.plot(ax)
 
     def plot(self, ax: Any = None, **stairs_options: Any) -> Self:
         """Draw on `ax`, one Axes a panel, or on a new figure. Options go to `stairs`."""
@@ -143,13 +162,29 @@ class GroupScoresDisplay:
             if self.threshold is not None:
                 panel.axvline(self.threshold, color="0.3", linestyle="dashed", linewidth=1)
             panel.set_title(title, **AS_TEXT)
-            panel.set_xlabel("score")
+            panel.set_xlabel("score (outliers in the end bins)" if self._has_outliers else "score")
             # Names are set afterwards, since a legend may drop those with a leading underscore.
             legend = panel.legend(outlines, ["group"] * len(outlines), title="group")
             for text, name in zip(legend.get_texts(), by_group, strict=True):
                 text.set(text=format_name(name), **AS_TEXT)
         axes[0].set_ylabel("share of the group's rows")
         return self
+
+
+def _bulk(scores: FloatArray, threshold: float | None) -> tuple[float, float]:
+    """Return the range of the scores that are no outliers."""
+    low = np.quantile(scores, _TAIL, method="higher")
+    high = np.quantile(scores, 1 - _TAIL, method="lower")
+    if (span := high - low) <= 0:
+        return scores.min(), scores.max()
+    near = scores[(low - span <= scores) & (scores <= high + span)]
+    low, high = near.min(), near.max()
+    if threshold is not None:  # An outlier must stay on its own side of the threshold.
+        if high <= threshold < scores.max():
+            high = min(threshold + _TAIL * span, scores.max())
+        if scores.min() <= threshold <= low:
+            low = max(threshold - _TAIL * span, scores.min())
+    return low, high
 
 
 def _with_edge_at(threshold: float, edges: FloatArray) -> FloatArray:

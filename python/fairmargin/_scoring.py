@@ -1,0 +1,38 @@
+"""The base of every classifier: `score` takes whatever `fit` takes."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+
+from fairmargin._containers import check_same_index, is_dask
+from fairmargin._dask._cells import cells_of
+from fairmargin._estimator import Estimator
+from fairmargin._factorize import check_one_kind
+from fairmargin._labels import label_column, plain_labels
+from fairmargin._weights import validate_sample_weight
+
+
+class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
+    def score(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+        """Return the weighted share of the rows that `predict` gets right."""
+        if y is None:
+            raise ValueError("score requires y to be passed, but the target y is None.")
+        check_same_index(X=X, y=y, sample_weight=sample_weight)
+        labels: Any = y
+        predictions = self.predict(X)
+        if any(map(is_dask, (predictions, y, sample_weight))):
+            cells = cells_of(y_pred=predictions, y=y, sample_weight=sample_weight)
+            labels, sample_weight = cells.columns["y"], cells.weights
+            predictions = label_column(cells.columns["y_pred"], "y_pred")
+        weights, present = validate_sample_weight(sample_weight, len(predictions))
+        labels = plain_labels(labels, len(predictions), present)
+        check_one_kind([*labels[:1].tolist(), *predictions[:1].tolist()], "y and the classes")
+        return float(np.average(labels == predictions, weights=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
