@@ -1,7 +1,9 @@
 """What the XGBoost and LightGBM adapters share."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +14,9 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from fairmargin._containers import check_same_index, refuse_dask
 from fairmargin._estimator import Estimator
 from fairmargin._groups import encode_groups
-from fairmargin._labels import encode_labels, label_column
+from fairmargin._labels import encode_labels, factorize_labels, label_column
 from fairmargin._loss_kernel import FBI, Array, LossOptions, check_exponent, check_shapes, evaluate
-from fairmargin._ratios import ratios_of_cells, unbalance_ratios
+from fairmargin._ratios import ratios_of_cells
 from fairmargin._weights import validate_sample_weight
 
 
@@ -75,18 +77,80 @@ class Objective(ABC):
 class _FixedRatios:
     """The objective of one fit of a `BoostedClassifier`. Saved models name this class."""
 
-    def __init__(self, ratios: Array, xi: float) -> None:
+    #: What the built-in objective would multiply each class's derivatives by.
+    scales: tuple[float, float] = (1.0, 1.0)
+
+    def __init__(self, ratios: Array, xi: float, scales: tuple[float, float]) -> None:
         self.ratios = ratios
         self.xi = xi
+        self.scales = scales
 
     def __call__(self, labels: Any, scores: Any, sample_weight: Any = None) -> tuple[Array, Array]:
-        return _derivatives(scores, labels, self.ratios, sample_weight, self.xi)
+        weights = _scaled(sample_weight, labels, self.scales)
+        return _derivatives(scores, labels, self.ratios, weights, self.xi)
+
+
+def _scaled(weights: Any, labels: Array, scales: tuple[float, float]) -> Any:
+    if scales == (1.0, 1.0):
+        return weights
+    return np.where(labels == 1, scales[1], scales[0]) * (1.0 if weights is None else weights)
+
+
+@dataclass(frozen=True)
+class MeanLoss:
+    """The FBI-loss of an evaluation set, whose groups are unknown. The default is the log loss."""
+
+    xi: float = 0.0
+    class_ratios: tuple[float, float] = (1.0, 1.0)
+    class_weights: tuple[float, float] = (1.0, 1.0)
+
+    def __call__(self, labels: Array, scores: Array, weights: Any) -> float:
+        weights = _scaled(weights, labels, self.class_weights)
+        options = LossOptions(FBI, self.xi, self.class_ratios)
+        total = evaluate((scores, labels, None, weights), options, gradient=False, n_jobs=1).total
+        return float(total / (len(labels) if weights is None else weights.sum(dtype=np.float64)))
+
+
+@dataclass(frozen=True)
+class Training:
+    """What the rows of one fit come to."""
+
+    xi: float
+    #: Each class's total of sample and class weights, from which the built-in objectives start.
+    totals: Array
+    #: The constant score of least loss.
+    best_constant: float
+    #: What to stop early on.
+    loss: MeanLoss
+    evaluation_sizes: list[int]
+
+
+def _best_constant(sizes: Array, ratios: Array, xi: float) -> float:
+    """Search ever finer grids, because the loss is not convex. Odd cells are positive."""
+    best = 0.0
+    for reach in 32.0 / 64.0 ** np.arange(5):
+        grid = best + np.linspace(-reach, reach, 129)
+        columns = np.broadcast_arrays(grid[:, None], np.arange(len(sizes)) % 2, ratios)
+        scores, labels, row_ratios = (column.flatten() for column in columns)
+        result = evaluate(
+            (scores, labels, row_ratios, None), LossOptions(FBI, xi), losses=True, n_jobs=1
+        )
+        best = float(grid[(result.losses.reshape(len(grid), -1) * sizes).sum(axis=1).argmin()])
+    return best
 
 
 class BoostedClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
     """Fits a booster's scikit-learn classifier with the FBI-loss."""
 
     __metadata_request__fit = {"sensitive_features": True}  # noqa: RUF012
+
+    # The names, in the booster's `fit`, of the model to continue, of the rows' first scores, and
+    # of the evaluation sets' first scores and weights.
+    _EARLIER_MODEL: ClassVar[str]
+    _OFFSETS: ClassVar[str]
+    _EVALUATION_COLUMNS: ClassVar[tuple[str, str]]
+
+    estimator_: Any
 
     def __init__(self, estimator: Any = None, *, xi: float = 1.0) -> None:
         self.estimator = estimator
@@ -108,34 +172,52 @@ class BoostedClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
         _check_matrix(X)
+        offsets = {self._OFFSETS: fit_params.get(self._OFFSETS)}
         check_same_index(
-            X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features
+            X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features, **offsets
         )
         labels = label_column(y, "y")
         weights, present = validate_sample_weight(sample_weight, len(labels))
         codes, classes = encode_labels(labels, len(labels), present=present)
-        ratios = unbalance_ratios(codes, sensitive_features, sample_weight=weights)
-        if fit_params.get("eval_set") is not None:
-            sets = fit_params["eval_set"]
-            sets = [sets] if isinstance(sets, tuple) and not isinstance(sets[0], tuple) else sets
-            fit_params["eval_set"] = [(rows, _encode_like(known, classes)) for rows, known in sets]
-        if (known := fit_params.get("eval_y")) is not None:
-            sets = known if isinstance(known, tuple) else (known,)
-            encoded = tuple(_encode_like(part, classes) for part in sets)
-            fit_params["eval_y"] = encoded if isinstance(known, tuple) else encoded[0]
+        evaluation_sizes = self._encode_evaluation_sets(fit_params, classes.tolist())
+        if isinstance(earlier := fit_params.get(self._EARLIER_MODEL), BoostedClassifier):
+            fit_params[self._EARLIER_MODEL] = earlier.estimator_
 
         booster = self._prepare(None if self.estimator is None else clone(self.estimator))
-        objective = _FixedRatios(ratios, xi)
-        booster.set_params(objective=objective)
-        booster.fit(
-            X, codes, sample_weight=None if sample_weight is None else weights, **fit_params
+        class_weights, scales = self._class_weights(booster, classes.tolist(), codes[weights > 0])
+        is_weighted = sample_weight is not None or (class_weights != 1).any()
+        weights = weights * class_weights[codes]
+        cells = codes
+        if sensitive_features is not None:
+            cells = codes + 2 * encode_groups(sensitive_features, len(codes), present=present).codes
+        # All weights count in the cells' sizes, so the ratios correct only what the weights leave.
+        sizes = np.bincount(cells, weights * scales[codes])
+        ratios = ratios_of_cells(sizes) if xi else np.ones(len(sizes))
+        mean_ratios = [np.average(ratios[label::2], weights=sizes[label::2]) for label in (0, 1)]
+        is_weighted_apart = fit_params.get("eval_class_weight") is not None
+        loss = MeanLoss(
+            xi, _pair(mean_ratios), _pair((1, 1) if is_weighted_apart else class_weights * scales)
         )
+        best_constant = _best_constant(sizes, ratios, xi)
+        training = Training(xi, np.bincount(codes, weights), best_constant, loss, evaluation_sizes)
+
+        objective = _FixedRatios(ratios[cells], xi, _pair(scales))
+        booster.set_params(objective=objective)
+        fit_params["sample_weight"] = weights if is_weighted else None
+        self._train(booster, X, codes, training, fit_params)
         # The booster keeps its objective, and a saved model should hold nothing of the rows.
         objective.ratios = np.empty(0)
         validate_data(self, X, reset=True, skip_check_array=True)
         self.estimator_ = booster
         self.classes_ = classes
         return self
+
+    @property
+    def feature_importances_(self) -> Array:
+        """The booster's importance of each feature, of its `importance_type`."""
+        check_is_fitted(self)
+        importances: Array = self.estimator_.feature_importances_
+        return importances
 
     def decision_function(self, X: Any) -> NDArray[np.float64]:
         """Return the logit of `classes_[1]`."""
@@ -161,9 +243,47 @@ class BoostedClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
+    def _encode_evaluation_sets(self, fit_params: dict[str, Any], classes: list[Any]) -> list[int]:
+        """Check the sets and recode their labels, in `fit_params`. Return their sizes."""
+
+        def encode(position: int, X: Any, y: Any) -> NDArray[np.intp]:
+            inputs = {f"evaluation set {position}'s X": X, f"evaluation set {position}'s y": y}
+            for name in self._EVALUATION_COLUMNS:
+                inputs[f"{name}[{position}]"] = entry(fit_params.get(name), position)
+            check_same_index(**inputs)
+            name = f"The y of evaluation set {position}"
+            codes, seen = factorize_labels(label_column(y, name), name)
+            if any(label not in classes for label in seen.tolist()):
+                raise ValueError(f"An evaluation set has labels other than {classes}.")
+            return np.array([classes.index(label) for label in seen.tolist()], np.intp)[codes]
+
+        encoded = []
+        rows, labels = fit_params.get("eval_X"), fit_params.get("eval_y")
+        if sets := fit_params.get("eval_set"):
+            pairs = [sets] if _is_one_pair(sets) else list(sets)
+            encoded = [encode(i, X, y) for i, (X, y) in enumerate(pairs)]
+            fit_params["eval_set"] = [(X, y) for (X, _), y in zip(pairs, encoded, strict=True)]
+        elif isinstance(rows, tuple) and isinstance(labels, tuple):
+            encoded = [encode(i, entry(rows, i), y) for i, y in enumerate(labels)]
+            fit_params["eval_y"] = tuple(encoded)
+        elif labels is not None:
+            encoded = [encode(0, rows, labels)]
+            fit_params["eval_y"] = encoded[0]
+        return [len(codes) for codes in encoded]
+
     @abstractmethod
     def _prepare(self, booster: Any) -> Any:
         """Return the booster to fit, given a clone of `estimator` or None."""
+
+    @abstractmethod
+    def _class_weights(self, booster: Any, classes: list[Any], codes: Array) -> tuple[Array, Array]:
+        """Return each class's factor on the sample weights, and on the derivatives alone."""
+
+    @abstractmethod
+    def _train(
+        self, booster: Any, X: Any, codes: Array, training: Training, fit_params: dict[str, Any]
+    ) -> None:
+        """Give the booster its start and its metrics, and fit it."""
 
     @abstractmethod
     def _raw_scores(self, X: Any) -> Any: ...
@@ -182,9 +302,27 @@ def _check_matrix(X: Any) -> None:
         check_array(X, accept_sparse=True, dtype=None, ensure_all_finite=False)
 
 
-def _encode_like(y: Any, classes: Array) -> NDArray[np.intp]:
-    labels = np.asarray(label_column(y, "y"))
-    if not np.isin(labels, classes).all():
-        raise ValueError(f"An evaluation set has labels other than {classes.tolist()}.")
-    codes: NDArray[np.intp] = (labels == classes[1]).astype(np.intp)
-    return codes
+def entry(per_set: Any, position: int) -> Any:
+    """Return what a sequence, or a dict by position, holds for one evaluation set, or None."""
+    if isinstance(per_set, Mapping):
+        return per_set.get(position)
+    return per_set[position] if per_set is not None and position < len(per_set) else None
+
+
+def positive_scale(value: Any) -> float:
+    """Return the value of `scale_pos_weight`, which the boosters also take as text."""
+    scale = 1.0 if value is None else float(value)
+    if not 0 < scale < np.inf:
+        raise ValueError(f"scale_pos_weight must be positive and finite; got {value!r}.")
+    return scale
+
+
+def _is_one_pair(sets: Any) -> bool:
+    """Tell (X, y) from a tuple of such pairs."""
+    if not isinstance(sets, tuple):
+        return False
+    return not (isinstance(sets[0], tuple | list) and np.ndim(sets[0][0]) == 2)
+
+
+def _pair(values: Any) -> tuple[float, float]:
+    return float(values[0]), float(values[1])

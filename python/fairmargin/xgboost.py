@@ -5,8 +5,17 @@ from typing import Any
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
+from scipy.special import expit
 
-from fairmargin._boosting import BoostedClassifier, Objective, group_codes, probabilities
+from fairmargin._boosting import (
+    BoostedClassifier,
+    Objective,
+    Training,
+    group_codes,
+    positive_scale,
+    probabilities,
+)
+from fairmargin._loss_kernel import Array
 
 __all__ = ["FBIObjective", "FBIXGBClassifier", "attach_groups", "predict_proba"]
 
@@ -18,7 +27,8 @@ class FBIObjective(Objective):
     """The FBI-loss as `obj` for `xgboost.train` and `cv`, or `objective` for `XGBClassifier`.
 
     The ratios come from the labels and weights of the set being trained on, and from its groups
-    if `attach_groups` gave it any.
+    if `attach_groups` gave it any. With any custom objective, XGBoost starts from a `base_score`
+    of 0.5 unless given another, and ignores `scale_pos_weight`. `FBIXGBClassifier` sees to both.
 
     Parameters
     ----------
@@ -38,7 +48,9 @@ class FBIXGBClassifier(BoostedClassifier):
     Parameters
     ----------
     estimator : XGBClassifier, default=None
-        The booster's settings. Its objective is replaced.
+        The booster's settings. Its objective is replaced. Its `base_score` defaults to the loss's
+        best constant, and its `eval_metric` to the loss. `scale_pos_weight` weighs `classes_[1]`,
+        and counts in the cells' sizes.
     xi : float, default=1.0
         The strength of the correction; 0 gives the logistic objective.
 
@@ -47,10 +59,39 @@ class FBIXGBClassifier(BoostedClassifier):
     estimator_ : XGBClassifier
         The fitted booster.
     classes_ : ndarray of shape (2,)
+    feature_importances_ : ndarray of shape (n_features,)
     """
+
+    _EARLIER_MODEL = "xgb_model"
+    _OFFSETS = "base_margin"
+    _EVALUATION_COLUMNS = ("base_margin_eval_set", "sample_weight_eval_set")
 
     def _prepare(self, booster: Any) -> Any:
         return xgboost.XGBClassifier() if booster is None else booster
+
+    def _class_weights(self, booster: Any, classes: list[Any], codes: Array) -> tuple[Array, Array]:
+        return np.ones(2), np.array([1.0, positive_scale(booster.scale_pos_weight)])
+
+    def _train(
+        self, booster: Any, X: Any, codes: Array, training: Training, fit_params: dict[str, Any]
+    ) -> None:
+        def fbi_loss(labels: Array, scores: Array, sample_weight: Any = None) -> float:
+            return training.loss(labels, scores, sample_weight)
+
+        if booster.base_score is None and fit_params.get("xgb_model") is None:
+            if str(booster.get_params().get("boost_from_average")) == "0":
+                booster.base_score = 0.5
+            elif not training.xi:
+                booster.base_score = _builtin_start(training.totals, booster.scale_pos_weight)
+            elif fit_params.get("base_margin") is None:
+                # XGBoost needs a probability that is neither 0 nor 1 in float32.
+                booster.base_score = float(expit(np.clip(training.best_constant, -16, 16)))
+        metric = booster.eval_metric
+        if training.xi and metric is None:
+            # XGBoost still records its log loss, and stops on the last metric, which is this.
+            booster.eval_metric = fbi_loss
+        booster.fit(X, codes, **fit_params)
+        booster.eval_metric = metric  # A local function cannot be pickled.
 
     def _raw_scores(self, X: Any) -> Any:
         return self.estimator_.predict(X, output_margin=True)
@@ -59,7 +100,8 @@ class FBIXGBClassifier(BoostedClassifier):
 def attach_groups(data: xgboost.DMatrix, sensitive_features: Any) -> None:
     """Give each row of `data` its group, which follows it into slices and `xgboost.cv`'s folds.
 
-    The groups are stored in the matrix's `label_lower_bound`.
+    The groups are stored in the matrix's `label_lower_bound`. A matrix keeps no pandas index, so
+    they pair with its rows by position.
     """
     codes = group_codes(sensitive_features, data.num_row(), _weights(data))
     data.set_float_info(_GROUP_FIELD, codes.astype(np.float32))
@@ -73,6 +115,15 @@ def predict_proba(
     `options` go to `Booster.predict`.
     """
     return probabilities(booster.predict(data, output_margin=True, **options))
+
+
+def _builtin_start(totals: Array, scale_pos_weight: Any) -> float:
+    """Ask XGBoost: by version and settings, it starts from the mean or a Newton step towards it."""
+    probe = xgboost.XGBClassifier(
+        n_estimators=1, learning_rate=0, n_jobs=1, scale_pos_weight=scale_pos_weight
+    )
+    rows = np.zeros((2, 1))
+    return float(probe.fit(rows, [0, 1], sample_weight=totals).predict_proba(rows)[0, 1])
 
 
 def _weights(data: xgboost.DMatrix) -> Any:
