@@ -1,14 +1,15 @@
 """Groups a grid's candidates by the work that they can share."""
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 from sklearn.base import clone
 
 from fairmargin._classifier import FairClassifier
-from fairmargin._parameters import check_number
-from fairmargin.selection._metadata import final_step, transformers
+from fairmargin.selection._structure import final_step, transformers
 
 _PATH_PARAMETERS = ("C", "epsilon")
 
@@ -38,6 +39,12 @@ def configure(estimator: Any, candidate: dict[str, Any]) -> Any:
     return clone(estimator).set_params(**clone(candidate, safe=False))
 
 
+def is_own_classifier(classifier: Any) -> bool:
+    """Whether a path is known to equal separate fits. A subclass may override any part of one."""
+    is_ours = type(classifier).__module__.startswith("fairmargin.")
+    return is_ours and isinstance(classifier, FairClassifier)
+
+
 def plan_batches(estimator: Any, candidates: list[dict[str, Any]]) -> list[Batch]:
     prefix, _ = final_step(estimator)
     others = [
@@ -65,11 +72,11 @@ def _plan_paths(
         first = configure(estimator, candidates[members[0]])
         found_prefix, classifier = final_step(first)
         if (
-            isinstance(classifier, FairClassifier)
+            is_own_classifier(classifier)
             and found_prefix == prefix
-            and all(varied in candidates[index] for index in members)
+            and all(_is_finite(candidates[index].get(varied)) for index in members)
         ):
-            members.sort(key=lambda index: check_number(parameter, candidates[index][varied]))
+            members.sort(key=lambda index: candidates[index][varied])
             values = [candidates[index][varied] for index in members]
             batches.append(Batch(first, [Path(classifier, members, parameter, values)]))
             continue
@@ -97,6 +104,10 @@ def _group(
         key = tuple((name, _key(candidates[index][name])) for name in sorted(names[index]))
         groups.setdefault(key, []).append(index)
     return list(groups.values())
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, Real) and math.isfinite(value)
 
 
 def _key(value: Any) -> Hashable:

@@ -1,11 +1,14 @@
 """Turns a search's measurements into `cv_results_`."""
 
+from collections import Counter
 from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy.stats import rankdata
+from sklearn.exceptions import FitFailedWarning
 
+from fairmargin._caller import warn_caller
 from fairmargin._native import FloatArray
 from fairmargin.metrics._counts import share, spread, stratum_counts, stratum_rates
 from fairmargin.metrics._intervals import Rates, estimate_gap
@@ -29,6 +32,35 @@ def parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
     return {**columns, "params": candidates}
 
 
+def has_failed(row: list[Measurement]) -> bool:
+    """Whether a candidate failed in any fold. It then has no gap, and cannot be chosen."""
+    return not all(each.is_complete for each in row)
+
+
+def report_failures(grid: list[list[Measurement]], error_score: float | None) -> None:
+    errors = Counter(each.fit_error for row in grid for each in row if each.fit_error)
+    n_fits = sum(map(len, grid))
+    details = "Set error_score='raise' for a traceback." + "".join(
+        f"\n{count} fits failed with {error}" for error, count in errors.items()
+    )
+    if errors.total() == n_fits:
+        raise ValueError(f"All the {n_fits} fits failed. {details}")
+    if all(map(has_failed, grid)):
+        raise ValueError(f"Every candidate failed in some fold, so none can be chosen. {details}")
+    if errors:
+        warn_caller(
+            f"{errors.total()} fits failed out of a total of {n_fits}. Their scores are set to "
+            f"{error_score}, and their candidates cannot be chosen. {details}",
+            FitFailedWarning,
+        )
+
+
+def is_hollow(confusion: FloatArray) -> bool:
+    """Whether predictions, weighed by [is positive, is selected], hardly beat a constant."""
+    false_positive_rate, true_positive_rate = share(confusion[:, 1], confusion.sum(axis=1))
+    return bool(true_positive_rate - false_positive_rate < 0.1)
+
+
 def measured_columns(
     grid: list[list[Measurement]], metrics: list[str], criterion: Criterion
 ) -> dict[str, Any]:
@@ -41,6 +73,7 @@ def measured_columns(
     for position, name in enumerate(metrics):
         columns |= _metric_columns(name, scores[:, :, position], best_sign=1)
     gaps = np.array([[_gap(each.tables, criterion) for each in row] for row in grid])
+    gaps[list(map(has_failed, grid))] = np.nan
     return columns | _metric_columns("gap", gaps, best_sign=-1)
 
 
@@ -55,6 +88,8 @@ def pooled_columns(
     if data.groups is not None:
         sizes = _independent_rows(criterion, data, test_folds)
         for estimate, row in zip(estimates, grid, strict=True):
+            if has_failed(row):
+                continue
             tables = [np.sum(t, axis=0) for t in zip(*(each.tables for each in row), strict=True)]
             rates = [stratum_rates(table, s) for table in tables for s in criterion.strata]
             estimate[:] = estimate_gap(list(map(Rates, rates, sizes)), _CONFIDENCE)

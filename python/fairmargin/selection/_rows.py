@@ -1,6 +1,6 @@
 """A search's data, and its division into folds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn import model_selection
 from sklearn.utils import _safe_indexing
+from sklearn.utils.validation import _check_method_params
 
 from fairmargin._caller import collect_warnings, warn_caller
 from fairmargin._containers import check_same_index, refuse_dask
@@ -19,6 +20,9 @@ from fairmargin._sparse import as_csr
 from fairmargin._weights import validate_sample_weight
 
 Indices = NDArray[np.intp]
+
+WEIGHTS = "sample_weight"
+GROUPS = "sensitive_features"
 
 _STRATIFIED = (
     model_selection.StratifiedKFold,
@@ -40,6 +44,8 @@ class Rows:
     label_codes: Indices
     weights: FloatArray
     groups: Groups | None
+    #: Further arguments of the classifier's `fit`.
+    fit_params: dict[str, Any] = field(default_factory=dict)
 
     def take(self, rows: Indices, kernel_columns: Indices | None = None) -> "Rows":
         if kernel_columns is not None and np.shape(self.X) != (len(self.y), len(self.y)):
@@ -57,6 +63,7 @@ class Rows:
             self.label_codes[rows],
             self.weights[rows],
             None if self.groups is None else _take_groups(self.groups, rows),
+            _check_method_params(self.y, self.fit_params, rows),
         )
 
 

@@ -1,8 +1,11 @@
 """The grid search that weighs score against fairness."""
 
+import inspect
 import time
 from collections.abc import Callable, Mapping
-from numbers import Integral
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -15,18 +18,27 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fairmargin._caller import warn_caller
-from fairmargin._constraints import strata_of
 from fairmargin._containers import is_dask, refuse_dask
 from fairmargin._estimator import Estimator
-from fairmargin._labels import positive_index
+from fairmargin._labels import factorize_labels, label_column
 from fairmargin._parameters import check_flag
-from fairmargin.selection._evaluate import Criterion, Evaluator
+from fairmargin.selection._criterion import resolve_criterion, resolve_positive
+from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._jobs import run_jobs
-from fairmargin.selection._metadata import Scorer, fit_whole, transformers
-from fairmargin.selection._plan import Batch, configure, plan_batches
-from fairmargin.selection._results import measured_columns, parameter_columns, pooled_columns
-from fairmargin.selection._rows import Rows, make_folds, validate_rows
+from fairmargin.selection._metadata import fit_whole
+from fairmargin.selection._plan import configure, plan_batches
+from fairmargin.selection._results import (
+    has_failed,
+    is_hollow,
+    measured_columns,
+    parameter_columns,
+    pooled_columns,
+    report_failures,
+)
+from fairmargin.selection._rows import GROUPS, Rows, make_folds, validate_rows
 from fairmargin.selection._rules import BestWithinGap, FairestNearBest
+from fairmargin.selection._scoring import Scorer
+from fairmargin.selection._structure import final_step, parts
 
 Rule = Callable[[Mapping[str, Any]], int]
 
@@ -38,6 +50,17 @@ def _best_has(method: str) -> Callable[["FairSearchCV"], bool]:
         return hasattr(getattr(search, "best_estimator_", search.estimator), method)
 
     return check
+
+
+def _refuse_groups_at_prediction(models: list[Any]) -> None:
+    for part in parts(models, frozen=True):
+        if hasattr(part, "predict"):
+            groups = inspect.signature(part.predict).parameters.get(GROUPS)
+            if groups is not None and groups.default is groups.empty:
+                raise ValueError(
+                    f"{type(part).__name__}.predict needs sensitive_features, but FairSearchCV "
+                    "searches only classifiers that predict without the groups."
+                )
 
 
 class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ignore[misc]
@@ -56,7 +79,8 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         None is accuracy. A dict's first entry is the score to choose by.
     constraint, pos_label, intersect : default=None
         The gap to measure, as in `fairness_gap`. None takes the value of the fair estimators
-        being searched, or else `fairness_gap`'s default.
+        being searched, or else `fairness_gap`'s default. The positive class is also that of
+        every scorer which names none.
     cv : int, splitter or iterable of splits, default=5
         An int or one of scikit-learn's stratified splitters stratifies by label and group.
     refit : bool or callable, default=True
@@ -66,6 +90,9 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         Jobs for joblib.
     verbose : int, default=0
         1 prints progress once a second, and 2 after each job.
+    error_score : "raise" or float, default="raise"
+        The score of a fit that raises, as in `GridSearchCV`. A candidate that fails in any fold
+        has no gap and is never chosen.
 
     Attributes
     ----------
@@ -93,6 +120,9 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True}
 
+    # For searches that were saved without this parameter.
+    error_score: float | str = "raise"
+
     def __init__(
         self,
         estimator: Any,
@@ -107,6 +137,7 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         refit: bool | Rule = True,
         n_jobs: int | None = None,
         verbose: int = 0,
+        error_score: float | str = "raise",
     ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
@@ -119,6 +150,7 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         self.refit = refit
         self.n_jobs = n_jobs
         self.verbose = verbose
+        self.error_score = error_score
 
     def fit(
         self,
@@ -128,6 +160,7 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         *,
         sensitive_features: ArrayLike | None = None,
         groups: ArrayLike | None = None,
+        **fit_params: Any,
     ) -> Self:
         """Run the search. If this raises or is interrupted, an earlier fit stays as it was.
 
@@ -142,13 +175,19 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
             routing on or off. Without it, the search warns and chooses by score alone.
         groups : array-like of shape (n_samples,), default=None
             For a splitter such as `GroupKFold`. These are not the sensitive groups.
+        **fit_params
+            For the classifier's `fit`, with or without the prefix of its step in a pipeline. Those
+            with an entry for each row are split with the rows.
 
         Returns
         -------
         self
         """
+        data = validate_rows(X, y, sample_weight, sensitive_features)
+        prefix, _ = final_step(self.estimator)
+        fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
         with self._draft() as draft:
-            draft._fit(validate_rows(X, y, sample_weight, sensitive_features), groups)
+            draft._fit(replace(data, fit_params=fit_params), groups)
         return self
 
     @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
@@ -186,14 +225,19 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         scoring = next(iter(self._metrics().values()))
         for name, values in {"X": X, "y": y, **metadata}.items():
             refuse_dask(values, name)
-        return Scorer(self._best(), scoring)(self._best(), X, y, metadata)
+        best, classes = self._best(), np.asarray(self.classes_).tolist()
+        models = (configure(self.estimator, each) for each in self.cv_results_["params"])
+        scorer = Scorer(scoring, classes, resolve_positive(self.pos_label, models, classes))
+        codes, labels = factorize_labels(label_column(y, "y"), "y")
+        return scorer(best, X, labels[codes], metadata)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = False
-        inner = get_tags(self.estimator).input_tags
-        for name in ("pairwise", "sparse", "allow_nan"):
-            setattr(tags.input_tags, name, getattr(inner, name))
+        with suppress(AttributeError):  # A duck-typed classifier, or a placeholder, has no tags.
+            inner = get_tags(self.estimator).input_tags
+            for name in ("pairwise", "sparse", "allow_nan"):
+                setattr(tags.input_tags, name, getattr(inner, name))
         return tags
 
     def _best(self) -> Any:
@@ -204,18 +248,23 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         metrics = self._metrics()
         score = next(iter(metrics))
         rule = self._rule(score)
+        error_score = self._error_score()
         candidates = list(ParameterGrid(self.param_grid))
         if not candidates:
             raise ValueError("param_grid holds no candidates.")
         batches = plan_batches(self.estimator, candidates)
-        criterion = self._criterion(batches, data)
+        models = [configure(self.estimator, each) for each in candidates]
+        _refuse_groups_at_prediction(models)
+        classes = data.classes.tolist()
+        criterion = resolve_criterion(self, models, classes)
         folds = make_folds(self.cv, data, split_groups)
         scorers = [
-            None if scoring == "accuracy" else Scorer(self.estimator, scoring)
+            None if scoring == "accuracy" else Scorer(scoring, classes, criterion.positive)
             for scoring in metrics.values()
         ]
-        evaluator = Evaluator(data, criterion, scorers, get_config())
+        evaluator = Evaluator(data, criterion, scorers, error_score, get_config())
         grid = run_jobs(evaluator, batches, folds, n_jobs=self.n_jobs, verbose=self.verbose)
+        report_failures(grid, error_score)
 
         self.classes_ = data.classes
         self.n_splits_ = len(folds)
@@ -224,12 +273,14 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
             | measured_columns(grid, list(metrics), criterion)
             | pooled_columns(grid, criterion, data, [test for _, test in folds])
         )
-        self._choose(rule, score)
-        if all(each.is_constant for each in grid[self.best_index_]) and data.groups is not None:
+        self._choose(rule, score, grid)
+        confusion = np.sum([each.confusion for each in grid[self.best_index_]], axis=0)
+        if data.groups is not None and is_hollow(confusion):
             warn_caller(
-                f"The chosen candidate, {self.best_params_}, predicts one class in each validation "
-                "fold, which makes its gap 0. Use scoring='balanced_accuracy', or a rule that "
-                "gives up less of the score."
+                f"The chosen candidate, {self.best_params_}, hardly beats a model that predicts "
+                "one class for every validation row, so a small gap says little. If others score "
+                "better with scoring='balanced_accuracy', use that, or a rule that gives up less "
+                "of the score. If none does, try class_weight='balanced' or other features."
             )
         if self.refit:
             self._refit(data)
@@ -256,35 +307,27 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
             return FairestNearBest(score=score)
         return BestWithinGap(self.max_gap, score=score)
 
-    def _criterion(self, batches: list[Batch], data: Rows) -> Criterion:
-        steps = [step for batch in batches for step in transformers(batch.estimator)]
-        steps += [path.classifier for batch in batches for path in batch.paths]
-        parts = [part for step in steps for part in (step, *step.get_params().values())]
-        fair = [part for part in parts if isinstance(part, Estimator)]
+    def _error_score(self) -> float | None:
+        value: Any = self.error_score
+        if isinstance(value, Real):
+            return float(value)
+        if isinstance(value, str) and value == "raise":
+            return None
+        raise ValueError(f"error_score must be 'raise' or a number, not {value!r}.")
 
-        def resolve(name: str, default: Any) -> Any:
-            if getattr(self, name) is not None:
-                return getattr(self, name)
-            values = [getattr(part, name, None) for part in fair]
-            found = [value for value in values if value is not None]
-            if any(value != found[0] for value in found):
-                raise ValueError(
-                    f"The candidates differ in {name}, so pass FairSearchCV({name}=...) to say "
-                    "which gap to compare them by."
-                )
-            return found[0] if found else default
-
-        return Criterion(
-            strata_of(resolve("constraint", "equal_opportunity")),
-            positive_index(data.classes.tolist(), resolve("pos_label", None)),
-            check_flag("intersect", resolve("intersect", True)),
-        )
-
-    def _choose(self, rule: Rule, score: str) -> None:
+    def _choose(self, rule: Rule, score: str, grid: list[list[Measurement]]) -> None:
         results = self.cv_results_
-        index: Any = rule(results)
+        failed = list(map(has_failed, grid))
+        shown = results
+        if isinstance(rule, BestWithinGap | FairestNearBest):
+            # Where no candidate has a gap, these would go by `error_score`.
+            splits = [key for key in results if key.startswith("split")]
+            shown = results | {key: np.where(failed, np.nan, results[key]) for key in splits}
+        index: Any = rule(shown)
         if not isinstance(index, Integral) or not 0 <= int(index) < len(results["params"]):
             raise ValueError(f"refit must return the index of a candidate, not {index!r}.")
+        if failed[int(index)]:
+            raise ValueError(f"refit chose {results['params'][index]}, a candidate that failed.")
         self.best_index_ = int(index)
         self.best_params_ = results["params"][self.best_index_]
         self.best_score_ = float(results[f"mean_test_{score}"][self.best_index_])

@@ -1,0 +1,84 @@
+"""Settles which gap a search measures, and which class is its positive one."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from sklearn import ensemble, multiclass
+
+from fairmargin._caller import warn_caller
+from fairmargin._constraints import strata_of
+from fairmargin._estimator import Estimator
+from fairmargin._labels import positive_index
+from fairmargin._parameters import check_flag
+from fairmargin.selection._evaluate import Criterion
+from fairmargin.selection._structure import parts
+
+# These fit their members on the labels 0 and 1, whatever the caller's are.
+_RECODERS = (
+    ensemble.BaggingClassifier,
+    ensemble.StackingClassifier,
+    ensemble.VotingClassifier,
+    multiclass.OneVsOneClassifier,
+    multiclass.OneVsRestClassifier,
+)
+
+
+def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> Criterion:
+    """Take each setting from the search, or else from the fair estimators in its candidates."""
+    fair = _fair_parts(models, classes)
+
+    def resolve(name: str, default: Any) -> Any:
+        if getattr(search, name) is not None:
+            return getattr(search, name)
+        return _agreed(name, [getattr(part, name, None) for part, _ in fair], default)
+
+    positive = resolve_positive(search.pos_label, models, classes)
+    for part, labels in fair:
+        # An inner search without a pos_label has its estimator's, which is checked in turn.
+        label = getattr(part, "pos_label", None)
+        is_constrained = getattr(part, "constraint", None) and not isinstance(part, type(search))
+        if (label is not None or is_constrained) and positive_index(labels, label) != positive:
+            warn_caller(
+                f"The search's positive class is {classes[positive]!r}, but that of its "
+                f"{type(part).__name__} is {classes[1 - positive]!r}, so the rates that it "
+                "equalises may not be those that the search measures. Give both the same pos_label."
+            )
+            break
+    return Criterion(
+        strata_of(resolve("constraint", "equal_opportunity")),
+        positive,
+        check_flag("intersect", resolve("intersect", True)),
+    )
+
+
+def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) -> int:
+    """Return the position of a search's positive class among the sorted `classes`."""
+    if pos_label is not None:
+        return positive_index(classes, pos_label)
+    named = [
+        positive_index(labels, part.pos_label)
+        for part, labels in _fair_parts(models, classes)
+        if getattr(part, "pos_label", None) is not None
+    ]
+    return int(_agreed("pos_label", named, 1))
+
+
+def _fair_parts(models: Iterable[Any], classes: list[Any]) -> list[tuple[Any, list[Any]]]:
+    """Return this library's estimators, each with the labels that it is fitted on."""
+    found = list(parts(list(models), frozen=True))
+    recoded = {id(each) for part in found if isinstance(part, _RECODERS) for each in parts(part)}
+    return [
+        (part, [0, 1] if id(part) in recoded else classes)
+        for part in found
+        if isinstance(part, Estimator)
+    ]
+
+
+def _agreed(name: str, values: list[Any], default: Any) -> Any:
+    found = [value for value in values if value is not None]
+    if any(value != found[0] for value in found):
+        raise ValueError(
+            f"The candidates differ in {name}, so pass FairSearchCV({name}=...) to say which gap "
+            "to compare them by."
+        )
+    return found[0] if found else default
