@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import skops.io
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin, clone
@@ -15,7 +16,7 @@ from sklearn.ensemble import (
     StackingClassifier,
     VotingClassifier,
 )
-from sklearn.feature_selection import RFECV
+from sklearn.feature_selection import RFECV, SelectFromModel
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, get_scorer
 from sklearn.model_selection import (
@@ -120,6 +121,20 @@ def test_weights_and_groups_reach_members(name, member, routing):
     assert_is_the_loop(found, fit)
     loaded = pickle.loads(pickle.dumps(found))
     assert_allclose(loaded.predict_proba(X), fit(np.arange(len(y))).predict_proba(X), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["calibrated", "columns", "scored search"])
+def test_requests_leave_a_search_fit_for_skops(name):
+    found = search(WRAPPERS[name](FairLogisticRegression(), lambda each: each))
+    saved = skops.io.dumps(found)
+    loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
+    assert_array_equal(loaded.predict(X), found.predict(X))
+
+
+def test_a_selectors_model_gets_the_weights():
+    found = search(make_pipeline(SelectFromModel(LogisticRegression()), LogisticRegression()))
+    expected = LogisticRegression().fit(X, y, WEIGHTS)
+    assert_allclose(found.best_estimator_[0].estimator_.coef_, expected.coef_)
 
 
 def test_a_stack_ends_in_an_estimator_that_takes_no_groups(routing):

@@ -16,7 +16,7 @@ from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_objec
 from fairmargin._caller import warn_caller
 from fairmargin.selection._rows import GROUPS, WEIGHTS, Rows
 from fairmargin.selection._scoring import requesting_scorers
-from fairmargin.selection._structure import final_step, parts, transformers
+from fairmargin.selection._structure import final_step, parts, store_request, transformers
 
 __all__ = ["final_step", "fit_arguments", "fit_classifier", "fit_transformer", "fit_whole"]
 
@@ -123,11 +123,13 @@ def _request_for_members(step: Any, method: str, metadata: dict[str, Any]) -> se
             for other in (request.score, request.transform):
                 if other.requests.get(name, False) is None:
                     other.add_request(param=name, alias=other is request.score)
-        member._metadata_request = request
+        store_request(member, request)
     for part in (step, *members):
         if not _is_consumer(part) and getattr(part, "scoring", None) is not None:
             part.scoring = requesting_scorers(part.scoring)
-    consumed = _routing(step).consumes(method, list(metadata))
+    # `TransformerMixin.fit_transform` hands its arguments to `fit`, but routers do not say so.
+    routing = _routing(step)
+    consumed = routing.consumes(method, list(metadata)) | routing.consumes("fit", list(metadata))
     return {name for name in consumed if _accepts(getattr(step, method), name)}
 
 

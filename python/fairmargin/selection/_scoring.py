@@ -18,6 +18,7 @@ from sklearn.utils.metadata_routing import get_routing_for_object
 
 from fairmargin._caller import warn_caller
 from fairmargin.selection._rows import GROUPS, WEIGHTS
+from fairmargin.selection._structure import store_request
 
 # scikit-learn's own two take neither a positive class nor weights.
 _LIKELIHOOD_RATIOS = [
@@ -56,10 +57,12 @@ def requesting_scorers(scoring: Any) -> Any:
     scorer = get_scorer(scoring) if scoring in get_scorer_names() else scoring
     if not hasattr(scorer, "_score_func"):
         return scoring
-    requests = _requests(scorer)
-    requests |= {name: True for name in _taken(scorer) if requests.get(name) is None}
-    with config_context(enable_metadata_routing=True):
-        return copy.copy(scorer).set_score_request(**requests)
+    request = get_routing_for_object(scorer)
+    for name in _taken(scorer):
+        request.score.add_request(param=name, alias=request.score.requests.get(name) or True)
+    scorer = copy.copy(scorer)
+    store_request(scorer, request)
+    return scorer
 
 
 def _requests(scorer: Any) -> dict[str, Any]:

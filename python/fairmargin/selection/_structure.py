@@ -51,6 +51,15 @@ def parts(value: Any, *, frozen: bool = False) -> Iterator[Any]:
         yield from parts(each, frozen=frozen)
 
 
+def store_request(owner: Any, request: Any) -> None:
+    """Make `request` the metadata request of an estimator or a scorer."""
+    # A request may refer back to its owner, and skops cannot save that cycle.
+    for each in (request, *vars(request).values()):
+        if hasattr(each, "owner"):
+            each.owner = type(owner).__name__
+    owner._metadata_request = request
+
+
 def _is_plain_pipeline(estimator: Any) -> bool:
     # A subclass may fit its steps in another way, so it is left whole.
     return type(estimator) is Pipeline and not estimator.transform_input
