@@ -45,6 +45,21 @@ stage_tests() {
     SKBUILD_CMAKE_DEFINE=FAIRMARGIN_BENCHMARKS=ON bash -c "$command"
 }
 
+# The wheel that `tests` has built, beside the oldest version of each dependency and extra.
+stage_oldest() {
+  local package environment=$work/oldest
+  package=$(python -c 'import fairmargin; print(*fairmargin.__path__)')
+  export UV_CACHE_DIR=$work/uv
+  uv venv --quiet --clear --python "$(command -v python)" "$environment"
+  uv pip compile --quiet --resolution lowest-direct --no-deps --no-strip-extras --no-annotate \
+    --no-header --extra={dask,lightgbm,plot,torch,xgboost} pyproject.toml | tee "$work/oldest.txt"
+  uv pip install --quiet --python "$environment" -r "$work/oldest.txt" -r pyproject.toml --extra test
+  cp -r "$package" "$environment"/lib/python*/site-packages/
+  cd "$work/checkout"
+  env -u FAIRMARGIN_DATA OMP_NUM_THREADS=1 "$environment/bin/python" -m pytest -q -r fE \
+    -n "$cores" --hypothesis-profile brief --ignore-glob '*_experiments.py'
+}
+
 stage_contents() {
   sources | python .ci/check_contents.py "$work"/dist/*.tar.gz
 }

@@ -21,6 +21,7 @@ settings.register_profile(
     "long", settings.get_profile("quick"), max_examples=20_000, derandomize=False
 )
 settings.register_profile("sanitizer", settings.get_profile("quick"), max_examples=15)
+settings.register_profile("brief", settings.get_profile("quick"), max_examples=25)
 settings.load_profile("quick")
 
 

@@ -56,9 +56,11 @@ def test_a_rare_class_is_blamed_where_the_free_model_is_hollow_too(name, rare_la
     assert f"balanced accuracy is {balanced_accuracy_score(y, model.predict(X)):.3f}" in text
     assert "not the cause" in text
     assert "raise max_gap" not in text.lower()
-    # The remedy that it names works.
+    # The remedy that it names removes that cause.
     assert "class_weight='balanced'" in text
-    assert "constant" not in fit_noting(model.set_params(class_weight="balanced"), X, y, groups)
+    text = fit_noting(model.set_params(class_weight="balanced"), X, y, groups)
+    assert "not the cause" not in text
+    assert max_gap or not text
 
 
 @pytest.mark.parametrize("max_gap", [None, 0.05])

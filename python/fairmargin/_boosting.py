@@ -8,15 +8,15 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
-from sklearn.base import ClassifierMixin, clone
+from sklearn.base import clone
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from fairmargin._containers import check_same_index, refuse_dask
-from fairmargin._estimator import Estimator
 from fairmargin._groups import encode_groups
 from fairmargin._labels import encode_labels, factorize_labels, label_column
 from fairmargin._loss_kernel import FBI, Array, LossOptions, check_exponent, check_shapes, evaluate
-from fairmargin._ratios import ratios_of_cells
+from fairmargin._ratios import ratios_of_cells, ratios_of_rows
+from fairmargin._scoring import Classifier
 from fairmargin._weights import validate_sample_weight
 
 
@@ -139,7 +139,7 @@ def _best_constant(sizes: Array, ratios: Array, xi: float) -> float:
     return best
 
 
-class BoostedClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
+class BoostedClassifier(Classifier, ABC):
     """Fits a booster's scikit-learn classifier with the FBI-loss."""
 
     __metadata_request__fit = {"sensitive_features": True}  # noqa: RUF012
@@ -187,12 +187,15 @@ class BoostedClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
         class_weights, scales = self._class_weights(booster, classes.tolist(), codes[weights > 0])
         is_weighted = sample_weight is not None or (class_weights != 1).any()
         weights = weights * class_weights[codes]
-        cells = codes
+        cells, groups = codes, None
         if sensitive_features is not None:
-            cells = codes + 2 * encode_groups(sensitive_features, len(codes), present=present).codes
+            groups = encode_groups(sensitive_features, len(codes), present=present)
+            cells = codes + 2 * groups.codes
         # All weights count in the cells' sizes, so the ratios correct only what the weights leave.
         sizes = np.bincount(cells, weights * scales[codes])
-        ratios = ratios_of_cells(sizes) if xi else np.ones(len(sizes))
+        ratios = np.ones(len(sizes))
+        if xi:
+            ratios[cells] = ratios_of_rows(codes, groups, weights * scales[codes])
         mean_ratios = [np.average(ratios[label::2], weights=sizes[label::2]) for label in (0, 1)]
         is_weighted_apart = fit_params.get("eval_class_weight") is not None
         loss = MeanLoss(
@@ -238,7 +241,6 @@ class BoostedClassifier(ClassifierMixin, Estimator, ABC):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         tags.input_tags.allow_nan = True
         tags.input_tags.sparse = True
         return tags

@@ -24,7 +24,8 @@ _AMPLE_ROWS = 100
 class Merit:
     """How predictions compare with a constant's."""
 
-    #: The weight of the rows, by label and prediction, each in the order of the classes.
+    #: The weight of the rows, by label and prediction, each in the order of the classes. Its
+    #: sum is 1.
     table: NDArray[np.float64]
     class_weight: ArrayLike = (1.0, 1.0)
 

@@ -55,12 +55,6 @@ def report_failures(grid: list[list[Measurement]], error_score: float | None) ->
         )
 
 
-def is_hollow(confusion: FloatArray) -> bool:
-    """Whether predictions, weighed by [is positive, is selected], hardly beat a constant."""
-    false_positive_rate, true_positive_rate = share(confusion[:, 1], confusion.sum(axis=1))
-    return bool(true_positive_rate - false_positive_rate < 0.1)
-
-
 def measured_columns(
     grid: list[list[Measurement]], metrics: list[str], criterion: Criterion
 ) -> dict[str, Any]:

@@ -11,17 +11,19 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
-from sklearn.base import ClassifierMixin, MetaEstimatorMixin
+from sklearn.base import MetaEstimatorMixin
 from sklearn.model_selection import ParameterGrid
 from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fairmargin._caller import warn_caller
-from fairmargin._containers import is_dask, refuse_dask
-from fairmargin._estimator import Estimator
-from fairmargin._labels import factorize_labels, label_column
+from fairmargin._containers import check_same_index, is_dask, refuse_dask
+from fairmargin._diagnosis import Merit
+from fairmargin._labels import label_column, plain_labels
 from fairmargin._parameters import check_flag
+from fairmargin._scoring import Classifier
+from fairmargin._weights import validate_sample_weight
 from fairmargin.selection._criterion import resolve_criterion, resolve_positive
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._jobs import run_jobs
@@ -29,7 +31,6 @@ from fairmargin.selection._metadata import fit_whole
 from fairmargin.selection._plan import configure, plan_batches
 from fairmargin.selection._results import (
     has_failed,
-    is_hollow,
     measured_columns,
     parameter_columns,
     pooled_columns,
@@ -63,7 +64,7 @@ def _refuse_groups_at_prediction(models: list[Any]) -> None:
                 )
 
 
-class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ignore[misc]
+class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     """Search a grid of parameters for a binary classifier that is both accurate and fair.
 
     Parameters
@@ -225,15 +226,21 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         scoring = next(iter(self._metrics().values()))
         for name, values in {"X": X, "y": y, **metadata}.items():
             refuse_dask(values, name)
+        if scoring == "accuracy":
+            self._best()
+            return super().score(X, y, sample_weight)
         best, classes = self._best(), np.asarray(self.classes_).tolist()
         models = (configure(self.estimator, each) for each in self.cv_results_["params"])
         scorer = Scorer(scoring, classes, resolve_positive(self.pos_label, models, classes))
-        codes, labels = factorize_labels(label_column(y, "y"), "y")
-        return scorer(best, X, labels[codes], metadata)
+        check_same_index(X=X, y=y, **metadata)
+        labels = label_column(y, "y")
+        weights, present = validate_sample_weight(sample_weight, len(labels))
+        if sample_weight is not None:
+            metadata["sample_weight"] = weights
+        return scorer(best, X, plain_labels(labels, len(labels), present), metadata)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
         with suppress(AttributeError):  # A duck-typed classifier, or a placeholder, has no tags.
             inner = get_tags(self.estimator).input_tags
             for name in ("pairwise", "sparse", "allow_nan"):
@@ -275,7 +282,7 @@ class FairSearchCV(ClassifierMixin, MetaEstimatorMixin, Estimator):  # type: ign
         )
         self._choose(rule, score, grid)
         confusion = np.sum([each.confusion for each in grid[self.best_index_]], axis=0)
-        if data.groups is not None and is_hollow(confusion):
+        if data.groups is not None and Merit(confusion / confusion.sum()).is_hollow:
             warn_caller(
                 f"The chosen candidate, {self.best_params_}, hardly beats a model that predicts "
                 "one class for every validation row, so a small gap says little. If others score "
