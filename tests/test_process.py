@@ -1,4 +1,4 @@
-"""Ctrl-C, forks, threads and a lack of memory. Timeouts here only guard against hangs."""
+"""Ctrl-C, forks, threads, exit and a lack of memory. Timeouts here only guard against hangs."""
 
 import importlib.util
 import os
@@ -9,6 +9,7 @@ import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -63,6 +64,140 @@ for spare in 2**22, 2**26:  # The first leaves no room for a thread's stack.
         assert np.array_equal(output(model, X), scores)
 """
 
+# The script in the middle starts daemon threads, and Python then exits under them.
+EXIT = """
+import collections, itertools, os, sys, threading, time, warnings
+import numpy as np
+from estimators import CLASSIFIERS, fit, output
+from fairmargin import FairSearchCV, FairSVC, _core, losses
+from problems import base
+
+warnings.simplefilter("ignore")
+X, y, groups = base(40)
+threads = []
+
+# The last call that `work` makes to each function of the core.
+def calls_of(work):
+    originals, calls = dict(vars(_core)), {}
+    def spy(name):
+        def call(*arguments):
+            calls[name] = originals[name], arguments
+            return originals[name](*arguments)
+        return call
+    vars(_core).update({name: spy(name) for name in originals if name[0].islower()})
+    work()
+    vars(_core).update(originals)
+    calls.pop("best_instruction_set", None)
+    return calls
+
+# No bytecode runs in this loop, so the thread can only be ended within the core.
+def repeat(function, arguments):
+    started = threading.Lock()
+    started.acquire()
+    calls = itertools.chain(
+        itertools.starmap(started.release, [()]),
+        itertools.starmap(function, itertools.repeat(arguments)),
+    )
+    threads.append(threading.Thread(target=collections.deque, args=(calls, 0), daemon=True))
+    threads[-1].start()
+    started.acquire()
+
+entered = threading.Semaphore(0)
+def never_return(*_):
+    entered.release()
+    while True:
+        time.sleep(0.001)
+
+# Keeps Python finalising while the threads ask for the GIL. They must sleep, and not unwind.
+class Lingers:
+    def __del__(self):
+        assert sys.is_finalizing()
+        time.sleep(0.5)
+        assert {str(thread.native_id) for thread in threads} <= {*os.listdir("/proc/self/task")}
+        self.function(*self.arguments)  # The thread that finalises may still use the core.
+        os.write(1, b"lingered")
+
+# The threads' frames keep this module's globals alive, so another module has to drop it.
+sys.modules["lingers"] = lingers = Lingers()
+lingers.function, lingers.arguments = calls_of(lambda: fit("logistic", X, y, groups))["fit_linear"]
+del lingers
+{script}
+"""
+
+EXITS = {
+    "on_return": """
+works = [lambda name=name: output(fit(name, X, y, groups), X) for name in CLASSIFIERS]
+works += [
+    lambda: FairSearchCV(FairSVC(), {"C": [1, 2]}, cv=2).fit(X, y, sensitive_features=groups),
+    lambda: losses.fbi_loss(X[:, 0], y, 1.0 + groups),
+]
+seen = set()
+for calls in [calls_of(work) for work in works]:
+    seen |= calls.keys()
+    for call in calls.values():
+        repeat(*call)
+assert seen >= {
+    "entry_variance", "evaluate_loss", "fit_kernel_svm", "fit_kernel_svm_path", "fit_linear",
+    "kernel_scores", "linear_scores",
+}
+""",
+    # These calls would take hours, so an exit that waited for them would time out.
+    "at_the_interrupt_check": """
+calls = calls_of(lambda: FairSVC(constraint=None, n_jobs=2).fit(X, y).predict(X))
+rng = np.random.default_rng(0)
+many = np.lib.stride_tricks.sliding_window_view(rng.normal(size=2_000_003), 4)
+signs, ones = rng.choice(np.int8([-1, 1]), len(many)), np.ones(len(many))
+function, (problem, settings, execution) = calls["fit_kernel_svm"]
+problem = problem._replace(X=many, signs=signs, costs=ones)
+repeat(function, (problem, settings._replace(forecast=lambda _: entered.release()), execution))
+function, (kernel, *_) = calls["kernel_scores"]
+repeat(function, (kernel, many, ones, many, execution))
+entered.acquire()
+""",
+    "in_a_callback": """
+for name in CLASSIFIERS:
+    calls = calls_of(lambda: fit(name, X, y, groups))
+    function, (problem, settings, execution) = calls.get("fit_linear") or calls["fit_kernel_svm"]
+    for callback in ["progress", "forecast"] if name == "rbf" else ["progress"]:
+        repeat(function, (problem, settings._replace(**{callback: never_return}), execution))
+        entered.acquire()
+""",
+    "in_a_property": """
+class Slow:
+    format = "csr"
+    data = indices = X[0]
+    shape = property(never_return)
+
+function, arguments = calls_of(lambda: output(fit("logistic", X, y, groups), X))["linear_scores"]
+repeat(function, (Slow(), *arguments[1:]))
+entered.acquire()
+""",
+    "in_a_pass_over_blocks": """
+import dask.array
+with dask.config.set(scheduler="synchronous"):
+    calls = calls_of(lambda: fit("logistic", *map(dask.array.from_array, (X, y, groups))))
+repeat(*calls["run_block_pass"])
+function, (cells, _, *others) = calls["fit_linear_in_blocks"]
+repeat(function, (cells, never_return, *others))
+entered.acquire()
+""",
+}
+
+# The handler is registered before the import, so it runs after any of the package's own.
+JOIN_AT_EXIT = """
+import atexit, threading
+go, models = threading.Event(), []
+atexit.register(lambda: (go.set(), thread.join(), print(models[0].status_, end="")))
+from estimators import fit
+from problems import base
+
+thread = threading.Thread(
+    target=lambda: (go.wait(), models.append(fit("rbf", *base(), n_jobs=1))), daemon=True
+)
+fit("rbf", *base())
+thread.start()
+"""
+
 
 def run_script(script):
     result = subprocess.run(
@@ -73,6 +208,12 @@ def run_script(script):
         timeout=300,
     )
     assert result.returncode == 0, result.stderr
+    return result
+
+
+def exit_under(script):
+    result = run_script(EXIT.replace("{script}", script))
+    assert result.stdout == "lingered", result.stderr
 
 
 @contextmanager
@@ -161,6 +302,32 @@ def test_a_forked_child_can_fit():
 @pytest.mark.skipif(not importlib.util.find_spec("torch"), reason="needs PyTorch")
 def test_a_forked_child_can_fit_with_pytorch_loaded_first():
     run_script("import torch\ntorch.ones(2**20).exp().sum()\n" + FORK)
+
+
+@pytest.mark.parametrize("moment", EXITS)
+def test_python_exits_cleanly_while_daemon_threads_are_in_the_core(moment):
+    if "blocks" in moment:
+        pytest.importorskip("dask.array")
+    exit_under(EXITS[moment])
+
+
+def test_an_exit_handler_can_wait_for_a_daemon_threads_fit():
+    assert run_script(JOIN_AT_EXIT).stdout == "optimal"
+
+
+@pytest.mark.parametrize("name", ["rbf", "landmarks", "logistic"])
+def test_an_error_in_a_callback_reaches_the_caller(name, monkeypatch):
+    error = OSError("The terminal is gone.")
+
+    def write(_):
+        raise error
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", SimpleNamespace(write=write))
+        with pytest.raises(OSError, match="terminal") as caught:
+            fit(name, *base(), verbose=True)
+    assert caught.value is error
+    assert [entry.name for entry in caught.traceback][-2:] == ["__call__", "write"]
 
 
 def test_too_little_memory_raises_and_leaves_the_earlier_fit():

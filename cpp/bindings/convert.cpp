@@ -8,7 +8,7 @@ namespace {
 template <class Value>
 MatrixView as_dense(const py::array& array) {
   constexpr auto kSize = static_cast<py::ssize_t>(sizeof(Value));
-  if (array.ndim() != 2 || !array.attr("flags").attr("aligned").cast<bool>()) {
+  if (array.ndim() != 2 || !is_aligned(array)) {
     throw py::value_error("Expected an aligned array with two dimensions.");
   }
   return DenseView<Value>{.values = static_cast<const Value*>(array.data()),
@@ -20,18 +20,30 @@ MatrixView as_dense(const py::array& array) {
 
 template <class Value, class Position>
 MatrixView as_csr(py::handle matrix) {
-  const auto [rows, columns] = matrix.attr("shape").cast<std::pair<Index, Index>>();
-  return CsrView<Value, Position>{.values = as_span<Value>(matrix.attr("data")),
-                                  .indices = as_span<Position>(matrix.attr("indices")),
-                                  .starts = as_span<Position>(matrix.attr("indptr")),
+  const auto [rows, columns] = attribute(matrix, "shape").cast<std::pair<Index, Index>>();
+  return CsrView<Value, Position>{.values = as_span<Value>(attribute(matrix, "data")),
+                                  .indices = as_span<Position>(attribute(matrix, "indices")),
+                                  .starts = as_span<Position>(attribute(matrix, "indptr")),
                                   .rows = rows,
                                   .columns = columns};
 }
 
 template <class Value>
 MatrixView as_csr(py::handle matrix) {
-  return holds<std::int32_t>(matrix.attr("indices")) ? as_csr<Value, std::int32_t>(matrix)
-                                                     : as_csr<Value, std::int64_t>(matrix);
+  return holds<std::int32_t>(attribute(matrix, "indices")) ? as_csr<Value, std::int32_t>(matrix)
+                                                           : as_csr<Value, std::int64_t>(matrix);
+}
+
+bool is_csr(py::handle object) {
+  int has_format = 0;
+  call_or_park([&] { has_format = PyObject_HasAttrString(object.ptr(), "format"); });
+  return has_format != 0 && attribute(object, "format").equal(py::str("csr"));
+}
+
+void check_signals() {
+  int status = 0;
+  call_or_park([&] { status = PyErr_CheckSignals(); });
+  if (status != 0) throw py::error_already_set();
 }
 
 }  // namespace
@@ -45,41 +57,37 @@ const void* capsule_contents(py::handle capsule, const char* name) {
 MatrixView as_matrix(py::handle object) {
   if (holds<double>(object)) return as_dense<double>(py::reinterpret_borrow<py::array>(object));
   if (holds<float>(object)) return as_dense<float>(py::reinterpret_borrow<py::array>(object));
-  if (!py::getattr(object, "format", py::none()).equal(py::str("csr"))) {
+  if (!is_csr(object)) {
     throw py::value_error("Expected a float32 or float64 array, or a CSR matrix.");
   }
-  return holds<float>(object.attr("data")) ? as_csr<float>(object) : as_csr<double>(object);
+  return holds<float>(attribute(object, "data")) ? as_csr<float>(object) : as_csr<double>(object);
 }
 
 Problem as_problem(py::handle object) {
-  const py::object constraints = object.attr("constraints");
-  return {.features = as_matrix(object.attr("X")),
-          .signs = as_span<std::int8_t>(object.attr("signs")),
-          .costs = as_span<double>(object.attr("costs")),
-          .constraints = {.starts = as_span<Index>(constraints.attr("starts")),
-                          .rows = as_span<Index>(constraints.attr("rows")),
-                          .coefficients = as_span<double>(constraints.attr("coefficients")),
-                          .band_starts = as_span<Index>(constraints.attr("band_starts")),
-                          .epsilon = object.attr("epsilon").cast<double>()}};
+  const py::object constraints = attribute(object, "constraints");
+  return {.features = as_matrix(attribute(object, "X")),
+          .signs = as_span<std::int8_t>(attribute(object, "signs")),
+          .costs = as_span<double>(attribute(object, "costs")),
+          .constraints = {.starts = as_span<Index>(attribute(constraints, "starts")),
+                          .rows = as_span<Index>(attribute(constraints, "rows")),
+                          .coefficients = as_span<double>(attribute(constraints, "coefficients")),
+                          .band_starts = as_span<Index>(attribute(constraints, "band_starts")),
+                          .epsilon = attribute(object, "epsilon").cast<double>()}};
 }
 
 Execution as_execution(py::handle object) {
-  const py::object capsule = object.attr("accelerator");
+  const py::object capsule = attribute(object, "accelerator");
   const void* accelerator =
       capsule.is_none() ? nullptr : capsule_contents(capsule, "fairmargin.Accelerator");
-  return {
-      .threads = object.attr("threads").cast<int>(),
-      .instruction_set = static_cast<InstructionSet>(object.attr("instruction_set").cast<int>()),
-      .check_interrupt =
-          [] {
-            const py::gil_scoped_acquire held;
-            if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-          },
-      .accelerator = static_cast<const Accelerator*>(accelerator)};
+  return {.threads = attribute(object, "threads").cast<int>(),
+          .instruction_set =
+              static_cast<InstructionSet>(attribute(object, "instruction_set").cast<int>()),
+          .check_interrupt = with_gil(check_signals),
+          .accelerator = static_cast<const Accelerator*>(accelerator)};
 }
 
 py::dict to_dict(const Certificate& certificate) {
-  py::dict fields;
+  py::dict fields = new_dict();
   switch (certificate.status) {
     case Status::kOptimal:
       fields["status"] = "optimal";

@@ -5,14 +5,45 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include <algorithm>
+#include <functional>
 #include <span>
 #include <vector>
 
 #include "fairmargin/problem.hpp"
+#include "gil.hpp"
 
 namespace fairmargin::bindings {
 
-namespace py = pybind11;
+// These four stand in for pybind11's own, which may run Python code unguarded: see gil.hpp.
+
+inline py::object attribute(py::handle object, const char* name) {
+  return from_python(PyObject_GetAttrString, object.ptr(), name);
+}
+
+inline py::dict new_dict() {
+  return from_python(PyDict_New);
+}
+
+template <class... Objects>
+py::tuple tuple_of(const Objects&... objects) {
+  return from_python(PyTuple_Pack, static_cast<py::ssize_t>(sizeof...(objects)), objects.ptr()...);
+}
+
+template <class... Objects>
+py::object call_python(py::handle callable, const Objects&... arguments) {
+  return from_python(PyObject_CallObject, callable.ptr(), tuple_of(arguments...).ptr());
+}
+
+/// pybind11 loads NumPy's interface on first use, and releases the GIL to do so.
+inline void load_numpy() {
+  py::dtype::of<double>();
+}
+
+inline bool is_aligned(const py::array& array) {
+  constexpr unsigned kAligned = py::detail::npy_api::NPY_ARRAY_ALIGNED_;
+  return (static_cast<unsigned>(array.flags()) & kAligned) != 0;
+}
 
 /// Whether this is an array of exactly this type.
 template <class Value>
@@ -25,8 +56,9 @@ bool holds(py::handle object) {
 template <class T>
 std::span<const T> as_span(py::handle object) {
   if (!py::isinstance<py::array_t<T, py::array::c_style>>(object)) {
-    throw py::value_error("Expected a contiguous array of " +
-                          py::str(py::dtype::of<T>()).cast<std::string>() + ".");
+    throw py::value_error(
+        "Expected a contiguous array of " +
+        from_python(PyObject_Str, py::dtype::of<T>().ptr()).template cast<std::string>() + ".");
   }
   const auto array = py::reinterpret_borrow<py::array>(object);
   if (array.ndim() != 1) throw py::value_error("Expected an array with one dimension.");
@@ -41,7 +73,9 @@ std::span<const T> as_optional_span(py::handle object) {
 
 template <class T>
 py::array_t<T> to_array(const std::vector<T>& values) {
-  return py::array_t<T>(std::ssize(values), values.data());
+  py::array_t<T> array(std::ssize(values));
+  std::ranges::copy(values, array.mutable_data());  // NumPy's own copy would release the GIL
+  return array;
 }
 
 /// Throws unless this is a capsule of that name.
@@ -60,19 +94,10 @@ Execution as_execution(py::handle object);
 template <class... Arguments>
 std::function<void(Arguments...)> as_callback(py::handle callable) {
   if (callable.is_none()) return {};
-  return [callable](Arguments... arguments) {
-    const py::gil_scoped_acquire held;
-    callable(arguments...);
-  };
+  return with_gil(
+      [callable](Arguments... arguments) { call_python(callable, py::cast(arguments)...); });
 }
 
 py::dict to_dict(const Certificate& certificate);
-
-/// The arguments are converted before the GIL is released, and destroyed after it is back.
-template <class Call, class... Arguments>
-auto without_gil(const Call& call, const Arguments&... arguments) {
-  const py::gil_scoped_release released;
-  return call(arguments...);
-}
 
 }  // namespace fairmargin::bindings

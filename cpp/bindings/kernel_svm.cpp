@@ -17,27 +17,27 @@ KernelKind kind_named(const std::string& name) {
 }
 
 Kernel as_kernel(py::handle object) {
-  return {.kind = kind_named(object.attr("kind").cast<std::string>()),
-          .gamma = object.attr("gamma").cast<double>(),
-          .coef0 = object.attr("coef0").cast<double>(),
-          .degree = object.attr("degree").cast<int>()};
+  return {.kind = kind_named(attribute(object, "kind").cast<std::string>()),
+          .gamma = attribute(object, "gamma").cast<double>(),
+          .coef0 = attribute(object, "coef0").cast<double>(),
+          .degree = attribute(object, "degree").cast<int>()};
 }
 
 KernelSvmSettings as_settings(py::handle object) {
-  return {.kernel = as_kernel(object.attr("kernel")),
-          .tolerance = object.attr("tol").cast<double>(),
-          .cache_megabytes = object.attr("cache_size").cast<double>(),
-          .max_iterations = object.attr("max_iter").cast<Index>(),
-          .max_gap = object.attr("max_gap").cast<std::optional<double>>(),
-          .landmarks = object.attr("landmarks").cast<Index>(),
-          .landmark_strata = as_optional_span<Index>(object.attr("landmark_strata")),
-          .warm_start = as_optional_span<double>(object.attr("warm_start")),
-          .progress = as_callback<Index, double>(object.attr("progress")),
-          .forecast = as_callback<double>(object.attr("forecast"))};
+  return {.kernel = as_kernel(attribute(object, "kernel")),
+          .tolerance = attribute(object, "tol").cast<double>(),
+          .cache_megabytes = attribute(object, "cache_size").cast<double>(),
+          .max_iterations = attribute(object, "max_iter").cast<Index>(),
+          .max_gap = attribute(object, "max_gap").cast<std::optional<double>>(),
+          .landmarks = attribute(object, "landmarks").cast<Index>(),
+          .landmark_strata = as_optional_span<Index>(attribute(object, "landmark_strata")),
+          .warm_start = as_optional_span<double>(attribute(object, "warm_start")),
+          .progress = as_callback<Index, double>(attribute(object, "progress")),
+          .forecast = as_callback<double>(attribute(object, "forecast"))};
 }
 
 py::dict to_dict(const KernelSvmResult& result) {
-  py::dict fields;
+  py::dict fields = new_dict();
   fields["certificate"] = bindings::to_dict(result.certificate);
   fields["coefficients"] = to_array(result.coefficients);
   fields["intercept"] = result.intercept;
@@ -45,12 +45,14 @@ py::dict to_dict(const KernelSvmResult& result) {
   fields["scores"] = to_array(result.scores);
   fields["alpha"] = to_array(result.alpha);
   fields["kernel_evaluations"] = result.kernel_evaluations;
+  fields["used_float64"] = result.used_float64;
   return fields;
 }
 
 }  // namespace
 
 void bind_kernel_svm(py::module_& module) {
+  load_numpy();
   module.def("fit_kernel_svm", [](py::handle problem, py::handle settings, py::handle execution) {
     return to_dict(without_gil(fit_kernel_svm, as_problem(problem), as_settings(settings),
                                as_execution(execution)));
@@ -60,7 +62,7 @@ void bind_kernel_svm(py::module_& module) {
     const std::vector<KernelSvmResult> path =
         without_gil(fit_kernel_svm_path, as_problem(problem), as_span<double>(cost_scales),
                     as_settings(settings), as_execution(execution));
-    py::list results;
+    py::list results = from_python(PyList_New, 0);
     for (const KernelSvmResult& result : path) results.append(to_dict(result));
     return results;
   });

@@ -16,12 +16,12 @@ LinearLoss loss_named(const std::string& name) {
 }
 
 LinearSettings as_settings(py::handle object) {
-  return {.loss = loss_named(object.attr("loss").cast<std::string>()),
-          .strengths = as_optional_span<double>(object.attr("strengths")),
-          .tolerance = object.attr("tol").cast<double>(),
-          .max_iterations = object.attr("max_iter").cast<Index>(),
-          .max_gap = object.attr("max_gap").cast<std::optional<double>>(),
-          .progress = as_callback<Index, double>(object.attr("progress"))};
+  return {.loss = loss_named(attribute(object, "loss").cast<std::string>()),
+          .strengths = as_optional_span<double>(attribute(object, "strengths")),
+          .tolerance = attribute(object, "tol").cast<double>(),
+          .max_iterations = attribute(object, "max_iter").cast<Index>(),
+          .max_gap = attribute(object, "max_gap").cast<std::optional<double>>(),
+          .progress = as_callback<Index, double>(attribute(object, "progress"))};
 }
 
 /// From a `fairmargin._native.Problem` whose rows are cells, and whose X is the sample.
@@ -36,17 +36,17 @@ BlockedProblem as_blocked_problem(py::handle object) {
 
 /// The caller keeps `callable` alive.
 PassRunner as_pass_runner(py::handle callable) {
-  return [callable](const BlockPass& pass) -> BlockSums {
-    const py::gil_scoped_acquire held;
-    const py::tuple sums = callable(to_array(pass.program), pass.reads_state, pass.writes_state);
+  return with_gil([callable](const BlockPass& pass) -> BlockSums {
+    const py::tuple sums = call_python(callable, to_array(pass.program),
+                                       py::bool_(pass.reads_state), py::bool_(pass.writes_state));
     const auto totals = as_span<double>(sums[0]);
     const auto maxima = as_span<double>(sums[1]);
     return {.totals = {totals.begin(), totals.end()}, .maxima = {maxima.begin(), maxima.end()}};
-  };
+  });
 }
 
 py::dict fields_of(const LinearResult& result) {
-  py::dict fields;
+  py::dict fields = new_dict();
   fields["certificate"] = to_dict(result.certificate);
   fields["weights"] = to_array(result.weights);
   fields["intercept"] = result.intercept;
@@ -66,15 +66,15 @@ void bind_linear(py::module_& module) {
                const BlockedResult result =
                    without_gil(fit_linear_in_blocks, as_blocked_problem(cells), as_pass_runner(run),
                                as_settings(settings), as_execution(execution));
-               return py::make_tuple(fields_of(result.model), result.rate_gap);
+               return tuple_of(fields_of(result.model), py::float_(result.rate_gap));
              });
   module.def("run_block_pass", [](py::handle block, py::handle strengths, py::handle program,
                                   py::handle state, py::handle execution) {
     const BlockOutput output = without_gil(
         run_block_pass, as_problem(block), as_optional_span<double>(strengths),
         as_span<double>(program), as_optional_span<double>(state), as_execution(execution));
-    return py::make_tuple(to_array(output.sums.totals), to_array(output.sums.maxima),
-                          to_array(output.state));
+    return tuple_of(to_array(output.sums.totals), to_array(output.sums.maxima),
+                    to_array(output.state));
   });
   module.def("linear_scores", [](py::handle features, py::handle weights, double intercept,
                                  py::handle execution) {

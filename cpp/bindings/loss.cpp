@@ -25,9 +25,7 @@ NumberColumn as_column(py::handle object, Index size, const Execution& execution
   if (execution.accelerator) return as_device_column(object, size);
   const NumberType type = number_type(object);
   const auto array = py::reinterpret_borrow<py::array>(object);
-  constexpr unsigned kAligned = py::detail::npy_api::NPY_ARRAY_ALIGNED_;
-  const bool is_aligned = (static_cast<unsigned>(array.flags()) & kAligned) != 0;
-  if (array.ndim() != 1 || array.size() != size || !is_aligned) {
+  if (array.ndim() != 1 || array.size() != size || !is_aligned(array)) {
     throw py::value_error("Expected a flat, aligned array as long as the logits.");
   }
   return {.values = array.data(), .type = type, .stride = array.strides(0) / array.itemsize()};
@@ -46,12 +44,13 @@ Real* as_output(py::handle object, Index size, const Execution& execution) {
 }
 
 LossOptions as_options(py::handle object, double derivative_scale) {
-  const auto [negative, positive] = object.attr("class_ratios").cast<std::pair<double, double>>();
-  return {.kind = static_cast<LossKind>(object.attr("kind").cast<int>()),
-          .exponent = object.attr("exponent").cast<double>(),
+  const auto [negative, positive] =
+      attribute(object, "class_ratios").cast<std::pair<double, double>>();
+  return {.kind = static_cast<LossKind>(attribute(object, "kind").cast<int>()),
+          .exponent = attribute(object, "exponent").cast<double>(),
           .class_ratios = {negative, positive},
-          .hessian = py::str("safe").equal(object.attr("hessian")) ? HessianKind::kSafe
-                                                                   : HessianKind::kExact,
+          .hessian = py::str("safe").equal(attribute(object, "hessian")) ? HessianKind::kSafe
+                                                                         : HessianKind::kExact,
           .derivative_scale = derivative_scale};
 }
 
