@@ -89,17 +89,19 @@ class Case:
 
 
 @st.composite
-def cases(draw, log_c=(-2, 2), unscaled=False):
+def cases(draw, log_c=(-2, 2), unscaled=False, sizes=(20, 70), most_columns=12, distinct=False):
     seed = draw(st.integers(0, 2**32 - 1))
     rng = np.random.default_rng(seed)
     n_groups = draw(st.sampled_from([2, 2, 3, 4, 6]))
-    rows = draw(st.integers(20, 70))
-    X, y, groups = base(rows, draw(st.integers(1, 12)), n_groups, seed)
+    rows = draw(st.integers(*sizes))
+    X, y, groups = base(rows, draw(st.integers(1, most_columns)), n_groups, seed)
     style = draw(st.sampled_from(["dense", "sparse", "categorical"]))
     if style == "sparse":
         X *= rng.random(X.shape) < 0.4
     elif style == "categorical":
         X = (X > 0.4).astype(float)
+    if distinct:  # The solvers merge equal rows.
+        X[:, -1] = rng.normal(size=rows)
     if unscaled and draw(st.booleans()):
         X = (X + rng.normal(size=X.shape[1])) * 10 ** rng.uniform(-2, 4, X.shape[1])
     weights = None

@@ -1,4 +1,4 @@
-"""Every small degenerate problem ends as a verified optimum, a warning or a ValueError.
+"""Every small degenerate problem ends as a verified optimum, a warning or a verified refusal.
 
 For 20,000 of them: pytest tests/test_degenerate.py --hypothesis-profile=long
 """
@@ -7,6 +7,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+import pytest
 from hypothesis import event, example, given, note
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
@@ -119,13 +120,16 @@ def expansion(case):
     return columns, model.dual_coef_[0], columns[model.support_]
 
 
+def unbalance_ratios(case):
+    cells = 2 * case.groups + case.y
+    totals = np.bincount(cells, case.weights)
+    return totals.max() / np.where(totals > 0, totals, totals.max())[cells]
+
+
 def objective(case, scores, squared_norm):
     C, weights, y = case.model.C, case.weights, case.y
     if case.kind == "fbi":
-        cells = 2 * case.groups + y
-        totals = np.bincount(cells, weights)
-        ratios = totals.max() / np.where(totals > 0, totals, totals.max())[cells]
-        weights = weights * ratios ** (case.model.xi * expit(-(2 * y - 1) * scores))
+        weights = weights * unbalance_ratios(case) ** (case.model.xi * expit(-(2 * y - 1) * scores))
     loss = "hinge" if case.kind in KERNELS else "logistic" if case.kind == "fbi" else case.kind
     return primal_objective(scores, squared_norm, y, C=C, sample_weight=weights, loss=loss)
 
@@ -164,6 +168,32 @@ def verify_optimum(case):
     assert excess <= model.tol
 
 
+def verify_refusal(case, message):
+    """The message must name a cause, and the data must have it."""
+    model, kept = case.model, case.weights > 0
+    X, y = case.X[kept], case.y[kept]
+    if "only one class" in message:
+        assert len(set(y)) == 1
+    elif "xi * ln(ratio)" in message:
+        assert model.xi * np.log(unbalance_ratios(case)[kept].max()) > 200
+    elif "two distinct rows a class" in message:
+        assert model.max_gap is not None
+        assert case.kind in KERNELS
+        assert min(len(np.unique(X[y == label], axis=0)) for label in (0, 1)) < 2
+    elif "span more than float64" in message:
+        assert case.kind == "poly"
+        gamma = model.gamma
+        if gamma == "scale":
+            weights = np.broadcast_to(case.weights[:, np.newaxis], case.X.shape)
+            deviations = case.X - np.average(case.X, weights=weights)
+            gamma = 1 / (X.shape[1] * np.average(deviations**2, weights=weights))
+        distinct = np.unique(np.column_stack([X, y])[X.any(axis=1)], axis=0)[:, :-1]
+        diagonal = (gamma * (distinct**2).sum(axis=1) + model.coef0) ** model.degree
+        assert diagonal.max() > 1e15 * np.quantile(diagonal, 0.5, method="lower")
+    else:
+        pytest.fail(f"Refused for no known cause: {message}")
+
+
 def outcome(case):
     """Fit, check what the model claims, and say how it ended."""
     model = case.model
@@ -171,7 +201,8 @@ def outcome(case):
         warnings.simplefilter("always")
         try:
             scores = case.fit()
-        except ValueError:
+        except ValueError as error:
+            verify_refusal(case, str(error))
             return "refused"
     categories = {warning.category for warning in caught}
     assert categories <= {ConvergenceWarning, FairnessWarning}
@@ -209,3 +240,17 @@ def test_so_is_one_with_landmarks(kind, seed, n_components):
     case.model.set_params(n_components=n_components)
     note(case)
     event(outcome(case))
+
+
+@pytest.mark.parametrize(
+    ("kind", "n_components"), [*((kind, None) for kind in MODELS), ("rbf", 8), ("poly", 8)]
+)
+def test_most_are_solved(kind, n_components):
+    """Warning of every problem would be honest, and useless."""
+    cases = [degenerate(kind, seed) for seed in range(60)]
+    cases = [case for case in cases if case.model.max_gap is None]
+    for case in cases if n_components else []:
+        case.model.set_params(n_components=n_components)
+    outcomes = [outcome(case) for case in cases]
+    # A kernel model's scores cancel at extreme scales, where a linear model's keep their digits.
+    assert outcomes.count("optimal") >= (0.7 if kind in KERNELS else 0.95) * len(cases)

@@ -3,6 +3,7 @@
 import pickle
 import warnings
 
+import hypothesis
 import numpy as np
 import pytest
 from hypothesis import assume, given
@@ -15,6 +16,7 @@ from fairmargin import FairLinearSVC, FairnessWarning, FairSearchCV, FairSVC
 from fairmargin.metrics import fairness_gap
 from problems import CRITERIA, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel, solve_linear
+from reference.landmarks import RIDGE, landmark_features
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fitted model is constant")
 
@@ -22,10 +24,6 @@ KERNELS = [
     {"kernel": "rbf", "gamma": 0.3},
     {"kernel": "poly", "gamma": 0.2, "degree": 3, "coef0": 1.0},
 ]
-
-
-#: Part of the problem as documented. It shows where landmarks are nearly dependent.
-RIDGE = 1e-11
 
 
 def features_on(landmarks, X, kernel="rbf", **parameters):
@@ -39,15 +37,23 @@ def features_on(landmarks, X, kernel="rbf", **parameters):
 
 @given(cases(), st.sampled_from(KERNELS), st.integers(1, 12))
 def test_matches_the_primal_reference(case, kernel, n_components):
+    assert_matches_the_reference(case, kernel, n_components)
+
+
+@hypothesis.settings(max_examples=hypothesis.settings().max_examples // 3)
+@given(cases(most_columns=2), st.sampled_from(KERNELS), st.integers(8, 14))
+def test_so_do_nearly_dependent_landmarks(case, kernel, n_components):
+    assert_matches_the_reference(case, kernel, n_components, least_condition=1e8)
+
+
+def assert_matches_the_reference(case, kernel, n_components, least_condition=0):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = case.fit(FairSVC(n_components=n_components, tol=1e-7, **kernel))
     landmarks = case.X[model.support_]
     assume(len(landmarks))  # A constant model keeps none.
     parameters = {"metric" if key == "kernel" else key: value for key, value in kernel.items()}
-    # Beyond this, rounding decides which constraints are independent, for the reference too.
-    # test_degenerate.py checks what such a fit claims.
-    assume(np.linalg.cond(pairwise_kernels(landmarks, **parameters)) < 1e8)
-    optimum = case.optimum(solve_linear, features_on(landmarks, case.X, **kernel)).objective
+    assume(np.linalg.cond(pairwise_kernels(landmarks, **parameters)) >= least_condition)
+    optimum = case.optimum(solve_linear, landmark_features(landmarks, case.X, **kernel)).objective
 
     products = pairwise_kernels(case.X, landmarks, **parameters) @ model.dual_coef_[0]
     scores = products + model.intercept_

@@ -1,17 +1,20 @@
 """FairSVC against the primal reference, against SVC, and against itself."""
 
 import warnings
+from contextlib import contextmanager
+from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.svm import SVC
 
-from fairmargin import FairSVC
+from fairmargin import FairSVC, _core
 from fairmargin.metrics import fairness_gap
 from problems import CRITERIA, LAYOUTS, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel
@@ -38,6 +41,21 @@ def rebuild(model, gram):
     return products + model.intercept_, coefficients @ products[model.support_]
 
 
+@contextmanager
+def watched():
+    """Yield a dict that gets the core's result, and each round's iterations and violation."""
+    seen, original = {"rounds": []}, _core.fit_kernel_svm
+
+    def fit(problem, options, execution):
+        options = options._replace(progress=lambda *report: seen["rounds"].append(report))
+        result = original(problem, options, execution)
+        seen.update(result)
+        return result
+
+    with mock.patch.object(_core, "fit_kernel_svm", fit):
+        yield seen
+
+
 @given(cases(), st.data())
 def test_matches_the_primal_reference(device, case, data):
     kernels = [*KERNELS, {"kernel": "precomputed"}]
@@ -58,6 +76,29 @@ def test_matches_the_primal_reference(device, case, data):
     assert model.duality_gap_ <= 1e-6 * optimum
     features = gram if kernel["kernel"] == "precomputed" else LAYOUTS[case.layout](case.X)
     np.testing.assert_allclose(model.decision_function(features), scores, atol=1e-7)
+
+
+@settings(max_examples=max(15, settings().max_examples // 10))
+@given(
+    cases(log_c=(-2, 1.5), sizes=(257, 400), distinct=True),
+    st.sampled_from([kernel for kernel in KERNELS if kernel["kernel"] != "linear"]),
+    st.sampled_from([1e-3, 1e-4]),
+)
+def test_float32_fits_match_the_primal_reference(device, case, kernel, tol):
+    with watched() as seen:
+        model = case.fit(FairSVC(tol=tol, device=device, **kernel))
+    assert model.status_ == "optimal"
+    assume(not seen["used_float64"])  # Hypothesis fails the test if few fits stay in float32.
+    gram = gram_of(case.X, **kernel)
+    optimum = case.optimum(solve_kernel, gram).objective
+    scores, squared_norm = rebuild(model, gram)
+    objective = primal_objective(
+        scores, squared_norm, case.y, C=case.costs, sample_weight=case.sample_weight
+    )
+    assert objective == pytest.approx(optimum, rel=tol)
+    assert model.objective_ == pytest.approx(objective, rel=tol)
+    assert model.objective_ - model.duality_gap_ <= optimum * (1 + 1e-7)
+    assert case.spread(scores) <= case.fairness["epsilon"] + 0.05 * tol
 
 
 @given(cases(), st.integers(1, 30))
@@ -93,8 +134,16 @@ def test_without_a_constraint_it_is_svc(kernel):
         (90, 1.0, {"kernel": "poly", "gamma": 0.01, "coef0": 1.0, "degree": 2}, 200),
     ],
 )
-def test_larger_fits_are_optimal(instruction_set, tol, columns, density, kernel, cache_size):
-    assert_optimal(1501, columns, density, kernel, tol=tol, cache_size=cache_size)
+@pytest.mark.parametrize("rows", [1501, 2301])
+def test_larger_fits_are_optimal(instruction_set, rows, tol, columns, density, kernel, cache_size):
+    """One tile holds the smaller problem, and the larger needs working sets."""
+    options = {"cache_size": cache_size, **kernel}
+    seen = assert_optimal(rows, columns, density, kernel, tol=tol, cache_size=cache_size)
+    assert uses_working_sets(rows, columns, density, **options) == (rows == 2301)
+    assert has_shrunk(seen, tol)
+    if columns == 90:  # Narrower rows are not worth caching.
+        uncached = assert_optimal(rows, columns, density, kernel, tol=tol, cache_size=1e-6)
+        assert seen["kernel_evaluations"] < uncached["kernel_evaluations"]
 
 
 @pytest.mark.cuda
@@ -108,16 +157,41 @@ def test_larger_fits_are_optimal(instruction_set, tol, columns, density, kernel,
 )
 def test_larger_fits_are_optimal_on_a_gpu(tol, columns, density, kernel):
     assert_optimal(2301, columns, density, kernel, tol=tol, device="cuda")
+    assert uses_working_sets(2301, columns, density, device="cuda", **kernel)
+
+
+def larger_problem(rows, columns, density):
+    X, y, groups = base(rows, columns, groups=5)
+    return X * (np.random.default_rng(1).random(X.shape) < density), y, groups
+
+
+def uses_working_sets(rows, columns, density, **parameters):
+    """Whether the first step sees only a small part of the kernel matrix."""
+    X, y, _ = larger_problem(rows, columns, density)
+    with watched() as seen, pytest.warns(ConvergenceWarning):
+        FairSVC(constraint=None, max_iter=1, **parameters).fit(X, y)
+    return seen["kernel_evaluations"] < rows**2 / 4
+
+
+def has_shrunk(seen, tol):
+    """Whether the solver met tol and measured again with no step, to check the rows set aside."""
+    # It would also do so on moving to float64, or to a tenth of tol.
+    assert seen["used_float64"] == (tol < 1e-4)
+    assert seen["rounds"][-1][1] > 0.1 * tol
+    return any(
+        steps == later_steps and violation <= tol
+        for (steps, violation), (later_steps, _) in pairwise(seen["rounds"])
+    )
 
 
 def assert_optimal(rows, columns, density, kernel, tol, **parameters):
-    """These use working sets, shrinking and the cache. Weak duality proves them optimal."""
-    X, y, groups = base(rows, columns, groups=5)
-    X *= np.random.default_rng(1).random(X.shape) < density
+    """Weak duality proves a fit optimal. Returns what `watched` saw of it."""
+    X, y, groups = larger_problem(rows, columns, density)
     C, epsilon = 2.0, 0.05
-    model = FairSVC(
-        C, constraint="equalized_odds", epsilon=epsilon, tol=tol, **parameters, **kernel
-    ).fit(X, y, sensitive_features=groups)
+    with watched() as seen:
+        model = FairSVC(
+            C, constraint="equalized_odds", epsilon=epsilon, tol=tol, **parameters, **kernel
+        ).fit(X, y, sensitive_features=groups)
     scores, squared_norm = rebuild(model, gram_of(X, **kernel))
     np.testing.assert_allclose(model.decision_function(X), scores, atol=1e-9)
     assert constraint_spread(scores, y, groups, "equalized_odds") <= epsilon + 0.05 * tol
@@ -137,6 +211,7 @@ def assert_optimal(rows, columns, density, kernel, tol, **parameters):
     assert abs(beta.sum()) < 1e-8
     objective = primal_objective(scores, squared_norm, y, C=C)
     assert objective - (alpha.sum() - 0.5 * squared_norm - penalty) <= 0.5 * tol * objective
+    return seen
 
 
 @pytest.mark.parametrize("constraint", CRITERIA)
