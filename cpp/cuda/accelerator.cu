@@ -8,38 +8,40 @@ namespace {
 
 class Gpu final : public Accelerator {
  public:
-  Gpu(int device, Stream stream) : device_(device), stream_(stream) {}
+  Gpu(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
 
   [[nodiscard]] std::unique_ptr<KernelMatrix<double>> kernel(const KernelForm<double>& form,
                                                              Poll poll) const override {
-    return std::make_unique<DeviceKernel<double>>(form, device_, stream_, std::move(poll));
+    return std::make_unique<DeviceKernel<double>>(form, device_, Stream(stream_), std::move(poll));
   }
 
   [[nodiscard]] std::unique_ptr<Backend<float>> backend(const KernelForm<float>& form,
                                                         DualState& state,
                                                         Poll poll) const override {
-    return std::make_unique<DeviceBackend<float>>(form, state, device_, stream_, std::move(poll));
+    return std::make_unique<DeviceBackend<float>>(form, state, device_, Stream(stream_),
+                                                  std::move(poll));
   }
 
   [[nodiscard]] std::unique_ptr<Backend<double>> backend(const KernelForm<double>& form,
                                                          DualState& state,
                                                          Poll poll) const override {
-    return std::make_unique<DeviceBackend<double>>(form, state, device_, stream_, std::move(poll));
+    return std::make_unique<DeviceBackend<double>>(form, state, device_, Stream(stream_),
+                                                   std::move(poll));
   }
 
   double evaluate_loss(const LossInputs& inputs, const loss::Settings<float>& settings,
                        const LossOutputs<float>& outputs, loss::Faults& faults) const override {
-    return evaluate_on_device(inputs, settings, outputs, faults, device_, stream_);
+    return evaluate_on_device(inputs, settings, outputs, faults, device_, Stream(stream_));
   }
 
   double evaluate_loss(const LossInputs& inputs, const loss::Settings<double>& settings,
                        const LossOutputs<double>& outputs, loss::Faults& faults) const override {
-    return evaluate_on_device(inputs, settings, outputs, faults, device_, stream_);
+    return evaluate_on_device(inputs, settings, outputs, faults, device_, Stream(stream_));
   }
 
  private:
   int device_;
-  Stream stream_;
+  cudaStream_t stream_;
 };
 
 }  // namespace
@@ -47,7 +49,7 @@ class Gpu final : public Accelerator {
 std::unique_ptr<Accelerator> open(int device, std::uintptr_t stream) {
   require_device(device);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): Python's libraries give streams as integers
-  return std::make_unique<Gpu>(device, Stream(reinterpret_cast<cudaStream_t>(stream)));
+  return std::make_unique<Gpu>(device, reinterpret_cast<cudaStream_t>(stream));
 }
 
 }  // namespace fairmargin::cuda

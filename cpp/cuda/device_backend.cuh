@@ -14,7 +14,7 @@ namespace fairmargin::cuda {
 template <class Real>
 class DeviceBackend final : public Backend<Real> {
  public:
-  DeviceBackend(const KernelForm<Real>& form, DualState& state, int device, Stream stream,
+  DeviceBackend(const KernelForm<Real>& form, DualState& state, int device, const Stream& stream,
                 Poll poll)
       : kernel_(form, device, stream, std::move(poll)), state_(&state), stream_(stream) {}
 

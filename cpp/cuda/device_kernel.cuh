@@ -14,7 +14,7 @@ namespace fairmargin::cuda {
 template <class Real>
 class DeviceKernel final : public KernelMatrix<Real> {
  public:
-  DeviceKernel(const KernelForm<Real>& form, int device, Stream stream, Poll poll)
+  DeviceKernel(const KernelForm<Real>& form, int device, const Stream& stream, Poll poll)
       : scope_(device),
         stream_(stream),
         poll_(std::move(poll)),

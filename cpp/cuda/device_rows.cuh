@@ -11,7 +11,7 @@ namespace fairmargin::cuda {
 template <class Real>
 class DeviceRows {
  public:
-  DeviceRows(const Rows<Real>& rows, Stream stream)
+  DeviceRows(const Rows<Real>& rows, const Stream& stream)
       : columns_(rows.columns()), dense_(rows.dense()), host_rows_(rows.size()) {
     Index entries = 0;
     for (Index i = 0; i < rows.size(); ++i) entries += rows[i].size;

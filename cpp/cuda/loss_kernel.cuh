@@ -157,7 +157,7 @@ static __global__ void __launch_bounds__(kBlockSize, sizeof(Real) == 4 ? 4 : 2)
 template <class Real>
 double evaluate_on_device(const LossInputs& inputs, const loss::Settings<Real>& settings,
                           const LossOutputs<Real>& outputs, loss::Faults& faults, int device,
-                          Stream stream) {
+                          const Stream& stream) {
   if (inputs.size == 0) return 0.0;
   const DeviceScope scope(device);
   int multiprocessors = 0;

@@ -4,6 +4,8 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <cstddef>
+#include <memory>
 #include <new>
 #include <span>
 #include <stdexcept>
@@ -86,9 +88,11 @@ struct Grid {
   Index layers = 1;  ///< gridDim.y
 };
 
+/// A stream and its copies belong to one thread.
 class Stream {
  public:
-  explicit Stream(cudaStream_t handle) : handle_(handle) {}
+  explicit Stream(cudaStream_t handle)
+      : handle_(handle), staged_(std::make_shared<Staged>(handle)) {}
 
   template <class... Parameters>
   void launch(void (*kernel)(Parameters...), Grid grid,
@@ -100,12 +104,21 @@ class Stream {
     check(cudaLaunchKernelEx(&config, kernel, arguments...), "launch a kernel");
   }
 
-  /// The source is pageable, so the runtime has taken its own copy when this returns.
+  /// The caller may change or free the source as soon as this returns. CUDA may read it at any time
+  /// until the stream is waited for, so small sources are copied aside, and large ones waited for.
   template <class T>
   void upload(const T* source, Index count, T* destination) const {
     if (count == 0) return;
-    check(cudaMemcpyAsync(destination, source, count * sizeof(T), cudaMemcpyHostToDevice, handle_),
+    const std::size_t bytes = count * sizeof(T);
+    const bool is_staged = staged_->bytes + bytes <= kMostStagedBytes;
+    const auto* first = reinterpret_cast<const std::byte*>(source);
+    if (is_staged) {
+      first = staged_->sources.emplace_back(first, first + bytes).data();
+      staged_->bytes += bytes;
+    }
+    check(cudaMemcpyAsync(destination, first, bytes, cudaMemcpyHostToDevice, handle_),
           "copy to the device");
+    if (!is_staged) wait();
   }
 
   /// Waits for the copy, and so for all that was queued before it.
@@ -124,12 +137,33 @@ class Stream {
     return values;
   }
 
-  void wait() const { check(cudaStreamSynchronize(handle_), "run a kernel"); }
+  void wait() const {
+    check(cudaStreamSynchronize(handle_), "run a kernel");
+    staged_->sources.clear();
+    staged_->bytes = 0;
+  }
 
   [[nodiscard]] cudaStream_t handle() const { return handle_; }
 
  private:
+  static constexpr std::size_t kMostStagedBytes = std::size_t{1} << 20U;
+
+  /// What has been uploaded since the last wait.
+  struct Staged {
+    explicit Staged(cudaStream_t stream) : handle(stream) {}
+    Staged(const Staged&) = delete;
+    Staged& operator=(const Staged&) = delete;
+    ~Staged() {
+      if (!sources.empty()) cudaStreamSynchronize(handle);  // as in ~DeviceScope
+    }
+
+    cudaStream_t handle;
+    std::vector<std::vector<std::byte>> sources;
+    std::size_t bytes = 0;
+  };
+
   cudaStream_t handle_;
+  std::shared_ptr<Staged> staged_;
 };
 
 /// Device memory that only grows, so that a solver's rounds seldom allocate.
@@ -155,12 +189,12 @@ class Buffer {
     return values_;
   }
 
-  T* assign(std::span<const T> values, Stream stream) {
+  T* assign(std::span<const T> values, const Stream& stream) {
     stream.upload(values.data(), std::ssize(values), reserve(std::ssize(values)));
     return values_;
   }
 
-  T* assign_zeros(Index count, Stream stream) {
+  T* assign_zeros(Index count, const Stream& stream) {
     if (count == 0) return values_;
     check(cudaMemsetAsync(reserve(count), 0, count * sizeof(T), stream.handle()), "clear memory");
     return values_;

@@ -89,7 +89,7 @@ struct alignas(Part) MergeScratch {
 };
 
 template <class Part>
-Part merge_parts(const Part* parts, Index count, Stream stream) {
+Part merge_parts(const Part* parts, Index count, const Stream& stream) {
   Part whole;
   for (const Part& part : stream.download(parts, count)) whole.include(part);
   return whole;

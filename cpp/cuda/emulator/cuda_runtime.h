@@ -37,6 +37,7 @@ enum cudaError_t : std::uint8_t {
   cudaErrorInsufficientDriver,
   cudaErrorStubLibrary,
   cudaErrorNoDevice,
+  cudaErrorIllegalState,
 };
 enum cudaMemcpyKind : std::uint8_t { cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost };
 enum cudaDeviceAttr : std::uint8_t {
@@ -59,6 +60,7 @@ struct Machine {
   int compute_capability = 9;
   std::size_t free_bytes = std::size_t{4} << 30U;
   std::size_t downloaded_bytes = 0;
+  std::size_t waits = 0;
 };
 inline Machine machine;
 
@@ -78,9 +80,13 @@ cudaError_t cudaFree(void* memory);
 cudaError_t cudaMemsetAsync(void* memory, int value, std::size_t bytes, cudaStream_t stream);
 cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t bytes,
                             cudaMemcpyKind kind, cudaStream_t stream);
+/// Fails if the source of an upload has changed since it was queued, as CUDA may read it until now.
+/// AddressSanitizer reports one that has been freed. Each thread has one stream.
+cudaError_t cudaStreamSynchronize(cudaStream_t stream);
 
 inline const char* cudaGetErrorString(cudaError_t status) {
   if (status == cudaErrorLaunchFailure) return "threads diverged at a barrier";
+  if (status == cudaErrorIllegalState) return "the source of an upload changed before a wait";
   return status == cudaErrorInvalidConfiguration ? "invalid configuration" : "invalid argument";
 }
 /// A single multiprocessor, so that small inputs make grids loop.
@@ -89,9 +95,6 @@ inline cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, 
   return cudaSuccess;
 }
 inline cudaError_t cudaGetLastError() {
-  return cudaSuccess;
-}
-inline cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
   return cudaSuccess;
 }
 inline cudaError_t cudaSetDevice(int device) {

@@ -29,7 +29,9 @@ struct Fibre {
   Stop stop = Stop::kEnd;
 };
 
-std::array<Fibre, kMostThreads> fibres;
+// Never destroyed: a daemon thread may be running on one as the process exits.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+auto& fibres = *new std::array<Fibre, kMostThreads>;
 JumpBuffer scheduler;
 const std::function<void()>* current_kernel = nullptr;
 bool reversed = false;

@@ -1,8 +1,10 @@
 // The emulated device's memory: exact heap blocks, so that AddressSanitizer sees any overrun.
+#include <algorithm>
 #include <cstring>
 #include <map>
 #include <mutex>
 #include <new>
+#include <vector>
 
 #include "cuda_runtime.h"
 
@@ -11,7 +13,15 @@ namespace {
 constexpr std::align_val_t kAlignment{256};
 
 std::mutex mutex;
-std::map<const char*, std::size_t> allocations;
+// Never destroyed: a daemon thread may still be fitting as the process exits.
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+auto& allocations = *new std::map<const char*, std::size_t>;
+
+struct Upload {
+  const char* source;
+  std::vector<char> contents;
+};
+thread_local std::vector<Upload> uploads;  // since the last wait
 
 bool is_on_device(const void* memory, std::size_t bytes) {
   const auto* first = static_cast<const char*>(memory);
@@ -59,6 +69,22 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t b
     return cudaErrorInvalidValue;
   }
   std::memcpy(destination, source, bytes);
-  if (is_download) emulator::machine.downloaded_bytes += bytes;
+  if (is_download) {
+    emulator::machine.downloaded_bytes += bytes;
+  } else {
+    const auto* first = static_cast<const char*>(source);
+    uploads.push_back({.source = first, .contents = {first, first + bytes}});
+  }
   return cudaSuccess;
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) {
+  const std::scoped_lock lock(mutex);
+  ++emulator::machine.waits;
+  const auto is_intact = [](const Upload& upload) {
+    return std::equal(upload.contents.begin(), upload.contents.end(), upload.source);
+  };
+  const bool all_intact = std::ranges::all_of(uploads, is_intact);
+  uploads.clear();
+  return all_intact ? cudaSuccess : cudaErrorIllegalState;
 }

@@ -9,6 +9,7 @@
 #include "data/training_set.hpp"
 #include "kernel/feature_kernel.hpp"
 #include "open.hpp"
+#include "runtime.cuh"
 #include "samples.hpp"
 #include "svm/cpu_backend.hpp"
 
@@ -349,6 +350,43 @@ TEST_F(Cuda, WhatHasNoKernelsIsRefused) {
   settings = {};
   settings.kernel.kind = KernelKind::kLinear;
   EXPECT_THROW(fit_kernel_svm(task.problem(), settings, on_gpu()), std::invalid_argument);
+}
+
+TEST_F(Cuda, AnUploadsSourceMayChangeAtOnceAndOnlyALargeOneWaits) {
+  for (const Index count : {100, 1'000'000}) {
+    const cuda::Stream stream(nullptr);
+    cuda::Buffer<int> buffer;
+    std::vector<int> values(count, 7);
+    emulator::machine.waits = 0;
+    buffer.assign(values, stream);
+    EXPECT_EQ(emulator::machine.waits, count == 100 ? 0U : 1U);
+    std::ranges::fill(values, 8);
+    EXPECT_EQ(stream.download(buffer.data(), count), std::vector<int>(count, 7));
+  }
+}
+
+TEST_F(Cuda, StagedUploadsAreBoundedAndOutliveTheirCopies) {
+  cuda::Buffer<char> buffer;
+  const std::vector<char> values(400'000);
+  {
+    const cuda::Stream stream(nullptr);
+    emulator::machine.waits = 0;
+    for (int k = 0; k < 4; ++k) buffer.assign(values, stream);
+    EXPECT_EQ(emulator::machine.waits, 1U);  // at the third, which passes a megabyte
+  }
+  EXPECT_EQ(emulator::machine.waits, 2U);
+}
+
+TEST(Emulator, ExposesASourceThatChangesBeforeTheWait) {
+  cuda::Buffer<int> buffer;
+  for (const int later : {1, 2}) {
+    int value = 1;
+    ASSERT_EQ(
+        cudaMemcpyAsync(buffer.reserve(1), &value, sizeof value, cudaMemcpyHostToDevice, nullptr),
+        cudaSuccess);
+    value = later;
+    EXPECT_EQ(cudaStreamSynchronize(nullptr), later == 1 ? cudaSuccess : cudaErrorIllegalState);
+  }
 }
 
 TEST(Emulator, ExposesMissingAndDivergentBarriers) {
