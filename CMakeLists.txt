@@ -19,6 +19,12 @@ include(cmake/Eigen.cmake)
 include(cmake/InstructionSets.cmake)
 
 if(FAIRMARGIN_CUDA)
+  # Earlier versions do not know nvcc's flag for C++20.
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)
+    message(FATAL_ERROR "FAIRMARGIN_CUDA needs CMake 3.25.2 or later, and this is ${CMAKE_VERSION}. "
+                        "`pip install --upgrade cmake` gives a newer one. For pip's own build, add "
+                        "-C cmake.version='>=3.25.2'.")
+  endif()
   if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
     # Machine code for both, and PTX from which a driver compiles for later GPUs.
     set(CMAKE_CUDA_ARCHITECTURES 80-real 90)
