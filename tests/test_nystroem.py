@@ -6,7 +6,7 @@ import warnings
 import hypothesis
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 from fairmargin import FairLinearSVC, FairnessWarning, FairSearchCV, FairSVC
 from fairmargin.metrics import fairness_gap
-from problems import CRITERIA, base, cases
+from problems import CRITERIA, Case, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel, solve_linear
 from reference.landmarks import RIDGE, landmark_features
 
@@ -46,13 +46,34 @@ def test_so_do_nearly_dependent_landmarks(case, kernel, n_components):
     assert_matches_the_reference(case, kernel, n_components, least_condition=1e8)
 
 
+@pytest.mark.parametrize(
+    ("seed", "C", "constraint", "n_components"),
+    [
+        (1329, 4.0, "demographic_parity", 11),
+        (1581, 6.5, "equalized_odds", 12),
+        (3606, 75.0, "demographic_parity", 11),
+    ],
+)
+def test_so_do_those_with_dependent_constraints(seed, C, constraint, n_components):
+    """Most rows are zero, so groups share means. Rounding must not tell those apart."""
+    rng = np.random.default_rng(seed)
+    n_groups = rng.choice([3, 4, 6])
+    X, y, groups = base(rng.integers(20, 50), rng.integers(1, 4), n_groups, seed)
+    X *= rng.random(X.shape) < 0.4
+    fairness = {"constraint": constraint, "epsilon": 0.0, "pos_label": None, "intersect": True}
+    case = Case(X, y, groups, None, "c", C, None, fairness)
+    assert_matches_the_reference(case, KERNELS[0], n_components, least_condition=1e8)
+
+
 def assert_matches_the_reference(case, kernel, n_components, least_condition=0):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = case.fit(FairSVC(n_components=n_components, tol=1e-7, **kernel))
     landmarks = case.X[model.support_]
-    assume(len(landmarks))  # A constant model keeps none.
+    if not len(landmarks):  # A constant model keeps none.
+        reject()
     parameters = {"metric" if key == "kernel" else key: value for key, value in kernel.items()}
-    assume(np.linalg.cond(pairwise_kernels(landmarks, **parameters)) >= least_condition)
+    if np.linalg.cond(pairwise_kernels(landmarks, **parameters)) < least_condition:
+        reject()
     optimum = case.optimum(solve_linear, landmark_features(landmarks, case.X, **kernel)).objective
 
     products = pairwise_kernels(case.X, landmarks, **parameters) @ model.dual_coef_[0]

@@ -59,6 +59,8 @@ def solve_linear(
     matrices = averaging_vectors(y, groups, constraint, sample_weight, pos_label, intersect)
     differences = np.array([a - b for m in matrices for a, b in combinations(m, 2)])
     differences = differences.reshape(-1, len(X))
+    if epsilon == 0:
+        differences = _independent_on(X, differences)
 
     # An exact change of variables, to principal axes about the mean, makes up for unscaled and
     # redundant columns: the intercept absorbs the shift, and a rotation keeps the norm.
@@ -104,6 +106,18 @@ class _Problem:
     def objective(self, w, b):
         margins = self.signs * (self.features @ w + b)
         return float(0.5 * w @ w + self.costs @ LOSSES[self.loss](margins))
+
+
+def _independent_on(X, differences):
+    """Drop the combinations of equations that every column of X meets to within its rounding.
+
+    This has to precede the change of variables, whose errors in the shortest axes would make
+    such a combination look like a constraint.
+    """
+    norms = np.linalg.norm(X, axis=0)
+    scaled = X / np.where(norms > 0, norms, 1.0)
+    mixtures, sizes, _ = np.linalg.svd(differences @ scaled, full_matrices=False)
+    return mixtures[:, sizes > 16 * ROUNDING].T @ differences
 
 
 def _independent_rows(matrix):
