@@ -172,7 +172,9 @@ def verify_refusal(case, message):
     """The message must name a cause, and the data must have it."""
     model, kept = case.model, case.weights > 0
     X, y = case.X[kept], case.y[kept]
-    if "only one class" in message:
+    if "Every sample_weight is zero" in message:
+        assert not kept.any()
+    elif "only one class" in message:
         assert len(set(y)) == 1
     elif "xi * ln(ratio)" in message:
         assert model.xi * np.log(unbalance_ratios(case)[kept].max()) > 200
@@ -180,16 +182,6 @@ def verify_refusal(case, message):
         assert model.max_gap is not None
         assert case.kind in KERNELS
         assert min(len(np.unique(X[y == label], axis=0)) for label in (0, 1)) < 2
-    elif "span more than float64" in message:
-        assert case.kind == "poly"
-        gamma = model.gamma
-        if gamma == "scale":
-            weights = np.broadcast_to(case.weights[:, np.newaxis], case.X.shape)
-            deviations = case.X - np.average(case.X, weights=weights)
-            gamma = 1 / (X.shape[1] * np.average(deviations**2, weights=weights))
-        distinct = np.unique(np.column_stack([X, y])[X.any(axis=1)], axis=0)[:, :-1]
-        diagonal = (gamma * (distinct**2).sum(axis=1) + model.coef0) ** model.degree
-        assert diagonal.max() > 1e15 * np.quantile(diagonal, 0.5, method="lower")
     else:
         pytest.fail(f"Refused for no known cause: {message}")
 
@@ -228,6 +220,7 @@ def outcome(case):
 @example(kind="poly", seed=265)
 @example(kind="rbf", seed=70)
 @example(kind="fbi", seed=113569)
+@example(kind="hinge", seed=322)
 def test_a_degenerate_problem_is_solved_explained_or_refused(kind, seed):
     case = degenerate(kind, seed)
     note(case)
