@@ -105,9 +105,13 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--logits", type=int, nargs="*", default=[2**28, 2**16])
     parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--only", choices=["fits", "losses"])
     arguments = parser.parse_args()
-    for columns, density in [(20, 1.0), (300, 1.0), (400, 0.08)]:
-        time_solvers(arguments.rows, columns, density, arguments.repeats)
+    if arguments.only != "losses":
+        for columns, density in [(20, 1.0), (300, 1.0), (400, 0.08)]:
+            time_solvers(arguments.rows, columns, density, arguments.repeats)
+    if arguments.only == "fits":
+        return
     if not importlib.util.find_spec("torch"):
         print("\nThe loss is not timed, as PyTorch is missing.")
         return

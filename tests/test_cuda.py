@@ -20,6 +20,7 @@ from problems import base
 from reference import solve_kernel
 from reference.losses import exact_terms
 from test_degenerate import degenerate, outcome
+from test_process import exit_under
 
 X, Y, GROUPS = base()
 X = np.round(X * 256) / 256  # Exact in float32, and after every shift below.
@@ -138,6 +139,16 @@ def test_a_degenerate_problem_is_solved_explained_or_refused(kind, seed):
     case.model.set_params(device="cuda", n_components=None)
     if outcome(case) == "refused":
         assert outcome(degenerate(kind, seed)) == "refused"
+
+
+@pytest.mark.cuda
+def test_python_exits_cleanly_while_daemon_threads_use_the_gpu():
+    exit_under("""
+import devices
+calls = calls_of(lambda: output(fit("rbf", X, y, groups, device="cuda"), X))
+repeat(*calls["fit_kernel_svm"])
+repeat(*calls["kernel_scores"])
+""")
 
 
 @pytest.mark.cuda
