@@ -3,9 +3,10 @@
 import pickle
 import warnings
 
+import hypothesis
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import given, reject
 from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
@@ -13,8 +14,9 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 
 from fairmargin import FairLinearSVC, FairnessWarning, FairSearchCV, FairSVC
 from fairmargin.metrics import fairness_gap
-from problems import CRITERIA, base, cases
+from problems import CRITERIA, Case, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel, solve_linear
+from reference.landmarks import RIDGE, landmark_features
 
 pytestmark = pytest.mark.filterwarnings("ignore:The fitted model is constant")
 
@@ -22,10 +24,6 @@ KERNELS = [
     {"kernel": "rbf", "gamma": 0.3},
     {"kernel": "poly", "gamma": 0.2, "degree": 3, "coef0": 1.0},
 ]
-
-
-#: Part of the problem as documented. It shows where landmarks are nearly dependent.
-RIDGE = 1e-11
 
 
 def features_on(landmarks, X, kernel="rbf", **parameters):
@@ -39,15 +37,44 @@ def features_on(landmarks, X, kernel="rbf", **parameters):
 
 @given(cases(), st.sampled_from(KERNELS), st.integers(1, 12))
 def test_matches_the_primal_reference(case, kernel, n_components):
+    assert_matches_the_reference(case, kernel, n_components)
+
+
+@hypothesis.settings(max_examples=hypothesis.settings().max_examples // 3)
+@given(cases(most_columns=2), st.sampled_from(KERNELS), st.integers(8, 14))
+def test_so_do_nearly_dependent_landmarks(case, kernel, n_components):
+    assert_matches_the_reference(case, kernel, n_components, least_condition=1e8)
+
+
+@pytest.mark.parametrize(
+    ("seed", "C", "constraint", "n_components"),
+    [
+        (1329, 4.0, "demographic_parity", 11),
+        (1581, 6.5, "equalized_odds", 12),
+        (3606, 75.0, "demographic_parity", 11),
+    ],
+)
+def test_so_do_those_with_dependent_constraints(seed, C, constraint, n_components):
+    """Most rows are zero, so groups share means. Rounding must not tell those apart."""
+    rng = np.random.default_rng(seed)
+    n_groups = rng.choice([3, 4, 6])
+    X, y, groups = base(rng.integers(20, 50), rng.integers(1, 4), n_groups, seed)
+    X *= rng.random(X.shape) < 0.4
+    fairness = {"constraint": constraint, "epsilon": 0.0, "pos_label": None, "intersect": True}
+    case = Case(X, y, groups, None, "c", C, None, fairness)
+    assert_matches_the_reference(case, KERNELS[0], n_components, least_condition=1e8)
+
+
+def assert_matches_the_reference(case, kernel, n_components, least_condition=0):
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model = case.fit(FairSVC(n_components=n_components, tol=1e-7, **kernel))
     landmarks = case.X[model.support_]
-    assume(len(landmarks))  # A constant model keeps none.
+    if not len(landmarks):  # A constant model keeps none.
+        reject()
     parameters = {"metric" if key == "kernel" else key: value for key, value in kernel.items()}
-    # Beyond this, rounding decides which constraints are independent, for the reference too.
-    # test_degenerate.py checks what such a fit claims.
-    assume(np.linalg.cond(pairwise_kernels(landmarks, **parameters)) < 1e8)
-    optimum = case.optimum(solve_linear, features_on(landmarks, case.X, **kernel)).objective
+    if np.linalg.cond(pairwise_kernels(landmarks, **parameters)) < least_condition:
+        reject()
+    optimum = case.optimum(solve_linear, landmark_features(landmarks, case.X, **kernel)).objective
 
     products = pairwise_kernels(case.X, landmarks, **parameters) @ model.dual_coef_[0]
     scores = products + model.intercept_
