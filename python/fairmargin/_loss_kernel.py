@@ -34,7 +34,8 @@ class LossResult(NamedTuple):
 
 
 def check_exponent(value: Any, name: str) -> float:
-    is_number = isinstance(value, int | float | np.integer | np.floating)
+    # A tuple, because PyTorch 2.4 cannot compile a union of types.
+    is_number = isinstance(value, (int, float, np.integer, np.floating))
     if not is_number or not 0 <= value < math.inf:
         raise ValueError(f"{name} must be a finite number, not negative; got {value!r}.")
     return float(value)
