@@ -9,15 +9,27 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from fairmargin._array_libraries import NUMPY, TORCH
 from fairmargin._gpu import cuda_module
 from fairmargin._loss_kernel import FBI, LossOptions, evaluate
-from fairmargin._torch_plain import plain_losses
+from fairmargin._torch_plain import plain_losses, reduce
 
 
 def has_gpu_kernel(logits: Tensor) -> bool:
     return TORCH.holds(logits) and cuda_module() is not None
+
+
+def in_forward_mode() -> bool:
+    return forward_ad._current_level >= 0
+
+
+def has_tangent(*tensors: Tensor | None) -> bool:
+    # There is one level. It is named because a compiled graph enters it unknown to `forward_ad`.
+    return any(
+        tensor is not None and torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors
+    )
 
 
 def run_kernel(
@@ -81,54 +93,115 @@ class FusedLoss(torch.autograd.Function):
         # backward pass through a retained graph computes it again.
         gradient, ctx.gradient = ctx.gradient, None
         if torch.is_grad_enabled():
-            return _differentiable_gradient(ctx) * upstream, None
+            return _plain_gradient(ctx.saved_tensors, ctx.options, ctx.reduction) * upstream, None
         if gradient is None:
             gradient = run_kernel(ctx.saved_tensors, ctx.options, ctx.reduction, True)[1]
         try:
-            is_one = upstream.ndim == 0 and upstream.item() == 1.0
+            # In forward mode even a factor of 1 may carry a tangent.
+            is_one = upstream.ndim == 0 and not in_forward_mode() and upstream.item() == 1.0
             return gradient if is_one else gradient.mul_(upstream), None
         except RuntimeError:  # Under vmap, `upstream` is a batch: no single value, and too large.
             return gradient * upstream, None
 
 
-def _differentiable_gradient(ctx: Any) -> Tensor:
-    logits, target, ratios, weight = ctx.saved_tensors
-    options = ctx.options
-    losses = plain_losses(logits, target, ratios, weight, options.exponent, options.class_ratios)
-    loss = losses.mean() if ctx.reduction == "mean" else losses.sum()
-    gradient: Tensor = torch.autograd.grad(loss, logits, create_graph=True)[0]
-    return gradient
-
-
-@torch.library.custom_op("fairmargin::fbi_loss", mutates_args=(), device_types="cpu")
-def fused_operator(
-    logits: Tensor,
-    target: Tensor,
-    ratios: Tensor | None,
-    weight: Tensor | None,
-    xi: float,
-    negative_ratio: float,
-    positive_ratio: float,
+def _plain_gradient(
+    tensors: tuple[Any, Any, Any, Any],
+    options: LossOptions,
     reduction: str,
-) -> tuple[Tensor, Tensor]:
-    """The same kernel in the form that `torch.compile` can trace. Returns loss and gradient."""
-    options = LossOptions(FBI, xi, (negative_ratio, positive_ratio))
+    only_logits: bool = True,
+) -> Tensor:
+    slopes = plain_losses(
+        *tensors, options.exponent, options.class_ratios, slopes=True, only_logits=only_logits
+    )
+    return slopes / max(slopes.numel(), 1) if reduction == "mean" else slopes
+
+
+# The same kernel as an operator, which PyTorch can trace. It returns the loss and its gradient.
+# Saved programs hold the name and the schema, so neither may change.
+#
+# A graph is differentiated after `fbi_loss` has been traced, so the operator itself has to choose
+# between the kernel and plain operations. `torch.library.custom_op` would not let it: the autograd
+# rule that it generates drops tangents, and raises under `torch.func.grad`.
+_library = torch.library.Library("fairmargin", "FRAGMENT")
+_library.define(
+    "fbi_loss(Tensor logits, Tensor target, Tensor? ratios, Tensor? weight, float xi, "
+    "float negative_ratio, float positive_ratio, str reduction) -> (Tensor, Tensor)",
+    tags=(torch.Tag.pt2_compliant_tag,),
+)
+fused_operator = torch.ops.fairmargin.fbi_loss.default
+
+
+def _parse(arguments: tuple[Any, ...]) -> tuple[Any, LossOptions, str]:
+    xi, negative_ratio, positive_ratio, reduction = arguments[4:]
+    return arguments[:4], LossOptions(FBI, xi, (negative_ratio, positive_ratio)), reduction
+
+
+def _fused_outputs(logits: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     # The outputs follow the logits' layout, and must have the one that `_outputs_like` promises.
-    return run_kernel((logits.contiguous(), target, ratios, weight), options, reduction, True)
+    return run_kernel(*_parse((logits.contiguous(), *others)), True)
 
 
-@fused_operator.register_fake
 def _outputs_like(logits: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
     loss_shape = logits.shape if others[-1] == "none" else ()
     return logits.new_empty(loss_shape), logits.new_empty(logits.shape)
 
 
-def _save_gradient(ctx: Any, inputs: Any, output: tuple[Tensor, Tensor]) -> None:
-    ctx.save_for_backward(output[1])
+def _plain_outputs(*arguments: Any) -> tuple[Tensor, Tensor]:
+    tensors, options, reduction = _parse(arguments)
+    losses = plain_losses(*tensors, options.exponent, options.class_ratios)
+    gradient = _plain_gradient(tensors, options, reduction, only_logits=False)
+    return reduce(losses, reduction).contiguous(), gradient.contiguous()
 
 
-def _scale_gradient(ctx: Any, upstream: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
-    return (ctx.saved_tensors[0] * upstream, *[None] * 7)
+def _differentiable_outputs(*arguments: Any) -> Any:
+    """Run the kernel, unless more than reverse mode in the logits is asked for."""
+    tensors = arguments[:4]
+    is_tracked = [t is not None and t.requires_grad and torch.is_grad_enabled() for t in tensors]
+    if has_tangent(*tensors) or any(is_tracked[1:]):
+        return _plain_outputs(*arguments)
+    return _FusedOperator.apply(*arguments) if is_tracked[0] else _below_autograd(*arguments)
 
 
-fused_operator.register_autograd(_scale_gradient, setup_context=_save_gradient)
+def _below_autograd(*arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return fused_operator(*arguments)
+
+
+class _FusedOperator(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        loss, gradient = _below_autograd(*arguments)
+        tensors, ctx.options, ctx.reduction = _parse(arguments)
+        # Autograd refuses to save a tensor that was made in inference mode.
+        savable = [t.clone() if t is not None and t.is_inference() else t for t in tensors]
+        ctx.save_for_backward(gradient, *savable)
+        ctx.set_materialize_grads(False)
+        return loss, gradient
+
+    @staticmethod
+    def backward(ctx: Any, of_loss: Tensor | None, of_gradient: Tensor | None) -> Any:
+        gradient, logits, *constants = ctx.saved_tensors
+        create_graph = torch.is_grad_enabled()
+        if create_graph or of_gradient is not None:
+            with torch.enable_grad():
+                gradient = _plain_gradient((logits, *constants), ctx.options, ctx.reduction)
+        result = None
+        if of_loss is not None:
+            # This is `gradient * of_loss`. A compiled backward pass that did not read the logits
+            # would count as constant in them: its derivative would be 0, where it should raise.
+            result = torch.where(of_loss.isnan(), logits, gradient) * of_loss
+        if of_gradient is not None:
+            second = torch.autograd.grad(gradient, logits, of_gradient, create_graph=create_graph)[
+                0
+            ]
+            result = second if result is None else result + second
+        return result, *[None] * 7
+
+
+torch.library.register_fake("fairmargin::fbi_loss", _outputs_like, lib=_library)
+for _key, _function in [
+    ("CPU", _fused_outputs),
+    ("Autograd", _differentiable_outputs),
+    ("FuncTorchDynamicLayerFrontMode", _plain_outputs),  # Ahead of every `torch.func` transform.
+]:
+    _library.impl("fbi_loss", torch._disable_dynamo(_function), _key)

@@ -16,8 +16,14 @@ def plain_losses(
     weight: Tensor | None,
     xi: float,
     class_ratios: tuple[float, float],
+    *,
+    slopes: bool = False,
+    only_logits: bool = False,
 ) -> Tensor:
-    """Return each element's weighted loss, differentiable to any order.
+    """Return each element's weighted loss or, with `slopes`, its derivative in the logit.
+
+    Either is differentiable to any order, and in every tensor: a traced graph cannot refuse a
+    derivative that is asked of it later. `only_logits` saves the work that this takes.
 
     An element with invalid input gets NaN, in its gradient too: raising would need the values,
     which a compiler or `vmap` does not have.
@@ -25,23 +31,55 @@ def plain_losses(
     is_positive = target == 1
     if ratios is None:
         ratios = torch.full_like(logits, class_ratios[0]).masked_fill(is_positive, class_ratios[1])
-    strength = xi * ratios.to(logits.dtype).log()
+    ratios = ratios.to(logits.dtype)
+    strength = xi * ratios.log()
     is_valid = (is_positive | (target == 0)) & (strength.abs() <= _LARGEST_STRENGTH[logits.dtype])
     margin = torch.where(is_positive, logits, -logits)
+    # How far the target is from its label: 0, but it carries the derivative in the target.
+    slack = None
+    if target.is_floating_point() and not only_logits:
+        slack = torch.where(is_positive, 1 - target, target).to(logits.dtype)
     if weight is not None:
         weight = weight.to(logits.dtype)
-        is_absent = weight == 0
+        is_unread = is_absent = weight == 0
+        if not only_logits:
+            # The derivative in a weight, even one of 0, is the element's loss, if that is finite.
+            is_unread = is_absent & ~(is_valid & (strength.exp() * margin > -torch.inf))
+            strength = xi * ratios.masked_fill(is_unread, 1.0).log()
         is_valid = is_absent | (is_valid & (weight > 0) & weight.isfinite())
-        margin = margin.masked_fill(is_absent, 0.0)
-        strength = strength.masked_fill(is_absent, 0.0)
+        margin = margin.masked_fill(is_unread, _SATURATED)
+        strength = strength.masked_fill(is_unread, 0.0)
+        slack = None if slack is None else slack.masked_fill(is_unread, 0.0)
     strength = strength.masked_fill(~is_valid, torch.nan)
 
-    # The loss is linear below -_SATURATED. Splitting that part off, with a constant slope, keeps
-    # autograd from forming 0 * inf at an infinite logit.
     bounded = margin.clamp(-_SATURATED, _SATURATED)
-    overshoot = torch.where(margin < -_SATURATED, -_SATURATED - margin, 0.0)
     log_right = torch.nn.functional.logsigmoid(bounded)
+    right = log_right.exp()
     # The derivative of sigmoid itself is q (1 - q), which loses its digits as q nears 1.
-    wrong = torch.where(bounded < 0, 1 - log_right.exp(), torch.sigmoid(-bounded))
-    losses = strength.exp() * overshoot - (strength * wrong).exp() * log_right
-    return losses if weight is None else losses * weight
+    wrong = torch.where(bounded < 0, 1 - right, torch.sigmoid(-bounded))
+    error, entropy = wrong, -log_right
+    if slack is not None:
+        error, entropy = error - slack, entropy + slack * bounded
+    factor = (strength * error).exp()
+    if slopes:
+        result = factor * (error + strength * wrong * right * entropy)
+        result = torch.where(is_positive, -result, result)
+    else:
+        # The loss is linear below -_SATURATED. Splitting that part off, with a constant slope,
+        # keeps autograd from forming 0 * inf at an infinite logit.
+        overshoot = torch.where(margin < -_SATURATED, -_SATURATED - margin, 0.0)
+        result = strength.exp() * overshoot + factor * entropy
+        if slack is not None:
+            # What the clamp left out of the terms in `slack`.
+            excess = (margin - bounded).nan_to_num(0.0, 0.0, 0.0)
+            lost = torch.expm1(-strength * slack) * strength.exp() * (-excess).relu()
+            result = result + lost + factor * slack * excess
+    return result if weight is None else result * weight
+
+
+def reduce(losses: Tensor, reduction: str) -> Tensor:
+    if reduction == "none":
+        return losses
+    # Apple's GPUs have no float64.
+    total = losses.sum(dtype=losses.dtype if losses.device.type == "mps" else torch.float64)
+    return (total / max(losses.numel(), 1) if reduction == "mean" else total).to(losses.dtype)

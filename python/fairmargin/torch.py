@@ -6,13 +6,22 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from fairmargin._loss_kernel import FBI, LossOptions, check_exponent, check_reduction, check_shapes
-from fairmargin._torch_fused import FusedLoss, fused_operator, has_gpu_kernel, run_kernel
-from fairmargin._torch_plain import plain_losses
+from fairmargin._torch_fused import (
+    FusedLoss,
+    fused_operator,
+    has_gpu_kernel,
+    has_tangent,
+    in_forward_mode,
+    run_kernel,
+)
+from fairmargin._torch_plain import plain_losses, reduce
 
 __all__ = ["FBILoss", "fbi_loss"]
+
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
 
 
 def fbi_loss(
@@ -54,28 +63,31 @@ def fbi_loss(
     pair = (1.0, 1.0) if class_ratios is None else _check_class_ratios(class_ratios)
     _check_tensors(input, target=target, ratios=ratios, weight=weight)
     logits = input if input.dtype in (torch.float32, torch.float64) else input.float()
+    tensors = (logits, target, ratios, weight)
 
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or _is_in_make_fx():
         if logits.is_cpu:
-            loss: Tensor = fused_operator(logits, target, ratios, weight, xi, *pair, reduction)[0]
+            loss: Tensor = fused_operator(*tensors, xi, *pair, reduction)[0]
             return loss
-        return _reduce(plain_losses(logits, target, ratios, weight, xi, pair), reduction)
+        return reduce(plain_losses(*tensors, xi, pair), reduction)
+
+    # torch.func's tensors have no memory to read, and a TorchScript trace must run without Python.
+    if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+        return reduce(plain_losses(*tensors, xi, pair), reduction)
 
     options = LossOptions(FBI, xi, pair)
-    # The tensors of torch.func's transforms, and those of a trace, have no memory to read.
-    is_symbolic = torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
     # The kernel would silently drop a forward-mode tangent.
-    tangent = None if is_symbolic else forward_ad.unpack_dual(logits).tangent  # type: ignore[no-untyped-call]
-    if not is_symbolic and tangent is None and (logits.is_cpu or has_gpu_kernel(logits)):
+    is_dual = in_forward_mode() and has_tangent(*tensors)
+    if not is_dual and (logits.is_cpu or has_gpu_kernel(logits)):
         if logits.requires_grad and torch.is_grad_enabled():
             loss = FusedLoss.apply(logits, (target, ratios, weight, options, reduction))  # type: ignore[no-untyped-call]
             return loss
-        return run_kernel((logits, target, ratios, weight), options, reduction, False)[0]
+        return run_kernel(tensors, options, reduction, False)[0]
 
-    losses = plain_losses(logits, target, ratios, weight, xi, pair)
-    if not (is_symbolic or logits.is_meta) and losses.isnan().any():
-        run_kernel((logits, target, ratios, weight), options, "sum", False)  # Names the cause.
-    return _reduce(losses, reduction)
+    losses = plain_losses(*tensors, xi, pair, only_logits=not is_dual)
+    if not logits.is_meta and losses.isnan().any():
+        run_kernel(tensors, options, "sum", False)  # Names the cause.
+    return reduce(losses, reduction)
 
 
 class FBILoss(torch.nn.Module):
@@ -151,9 +163,8 @@ def _check_tensors(logits: Tensor, **constants: Tensor | None) -> None:
     check_shapes(logits, **constants)
 
 
-def _reduce(losses: Tensor, reduction: str) -> Tensor:
-    if reduction == "none":
-        return losses
-    # Apple's GPUs have no float64.
-    total = losses.sum(dtype=losses.dtype if losses.device.type == "mps" else torch.float64)
-    return (total / max(losses.numel(), 1) if reduction == "mean" else total).to(losses.dtype)
+def _is_in_make_fx() -> bool:
+    """Its graph would record the results of a direct call of the kernel as constants."""
+    if torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH):
+        return True
+    return torch._C._get_dispatch_mode(_PROXY_MODE) is not None
