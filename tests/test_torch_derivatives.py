@@ -275,6 +275,7 @@ def test_the_operators_gradient_is_differentiable():
         ("func.jvp", "logits", "aot_eager"),
         ("func.grad", "logits", "aot_eager"),
         ("func.vmap_of_grad", "logits", "eager"),
+        ("func.hessian", "logits", "eager"),
         ("dual", "logits", "eager"),
         ("dual", "target", "eager"),
     ],
@@ -288,9 +289,19 @@ def test_a_derivative_inside_a_compiled_function(label, name, backend):
 @pytest.mark.parametrize("backend", ["eager", "aot_eager"])
 def test_derivatives_of_a_compiled_function(backend):
     loss = torch.compile(Loss(), backend=backend, fullgraph=True)
-    check(AUTOGRAD | pick("dual"), loss)
+    check(AUTOGRAD, loss)
     refusal = None if backend == "eager" else "double backward|donated buffers"
     check(DOUBLE_BACKWARD, loss, refusal=refusal)
+
+
+def test_a_tangent_made_outside_a_compiled_function():
+    def blind(graph, _):
+        """Like Inductor, whose own kernels drop tangents."""
+        return lambda *inputs: [output.detach() for output in graph(*inputs)]
+
+    compiled = torch.compile(Loss(), backend=blind)
+    compiled(*batch())
+    check(pick("dual"), compiled, refusal="Make dual tensors inside")
 
 
 def test_a_compiled_gradient_never_passes_for_a_constant():

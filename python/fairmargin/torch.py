@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._functorch import eager_transforms
+from torch.autograd import forward_ad
 
 from fairmargin._loss_kernel import FBI, LossOptions, check_exponent, check_reduction, check_shapes
 from fairmargin._torch_fused import (
@@ -66,6 +68,8 @@ def fbi_loss(
     tensors = (logits, target, ratios, weight)
 
     if torch.compiler.is_compiling() or _is_in_make_fx():
+        if torch.compiler.is_dynamo_compiling() and in_forward_mode():
+            _check_tangents_are_traced(tensors)
         if logits.is_cpu:
             loss: Tensor = fused_operator(*tensors, xi, *pair, reduction)[0]
             return loss
@@ -161,6 +165,25 @@ def _check_tensors(logits: Tensor, **constants: Tensor | None) -> None:
         if tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"The loss is not differentiated with respect to {name}: detach it.")
     check_shapes(logits, **constants)
+
+
+def _check_tangents_are_traced(tensors: tuple[Tensor | None, ...]) -> None:
+    """Compiled code is blind to tangents made outside it, and would return stale ones."""
+    if eager_transforms.JVP_NESTING:  # An inner transform can hide the tangent.
+        return
+    for tensor in tensors:
+        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
+            return
+    _refuse_untraced(*tensors)
+
+
+def _refuse_tangents(*tensors: Tensor | None) -> None:
+    if has_tangent(*tensors):
+        raise RuntimeError("Make dual tensors inside the compiled function, or use torch.func.jvp.")
+
+
+# Breaks the graph, so as to see the real tensors.
+_refuse_untraced = torch._disable_dynamo(_refuse_tangents)  # type: ignore[attr-defined]
 
 
 def _is_in_make_fx() -> bool:
