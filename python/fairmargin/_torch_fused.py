@@ -122,7 +122,7 @@ def _plain_gradient(
 # A graph is differentiated after `fbi_loss` has been traced, so the operator itself has to choose
 # between the kernel and plain operations. `torch.library.custom_op` would not let it: the autograd
 # rule that it generates drops tangents, and raises under `torch.func.grad`.
-_library = torch.library.Library("fairmargin", "FRAGMENT")
+_library: Any = torch.library.Library("fairmargin", "FRAGMENT")  # type: ignore[no-untyped-call]
 _library.define(
     "fbi_loss(Tensor logits, Tensor target, Tensor? ratios, Tensor? weight, float xi, "
     "float negative_ratio, float positive_ratio, str reduction) -> (Tensor, Tensor)",
@@ -131,7 +131,7 @@ _library.define(
 fused_operator = torch.ops.fairmargin.fbi_loss.default
 
 
-def _parse(arguments: tuple[Any, ...]) -> tuple[Any, LossOptions, str]:
+def _parse(arguments: tuple[Any, ...]) -> tuple[tuple[Any, Any, Any, Any], LossOptions, str]:
     xi, negative_ratio, positive_ratio, reduction = arguments[4:]
     return arguments[:4], LossOptions(FBI, xi, (negative_ratio, positive_ratio)), reduction
 
@@ -159,7 +159,7 @@ def _differentiable_outputs(*arguments: Any) -> Any:
     is_tracked = [t is not None and t.requires_grad and torch.is_grad_enabled() for t in tensors]
     if has_tangent(*tensors) or any(is_tracked[1:]):
         return _plain_outputs(*arguments)
-    return _FusedOperator.apply(*arguments) if is_tracked[0] else _below_autograd(*arguments)
+    return _FusedOperator.apply(*arguments) if is_tracked[0] else _below_autograd(*arguments)  # type: ignore[no-untyped-call]
 
 
 def _below_autograd(*arguments: Any) -> Any:
@@ -204,4 +204,4 @@ for _key, _function in [
     ("Autograd", _differentiable_outputs),
     ("FuncTorchDynamicLayerFrontMode", _plain_outputs),  # Ahead of every `torch.func` transform.
 ]:
-    _library.impl("fbi_loss", torch._disable_dynamo(_function), _key)
+    _library.impl("fbi_loss", torch._disable_dynamo(_function), _key)  # type: ignore[attr-defined]
