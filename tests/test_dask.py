@@ -132,7 +132,9 @@ def test_max_gap(name):
 @pytest.mark.filterwarnings("ignore:There are few")
 def test_sparse_blocks_with_and_without_a_hessian(loss, columns):
     _, y, groups = base(40)
-    X = sparse.random_array((40, columns), density=8 / columns, format="csr", rng=0)
+    X = sparse.random_array(
+        (40, columns), density=8 / columns, format="csr", random_state=np.random.default_rng(0)
+    )
     model = clone(CONVEX[loss]).set_params(C=0.1)
     model.fit(chunked(sparse.csr_matrix(X), (25, 0, 15)), y, sensitive_features=groups)
     used = X[:, np.unique(X.indices)]
@@ -221,7 +223,7 @@ def test_outputs_are_lazy_and_keep_the_model_of_their_call():
         reads.clear()
         pairs = [(getattr(model, name)(counted), getattr(model, name)(X)) for name in methods]
         assert not reads
-        model.fit(X[::-1], labels, sensitive_features=groups)
+        model.fit(X[:, ::-1], labels, sensitive_features=groups)
         for lazy, expected in pairs:
             assert isinstance(lazy, da.Array)
             assert (lazy.shape, lazy.dtype) == (expected.shape, expected.dtype)

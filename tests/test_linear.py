@@ -11,7 +11,9 @@ from fairmargin import FairLinearSVC, FairLogisticRegression, FairSVC
 from problems import base, cases
 from reference import constraint_spread, primal_objective, solve_linear
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fitted model is constant")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The fitted model is constant", "ignore:There are few"
+)
 
 LOSSES = ["hinge", "squared_hinge", "logistic"]
 
@@ -65,7 +67,9 @@ def test_each_instruction_set(instruction_set, loss, columns, density):
 )
 def test_wide_sparse_rows(loss, C, epsilon, columns):
     signal, y, groups = base(150, 3, groups=3)
-    noise = sparse.random_array((150, columns), density=2 / columns, rng=0)
+    noise = sparse.random_array(
+        (150, columns), density=2 / columns, random_state=np.random.default_rng(0)
+    )
     X = sparse.hstack([sparse.csr_array(signal), noise], format="csr")
     options = {"C": C, "constraint": "equalized_odds", "epsilon": epsilon}
     model = classifier(loss, **options).fit(X, y, sensitive_features=groups)
@@ -101,7 +105,9 @@ def test_without_a_constraint_it_is_logistic_regression():
 @pytest.mark.parametrize("columns", [30, 30_000])
 def test_threads_do_not_change_a_bit(loss, columns):
     signal, y, groups = base(6000)
-    noise = sparse.random_array((6000, columns), density=10 / columns, rng=0)
+    noise = sparse.random_array(
+        (6000, columns), density=10 / columns, random_state=np.random.default_rng(0)
+    )
     X = sparse.hstack([sparse.csr_array(signal), noise], format="csr")
     first, *others = (
         classifier(loss, C=0.1, n_jobs=n_jobs).fit(X, y, sensitive_features=groups).coef_

@@ -18,7 +18,9 @@ from problems import CRITERIA, Case, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel, solve_linear
 from reference.landmarks import RIDGE, landmark_features
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fitted model is constant")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The fitted model is constant", "ignore:There are few"
+)
 
 KERNELS = [
     {"kernel": "rbf", "gamma": 0.3},

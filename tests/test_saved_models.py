@@ -75,6 +75,8 @@ def test_booster_fixtures_open_with_the_same_scores(library, version):
 @pytest.mark.parametrize("name", OBJECTS)
 def test_other_fixtures_open_and_give_the_same_answers(name, version):
     extra, _, use = OBJECTS[name]
+    if "scorer" in name:  # scikit-learn 1.9 saved these.
+        pytest.importorskip("sklearn", minversion="1.9")
     if extra:
         pytest.importorskip(extra)
     path = FOLDER / f"v{version}" / "objects" / f"{name}.pickle"

@@ -19,7 +19,9 @@ from fairmargin.metrics import fairness_gap
 from problems import CRITERIA, LAYOUTS, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel
 
-pytestmark = pytest.mark.filterwarnings("ignore:The fitted model is constant")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:The fitted model is constant", "ignore:There are few"
+)
 
 KERNELS = [
     {"kernel": "rbf", "gamma": 0.3},
@@ -259,7 +261,9 @@ def test_groups_that_differ_only_by_rounding_constrain_nothing(kernel, dtype):
 
 
 def test_wide_sparse_rows(device):
-    X = sparse.random_array((400, 300_000), density=1e-4, format="csr", rng=0)
+    X = sparse.random_array(
+        (400, 300_000), density=1e-4, format="csr", random_state=np.random.default_rng(0)
+    )
     X = sparse.hstack([X, sparse.csr_array(base(400)[0])], format="csr")
     _, y, groups = base(400)
     model = FairSVC(gamma=0.05, tol=1e-8, device=device).fit(X, y, sensitive_features=groups)

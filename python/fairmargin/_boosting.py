@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import clone
-from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from fairmargin._containers import check_same_index, refuse_dask
 from fairmargin._groups import encode_groups
@@ -17,6 +17,7 @@ from fairmargin._labels import encode_labels, factorize_labels, label_column
 from fairmargin._loss_kernel import FBI, Array, LossOptions, check_exponent, check_shapes, evaluate
 from fairmargin._ratios import ratios_of_cells, ratios_of_rows
 from fairmargin._scoring import Classifier
+from fairmargin._validation import check_features, record_features
 from fairmargin._weights import validate_sample_weight
 
 
@@ -210,7 +211,7 @@ class BoostedClassifier(Classifier, ABC):
         self._train(booster, X, codes, training, fit_params)
         # The booster keeps its objective, and a saved model should hold nothing of the rows.
         objective.ratios = np.empty(0)
-        validate_data(self, X, reset=True, skip_check_array=True)
+        record_features(self, X)
         self.estimator_ = booster
         self.classes_ = classes
         return self
@@ -226,7 +227,7 @@ class BoostedClassifier(Classifier, ABC):
         """Return the logit of `classes_[1]`."""
         check_is_fitted(self)
         _check_matrix(X)
-        validate_data(self, X, reset=False, skip_check_array=True)
+        check_features(self, X)
         return np.asarray(self._raw_scores(X), dtype=np.float64)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:

@@ -57,6 +57,7 @@ class KernelSvmResult(TypedDict):
     fitted_scores: FloatArray
     alpha: FloatArray
     kernel_evaluations: int
+    used_float64: bool
 
 
 class LinearSettings(NamedTuple):

@@ -3,6 +3,7 @@
 X is not scanned for NaN or infinity here: the core finds them as it reads the values.
 """
 
+import reprlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
-from fairmargin._containers import check_same_index, refuse_dask
+from fairmargin._containers import check_same_index, is_instance_of, refuse_dask
 from fairmargin._groups import Groups, encode_groups
 from fairmargin._labels import encode_labels, positive_index
 from fairmargin._sparse import as_csr
@@ -91,6 +92,20 @@ def validate_training_features(estimator: Any, X: Any) -> Any:
 def record_features(estimator: Any, X: Any) -> None:
     """Set `n_features_in_`, and `feature_names_in_` if the columns have names."""
     validate_data(estimator, X, reset=True, skip_check_array=True)
+    if is_instance_of(X, "polars", "DataFrame"):  # scikit-learn sees polars 2's names from 1.9 on.
+        estimator.feature_names_in_ = np.array(X.columns, dtype=object)
+
+
+def check_features(estimator: Any, X: Any) -> None:
+    """Refuse columns other than those that `record_features` saw."""
+    names = getattr(estimator, "feature_names_in_", None)
+    if names is None or not is_instance_of(X, "polars", "DataFrame"):
+        validate_data(estimator, X, reset=False, skip_check_array=True)
+    elif X.columns != names.tolist():
+        raise ValueError(
+            "The feature names should match those that were passed during fit, in the same order: "
+            f"expected {reprlib.repr(names.tolist())}, got {reprlib.repr(X.columns)}."
+        )
 
 
 def validate_features(estimator: Any, X: Any) -> Any:
@@ -105,7 +120,7 @@ def validate_features(estimator: Any, X: Any) -> Any:
     if features.shape[1] != getattr(estimator, "n_features_in_", None):
         # The core, which checks the values, won't see these. scikit-learn reports NaN first.
         assert_all_finite(features, input_name="X")
-    validate_data(estimator, X, reset=False, skip_check_array=True)
+    check_features(estimator, X)
     return features
 
 

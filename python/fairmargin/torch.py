@@ -56,7 +56,7 @@ def fbi_loss(
     weight : Tensor, shaped as `input`, default=None
         Multiplies each element's loss. Elements of weight 0 are not read.
 
-    Only `input` is differentiated.
+    `target`, `ratios` and `weight` must not require a gradient.
     """
     check_reduction(reduction)
     xi = check_exponent(xi, "xi")

@@ -6,7 +6,8 @@
 namespace fairmargin {
 
 const std::vector<InstructionSet>& supported_instruction_sets() {
-  static const std::vector<InstructionSet> supported = [] {
+  // Never destroyed, since a daemon thread may still read it while the process exits.
+  static const auto& supported = *new std::vector<InstructionSet>([] {
     std::vector<InstructionSet> sets{InstructionSet::kBaseline};
 #ifdef FAIRMARGIN_X86
     // These probes also ask whether the operating system saves the wider registers.
@@ -20,7 +21,7 @@ const std::vector<InstructionSet>& supported_instruction_sets() {
     }
 #endif
     return sets;
-  }();
+  }());
   return supported;
 }
 

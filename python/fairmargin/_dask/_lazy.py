@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from sklearn.utils.validation import validate_data
 
 from fairmargin._containers import is_instance_of
 from fairmargin._dask._blocks import header_of, with_whole_rows
+from fairmargin._validation import check_features
 
 
 def map_rows(
@@ -18,7 +18,7 @@ def map_rows(
 
     It is annotated as the NumPy array that it stands for, since Dask may be absent.
     """
-    validate_data(estimator, header_of(X), reset=False, skip_check_array=True)
+    check_features(estimator, header_of(X))
     # A copy, so that a later fit does not change a result that is still to be computed.
     model = copy.copy(estimator)
     if getattr(model, "n_jobs", 1) is None:
