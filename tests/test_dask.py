@@ -129,7 +129,7 @@ def test_max_gap(name):
 
 
 @pytest.mark.parametrize(("loss", "columns"), [("logistic", 40), ("logistic", 5000), ("hinge", 40)])
-@pytest.mark.filterwarnings("ignore:There are few")
+@pytest.mark.filterwarnings("ignore:There are few", "ignore:The fitted model is constant")
 def test_sparse_blocks_with_and_without_a_hessian(loss, columns):
     _, y, groups = base(40)
     X = sparse.random_array(

@@ -287,6 +287,7 @@ def test_ctrl_c_stops_a_prediction(name, function, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.filterwarnings("ignore:On the training rows")
 def test_threads_do_not_change_a_bit(name):
     X, y, groups = base(1500 if name.startswith("rbf") else 10_000, 12, groups=3)
     first, *others = (fit(name, X, y, groups, n_jobs=count, tol=1e-3) for count in (1, 2, 8))

@@ -97,6 +97,7 @@ def test_labels_that_fit_can_be_scored():
         (lambda model: VotingClassifier([("a", model)]), 0),  # Its members see 0 and 1.
     ],
 )
+@pytest.mark.filterwarnings("ignore:There are few")
 def test_the_positive_class_of_a_nested_estimator(wrap, first):
     found = search(wrap(FairLogisticRegression(pos_label=first)), y=y + 1, scoring="recall")
     assert found.score(X, y + 1) == np.mean(found.predict(X)[y == 0] == 1)
@@ -184,9 +185,9 @@ class Oracle(ClassifierMixin, BaseEstimator):
 
 
 def test_a_choice_that_hardly_beats_a_constant_is_warned_of():
-    enough = int(np.ceil(0.1 * y.sum() + 0.01))  # TPR - FPR is count / positives.
+    enough = int(np.ceil(0.2 * y.sum() + 0.01))  # TPR - FPR is count / positives.
     search(Oracle(enough))
     with pytest.warns(FairnessWarning, match="hardly beats"):
-        search(Oracle(enough - 2))
+        search(Oracle(enough // 2 - 1))
     with pytest.warns(FairnessWarning, match="hardly beats"):
-        search(Oracle(enough), weights=np.where(Oracle(enough).predict(X), 0.5, 1))
+        search(Oracle(enough), weights=np.where(Oracle(enough).predict(X), 0.3, 1))
