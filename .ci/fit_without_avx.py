@@ -3,7 +3,7 @@
 import numpy as np
 
 from fairmargin import FairLinearSVC, FairLogisticRegression, FairSVC
-from fairmargin._execution import supported_instruction_sets
+from fairmargin._backend.execution import supported_instruction_sets
 from fairmargin.datasets import make_fair_classification
 from fairmargin.losses import fbi_loss
 

@@ -132,7 +132,7 @@ compile
 assemble_package
 echo "Built in $SECONDS s."
 [[ ${steps[*]} != build ]] || exit 0
-"$python" -c 'from fairmargin._gpu import open_gpu; open_gpu()'
+"$python" -c 'from fairmargin._backend.gpu import open_gpu; open_gpu()'
 nvidia-smi --query-gpu=name,driver_version --format=csv,noheader 2>/dev/null || true
 
 # A failure does not stop the later steps, since time on a GPU may be short.

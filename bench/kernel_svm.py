@@ -15,7 +15,7 @@ from statistics import geometric_mean
 import numpy as np
 
 import tasks
-from fairmargin._execution import execution
+from fairmargin._backend.execution import execution
 from harness import describe_machine, matmul_rate, print_table
 from svm_fits import Contender, Fit, compare
 from tasks import Task

@@ -20,7 +20,7 @@ from sklearn.svm import LinearSVC
 
 import tasks
 from fairmargin import FairLinearSVC, FairLogisticRegression
-from fairmargin._execution import execution
+from fairmargin._backend.execution import execution
 from harness import (
     best_seconds,
     describe_machine,

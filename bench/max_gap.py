@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 
 import tasks
 from fairmargin import FairLinearSVC, FairLogisticRegression, FairSVC
-from fairmargin._execution import execution
+from fairmargin._backend.execution import execution
 from fairmargin.metrics import fairness_gap
 from harness import best_seconds, describe_machine, print_table, seconds_of
 

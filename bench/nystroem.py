@@ -16,7 +16,7 @@ from sklearn.svm import LinearSVC
 
 import tasks
 from fairmargin import FairSVC
-from fairmargin._execution import execution
+from fairmargin._backend.execution import execution
 from fairmargin.metrics import fairness_gap
 from harness import (
     best_seconds,

@@ -12,8 +12,8 @@ from unittest import mock
 import numpy as np
 
 from fairmargin import FairSVC, _core
-from fairmargin._execution import execution
-from fairmargin._native import Kernel
+from fairmargin._backend.execution import execution
+from fairmargin._backend.records import Kernel
 from fairmargin.metrics import fairness_gap
 from harness import best_seconds, in_subprocess, seconds_and_megabytes, take_turns
 from tasks import Task

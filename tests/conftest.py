@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from devices import CUPY_STAND_IN, IS_EMULATED, why_no_gpu
-from fairmargin._array_libraries import TORCH
-from fairmargin._execution import INSTRUCTION_SETS, supported_instruction_sets
+from fairmargin._backend.array_libraries import TORCH
+from fairmargin._backend.execution import INSTRUCTION_SETS, supported_instruction_sets
 
 settings.register_profile(
     "quick",

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from fairmargin._gpu import NoGpuError, open_gpu
+from fairmargin._backend.gpu import NoGpuError, open_gpu
 
 _MODULE = os.environ.get("FAIRMARGIN_CUDA_MODULE", "")
 IS_EMULATED = Path(_MODULE).name.startswith("emulated")

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fairmargin import FairnessWarning
-from fairmargin._constraints import CRITERIA, build_constraints
-from fairmargin._groups import encode_groups
+from fairmargin._criteria.constraints import CRITERIA, build_constraints
+from fairmargin._data.groups import encode_groups
 from reference.definitions import averaging_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are few")

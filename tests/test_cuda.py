@@ -15,7 +15,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
 from devices import IS_EMULATED, why_no_gpu
-from fairmargin import FairSVC, _gpu, losses
+from fairmargin import FairSVC, losses
+from fairmargin._backend import gpu
 from problems import base
 from reference import solve_kernel
 from reference.losses import exact_terms
@@ -31,7 +32,7 @@ def fit(features=X, **parameters):
 
 
 def remove_the_build(monkeypatch):
-    monkeypatch.setattr(_gpu, "cuda_module", lambda: None)
+    monkeypatch.setattr(gpu, "cuda_module", lambda: None)
 
 
 def test_without_a_build_fit_says_how_to_get_one(monkeypatch):
@@ -41,7 +42,7 @@ def test_without_a_build_fit_says_how_to_get_one(monkeypatch):
 
 
 def test_without_a_gpu_a_cuda_build_refuses_to_fit_and_warns_as_it_predicts():
-    if _gpu.cuda_module() is None or why_no_gpu() is None:
+    if gpu.cuda_module() is None or why_no_gpu() is None:
         pytest.skip("this needs a CUDA build on a machine without a GPU")
     with pytest.raises(RuntimeError, match=r"no NVIDIA driver|no CUDA device"):
         fit()
@@ -262,7 +263,7 @@ def test_arrays_on_two_devices_or_of_two_shapes_are_refused(to_gpu):
 def test_the_torch_adapter_runs_the_kernel_with_no_host_copy(torch_device, reduction, monkeypatch):
     import torch
 
-    from fairmargin._torch_plain import plain_losses
+    from fairmargin._torch.plain import plain_losses
     from fairmargin.torch import FBILoss
 
     logits, target, _, weight = (torch.tensor(a, device=torch_device).mT for a in batch())

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairmargin import FairnessWarning
-from fairmargin._groups import MAX_GROUPS, encode_groups
+from fairmargin._data.groups import MAX_GROUPS, encode_groups
 
 TEXT = ["b", "c", "a", "b"]
 NUMBERS = [5, 7, -1, 5]

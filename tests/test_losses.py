@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 from fairmargin import FairnessWarning
-from fairmargin._execution import supported_instruction_sets
+from fairmargin._backend.execution import supported_instruction_sets
 from fairmargin.losses import (
     cost_corrected_loss,
     cross_entropy_loss,

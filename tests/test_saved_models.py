@@ -16,9 +16,10 @@ from sklearn.base import BaseEstimator
 
 import fairmargin
 from estimators import ESTIMATORS, fit, output
-from fairmargin import _core, _estimator
-from fairmargin._execution import execution
-from fairmargin._native import Kernel, LinearSettings
+from fairmargin import _core
+from fairmargin._backend.execution import execution
+from fairmargin._backend.records import Kernel, LinearSettings
+from fairmargin._base import estimator
 from problems import base
 from saved_models import boosters
 from saved_models.objects import OBJECTS
@@ -58,7 +59,7 @@ def test_fixtures_open_with_the_same_scores(path):
     assert model.get_params()  # A new parameter needs a default in older states, too.
 
 
-@pytest.mark.parametrize("version", range(1, _estimator.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, estimator.FORMAT_VERSION + 1))
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
 def test_booster_fixtures_open_with_the_same_scores(library, version):
     pytest.importorskip(library)
@@ -71,7 +72,7 @@ def test_booster_fixtures_open_with_the_same_scores(library, version):
     assert model.get_params() == {"estimator": None, "xi": 1.0}
 
 
-@pytest.mark.parametrize("version", range(1, _estimator.FORMAT_VERSION + 1))
+@pytest.mark.parametrize("version", range(1, estimator.FORMAT_VERSION + 1))
 @pytest.mark.parametrize("name", OBJECTS)
 def test_other_fixtures_open_and_give_the_same_answers(name, version):
     extra, _, use = OBJECTS[name]
@@ -89,7 +90,7 @@ def test_other_fixtures_open_and_give_the_same_answers(name, version):
 
 
 def test_every_estimator_has_a_fixture_in_the_current_format():
-    paths = FOLDER.glob(f"v{_estimator.FORMAT_VERSION}/*.pickle")
+    paths = FOLDER.glob(f"v{estimator.FORMAT_VERSION}/*.pickle")
     public = [getattr(fairmargin, name) for name in fairmargin.__all__]
     estimators = {cls for cls in public if isinstance(cls, type) and issubclass(cls, BaseEstimator)}
     assert {type(pickle.loads(path.read_bytes())) for path in paths} == estimators
@@ -113,9 +114,9 @@ def test_pickle_joblib_and_skops_open_in_a_new_process(tmp_path):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_newer_format_is_refused(name, monkeypatch):
-    newer = _estimator.FORMAT_VERSION + 1
+    newer = estimator.FORMAT_VERSION + 1
     with monkeypatch.context() as patch:
-        patch.setattr(_estimator, "FORMAT_VERSION", newer)
+        patch.setattr(estimator, "FORMAT_VERSION", newer)
         saved = pickle.dumps(fit(name, X, Y, GROUPS))
     with pytest.raises(ValueError, match=f"format version {newer}.*upgrade fairmargin"):
         pickle.loads(saved)

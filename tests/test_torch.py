@@ -6,7 +6,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from fairmargin._torch_plain import plain_losses  # noqa: E402
+from fairmargin._torch.plain import plain_losses  # noqa: E402
 from fairmargin.torch import FBILoss, fbi_loss  # noqa: E402
 from reference.losses import exact_terms  # noqa: E402
 

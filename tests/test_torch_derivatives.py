@@ -17,7 +17,7 @@ from torch.autograd import forward_ad, functional  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 from torch.utils.checkpoint import checkpoint  # noqa: E402
 
-from fairmargin import _torch_fused  # noqa: E402
+from fairmargin._torch import fused  # noqa: E402
 from fairmargin.torch import FBILoss, fbi_loss  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings(
@@ -313,8 +313,8 @@ def test_a_compiled_gradient_never_passes_for_a_constant():
 
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_compiled_training_runs_the_kernel_once_a_step(dynamic, monkeypatch):
-    monkeypatch.setattr(_torch_fused, "evaluate", kernel := Mock(wraps=_torch_fused.evaluate))
-    monkeypatch.setattr(_torch_fused, "plain_losses", None)
+    monkeypatch.setattr(fused, "evaluate", kernel := Mock(wraps=fused.evaluate))
+    monkeypatch.setattr(fused, "plain_losses", None)
     criterion = FBILoss(XI, class_ratios=(1, 4))
     loss = torch.compile(criterion, backend="aot_eager", fullgraph=True, dynamic=dynamic)
     for copies in (1, 2) if dynamic else (1, 1):

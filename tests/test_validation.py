@@ -8,7 +8,7 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
-from fairmargin._validation import validate_features, validate_training_set
+from fairmargin._data.features import validate_features, validate_training_set
 
 X = np.arange(12.0).reshape(4, 3)
 Y = [1, 0, 0, 1]

@@ -11,14 +11,21 @@ from scipy.special import expit
 from sklearn.base import clone
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from fairmargin._containers import check_same_index, refuse_dask
-from fairmargin._groups import encode_groups
-from fairmargin._labels import encode_labels, factorize_labels, label_column
-from fairmargin._loss_kernel import FBI, Array, LossOptions, check_exponent, check_shapes, evaluate
+from fairmargin._backend.loss_kernel import (
+    FBI,
+    Array,
+    LossOptions,
+    check_exponent,
+    check_shapes,
+    evaluate,
+)
+from fairmargin._data.containers import check_same_index, refuse_dask
+from fairmargin._data.features import check_features, record_features
+from fairmargin._data.groups import encode_groups
+from fairmargin._data.labels import encode_labels, factorize_labels, label_column
+from fairmargin._data.weights import validate_sample_weight
+from fairmargin._fitting.scoring import Classifier
 from fairmargin._ratios import ratios_of_cells, ratios_of_rows
-from fairmargin._scoring import Classifier
-from fairmargin._validation import check_features, record_features
-from fairmargin._weights import validate_sample_weight
 
 
 def group_codes(sensitive_features: Any, n_rows: int, weights: Any) -> NDArray[np.intp]:

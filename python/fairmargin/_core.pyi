@@ -1,8 +1,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from fairmargin._execution import Execution
-from fairmargin._native import (
+from fairmargin._backend.execution import Execution
+from fairmargin._backend.records import (
     FloatArray,
     Kernel,
     KernelSvmResult,
@@ -51,7 +51,7 @@ class LabelError(ValueError): ...
 
 def evaluate_loss(
     columns: tuple[Any, ...],  # logits, labels, ratios or None, weights or None
-    options: Any,  # a _loss_kernel.LossOptions
+    options: Any,  # a _backend.loss_kernel.LossOptions
     derivative_scale: float,
     outputs: tuple[Any, ...],  # losses, gradient and Hessian, each an array or None
     execution: Any,

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from fairmargin._backend.records import FloatArray
+from fairmargin._base.parameters import check_number
+from fairmargin._data.features import TrainingSet
 from fairmargin._linear import LogitClassifier
-from fairmargin._native import FloatArray
-from fairmargin._parameters import check_number
 from fairmargin._ratios import ratios_of_rows
-from fairmargin._validation import TrainingSet
 
 
 class FBIClassifier(LogitClassifier):

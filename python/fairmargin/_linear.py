@@ -9,16 +9,16 @@ from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
 from fairmargin import _core
-from fairmargin._classifier import FairClassifier, Solution
-from fairmargin._containers import is_dask
+from fairmargin._backend.execution import execution
+from fairmargin._backend.records import FloatArray, LinearSettings, Problem
+from fairmargin._base.parameters import check_choice, check_integer, check_number
 from fairmargin._dask._lazy import map_rows
 from fairmargin._dask._passes import PassRunner, selected_shares
 from fairmargin._dask._training import DistributedRows
-from fairmargin._execution import execution
-from fairmargin._native import FloatArray, LinearSettings, Problem
-from fairmargin._parameters import check_choice, check_integer, check_number
-from fairmargin._progress import ProgressPrinter
-from fairmargin._validation import TrainingSet, record_features
+from fairmargin._data.containers import is_dask
+from fairmargin._data.features import TrainingSet, record_features
+from fairmargin._fitting.classifier import FairClassifier, Solution
+from fairmargin._fitting.progress import ProgressPrinter
 
 
 class LinearClassifier(FairClassifier):

@@ -9,13 +9,19 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fairmargin._caller import warn_caller
-from fairmargin._constraints import ALL_ROWS, Constraints, build_constraints, strata_of
-from fairmargin._containers import check_same_index, is_dask
+from fairmargin._backend.records import FloatArray
+from fairmargin._base.estimator import Estimator
+from fairmargin._base.parameters import check_choice, check_flag
+from fairmargin._criteria.constraints import ALL_ROWS, Constraints, build_constraints, strata_of
 from fairmargin._dask._lazy import map_rows
 from fairmargin._dask._training import DistributedRows
-from fairmargin._estimator import Estimator
-from fairmargin._group_means import (
+from fairmargin._data.containers import check_same_index, is_dask
+from fairmargin._data.features import record_features, validate_features, validate_training_features
+from fairmargin._data.groups import encode_groups
+from fairmargin._data.labels import encode_labels, positive_index
+from fairmargin._data.weights import validate_sample_weight
+from fairmargin._subspaces.elimination import GroupMeans, eliminate, orthonormalise
+from fairmargin._subspaces.group_means import (
     OVERFLOW,
     dense_copy,
     distributed_group_means,
@@ -23,13 +29,7 @@ from fairmargin._group_means import (
     require_finite,
     row_slices,
 )
-from fairmargin._groups import encode_groups
-from fairmargin._labels import encode_labels, positive_index
-from fairmargin._native import FloatArray
-from fairmargin._parameters import check_choice, check_flag
-from fairmargin._subspace import GroupMeans, eliminate, orthonormalise
-from fairmargin._validation import record_features, validate_features, validate_training_features
-from fairmargin._weights import validate_sample_weight
+from fairmargin._warnings import warn_caller
 
 
 class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type: ignore[misc]

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._caller import warn_caller
-from fairmargin._constraints import HANDFUL, describe_groups
-from fairmargin._containers import check_same_index
-from fairmargin._groups import Groups, encode_groups
-from fairmargin._labels import encode_labels, label_column
-from fairmargin._weights import validate_sample_weight
+from fairmargin._criteria.constraints import HANDFUL, describe_groups
+from fairmargin._data.containers import check_same_index
+from fairmargin._data.groups import Groups, encode_groups
+from fairmargin._data.labels import encode_labels, label_column
+from fairmargin._data.weights import validate_sample_weight
+from fairmargin._warnings import warn_caller
 
 # Below this, no row's loss changes by more than a tenth at xi = 1.
 _NEAR_ONE = 1.1

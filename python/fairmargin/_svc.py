@@ -9,14 +9,20 @@ from scipy import sparse
 from sklearn.utils import Tags, assert_all_finite
 
 from fairmargin import _core
-from fairmargin._caller import warn_caller
-from fairmargin._classifier import FairClassifier, Solution
-from fairmargin._execution import Execution, execution
-from fairmargin._gpu import NoGpuError, open_gpu
-from fairmargin._native import FloatArray, Kernel, KernelSvmResult, KernelSvmSettings, Problem
-from fairmargin._parameters import check_choice, check_integer, check_number
-from fairmargin._progress import ProgressPrinter
-from fairmargin._validation import TrainingSet
+from fairmargin._backend.execution import Execution, execution
+from fairmargin._backend.gpu import NoGpuError, open_gpu
+from fairmargin._backend.records import (
+    FloatArray,
+    Kernel,
+    KernelSvmResult,
+    KernelSvmSettings,
+    Problem,
+)
+from fairmargin._base.parameters import check_choice, check_integer, check_number
+from fairmargin._data.features import TrainingSet
+from fairmargin._fitting.classifier import FairClassifier, Solution
+from fairmargin._fitting.progress import ProgressPrinter
+from fairmargin._warnings import warn_caller
 
 _KERNELS = ("rbf", "linear", "poly", "precomputed")
 #: About how many cold fits the warm-started search out of fold is worth.

@@ -10,6 +10,7 @@ import lightgbm
 import numpy as np
 from numpy.typing import NDArray
 
+from fairmargin._backend.loss_kernel import Array
 from fairmargin._boosting import (
     BoostedClassifier,
     MeanLoss,
@@ -20,10 +21,9 @@ from fairmargin._boosting import (
     positive_scale,
     probabilities,
 )
-from fairmargin._caller import warn_caller
-from fairmargin._containers import check_length, check_same_index, split_columns
-from fairmargin._loss_kernel import Array
-from fairmargin._weights import resolve_class_weight
+from fairmargin._data.containers import check_length, check_same_index, split_columns
+from fairmargin._data.weights import resolve_class_weight
+from fairmargin._warnings import warn_caller
 
 __all__ = ["FBILGBMClassifier", "FBIObjective", "attach_groups", "predict_proba"]
 

@@ -10,10 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin import _core
-from fairmargin._array_libraries import GpuArrays, gpu_library
-from fairmargin._containers import check_same_index
-from fairmargin._labels import encode_labels
-from fairmargin._loss_kernel import (
+from fairmargin._backend.array_libraries import GpuArrays, gpu_library
+from fairmargin._backend.loss_kernel import (
     CROSS_ENTROPY,
     FBI,
     FOCAL,
@@ -23,8 +21,10 @@ from fairmargin._loss_kernel import (
     check_shapes,
     evaluate,
 )
+from fairmargin._data.containers import check_same_index
+from fairmargin._data.labels import encode_labels
+from fairmargin._data.weights import as_numbers, validate_sample_weight
 from fairmargin._ratios import unbalance_ratios
-from fairmargin._weights import as_numbers, validate_sample_weight
 
 __all__ = [
     "cost_corrected_loss",

@@ -9,8 +9,14 @@ from torch import Tensor
 from torch._functorch import eager_transforms
 from torch.autograd import forward_ad
 
-from fairmargin._loss_kernel import FBI, LossOptions, check_exponent, check_reduction, check_shapes
-from fairmargin._torch_fused import (
+from fairmargin._backend.loss_kernel import (
+    FBI,
+    LossOptions,
+    check_exponent,
+    check_reduction,
+    check_shapes,
+)
+from fairmargin._torch.fused import (
     FusedLoss,
     fused_operator,
     has_gpu_kernel,
@@ -18,7 +24,7 @@ from fairmargin._torch_fused import (
     in_forward_mode,
     run_kernel,
 )
-from fairmargin._torch_plain import plain_losses, reduce
+from fairmargin._torch.plain import plain_losses, reduce
 
 __all__ = ["FBILoss", "fbi_loss"]
 

@@ -7,6 +7,7 @@ import xgboost
 from numpy.typing import NDArray
 from scipy.special import expit
 
+from fairmargin._backend.loss_kernel import Array
 from fairmargin._boosting import (
     BoostedClassifier,
     Objective,
@@ -15,7 +16,6 @@ from fairmargin._boosting import (
     positive_scale,
     probabilities,
 )
-from fairmargin._loss_kernel import Array
 
 __all__ = ["FBIObjective", "FBIXGBClassifier", "attach_groups", "predict_proba"]
 

@@ -14,7 +14,7 @@ from xgboost import XGBClassifier
 
 import boosters
 import fairmargin as fm
-from fairmargin._estimator import FORMAT_VERSION
+from fairmargin._base.estimator import FORMAT_VERSION
 from fairmargin.datasets import make_fair_classification
 from fairmargin.lightgbm import FBILGBMClassifier
 from fairmargin.selection import BestWithinGap

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from fairmargin._containers import check_length, check_same_index, is_dask, is_instance_of
 from fairmargin._dask._tasks import Lazy, compute, literal, persist, size_in_bytes, task
+from fairmargin._data.containers import check_length, check_same_index, is_dask, is_instance_of
 
 # In the names of Dask's tasks that deliver rows in the order in which they happen to arrive.
 _UNORDERED_SHUFFLES = ("shuffle-transfer", "hash-join-transfer", "zpartd")

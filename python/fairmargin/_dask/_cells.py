@@ -12,22 +12,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._caller import collect_warnings
-from fairmargin._containers import (
+from fairmargin._backend.records import FloatArray
+from fairmargin._dask._blocks import align
+from fairmargin._dask._fusion import fused
+from fairmargin._dask._tasks import compute, task
+from fairmargin._data.containers import (
     Columns,
     category_orders,
     restore_rows,
     select_rows,
     split_columns,
 )
-from fairmargin._dask._blocks import align
-from fairmargin._dask._fusion import fused
-from fairmargin._dask._tasks import compute, task
-from fairmargin._factorize import factorize
-from fairmargin._groups import encode_groups
-from fairmargin._labels import factorize_labels, label_column
-from fairmargin._native import FloatArray
-from fairmargin._weights import as_float_column, check_weights, validate_sample_weight
+from fairmargin._data.factorize import factorize
+from fairmargin._data.groups import encode_groups
+from fairmargin._data.labels import factorize_labels, label_column
+from fairmargin._data.weights import as_float_column, check_weights, validate_sample_weight
+from fairmargin._warnings import collect_warnings
 
 _LABELS = ("y", "y_true", "y_pred")
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from fairmargin._containers import is_instance_of
 from fairmargin._dask._blocks import header_of, with_whole_rows
-from fairmargin._validation import check_features
+from fairmargin._data.containers import is_instance_of
+from fairmargin._data.features import check_features
 
 
 def map_rows(

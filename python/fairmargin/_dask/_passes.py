@@ -5,10 +5,10 @@ from functools import reduce
 import numpy as np
 
 from fairmargin import _core
+from fairmargin._backend.execution import execution
+from fairmargin._backend.records import FloatArray, Problem
 from fairmargin._dask._tasks import Lazy, compute, fold, persist, task
 from fairmargin._dask._training import Block, DistributedRows
-from fairmargin._execution import execution
-from fairmargin._native import FloatArray, Problem
 
 #: Totals and maxima.
 Sums = tuple[FloatArray, FloatArray]

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fairmargin._constraints import Constraints
+from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._blocks import align, header_of
 from fairmargin._dask._cells import Cells, Membership, concatenate_cells, tabulate
 from fairmargin._dask._fusion import fused
 from fairmargin._dask._tasks import Lazy, compute, persist, size_in_bytes, task, workers_can_keep
-from fairmargin._validation import as_matrix
+from fairmargin._data.features import as_matrix
 
 _SAMPLED_BLOCKS = 8
 _SAMPLED_ROWS_A_BLOCK = 8

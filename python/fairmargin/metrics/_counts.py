@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._constraints import Stratum
-from fairmargin._containers import check_same_index, is_dask, split_columns
+from fairmargin._criteria.constraints import Stratum
 from fairmargin._dask._cells import cells_of
-from fairmargin._groups import Groups, encode_groups
-from fairmargin._labels import encode_outcomes
-from fairmargin._weights import as_float_column, validate_sample_weight
+from fairmargin._data.containers import check_same_index, is_dask, split_columns
+from fairmargin._data.groups import Groups, encode_groups
+from fairmargin._data.labels import encode_outcomes
+from fairmargin._data.weights import as_float_column, validate_sample_weight
 
 FloatArray = NDArray[np.float64]
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairmargin._caller import warn_caller
-from fairmargin._constraints import Stratum, describe_groups, strata_of
-from fairmargin._groups import Groups
+from fairmargin._criteria.constraints import Stratum, describe_groups, strata_of
+from fairmargin._data.groups import Groups
+from fairmargin._warnings import warn_caller
 from fairmargin.metrics._counts import (
     FloatArray,
     count_table,

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairmargin._caller import warn_caller
-from fairmargin._constraints import ALL_ROWS, CRITERIA, NEGATIVES, POSITIVES, Stratum
-from fairmargin._groups import Groups, group_names
-from fairmargin._labels import positive_index
+from fairmargin._criteria.constraints import ALL_ROWS, CRITERIA, NEGATIVES, POSITIVES, Stratum
+from fairmargin._data.groups import Groups, group_names
+from fairmargin._data.labels import positive_index
+from fairmargin._warnings import warn_caller
 from fairmargin.metrics._counts import (
     FloatArray,
     Outcomes,

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairmargin._constraints import strata_of
-from fairmargin._containers import check_same_index
-from fairmargin._estimator import Estimator
-from fairmargin._groups import encode_groups, group_names
-from fairmargin._labels import encode_labels, positive_index
-from fairmargin._native import FloatArray
-from fairmargin._weights import as_float_column, validate_sample_weight
+from fairmargin._backend.records import FloatArray
+from fairmargin._base.estimator import Estimator
+from fairmargin._criteria.constraints import strata_of
+from fairmargin._data.containers import check_same_index
+from fairmargin._data.groups import encode_groups, group_names
+from fairmargin._data.labels import encode_labels, positive_index
+from fairmargin._data.weights import as_float_column, validate_sample_weight
 from fairmargin.metrics._result import format_name
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._metadata import final_step

@@ -5,11 +5,11 @@ from typing import Any
 
 from sklearn import ensemble, multiclass
 
-from fairmargin._caller import warn_caller
-from fairmargin._constraints import strata_of
-from fairmargin._estimator import Estimator
-from fairmargin._labels import positive_index
-from fairmargin._parameters import check_flag
+from fairmargin._base.estimator import Estimator
+from fairmargin._base.parameters import check_flag
+from fairmargin._criteria.constraints import strata_of
+from fairmargin._data.labels import positive_index
+from fairmargin._warnings import warn_caller
 from fairmargin.selection._evaluate import Criterion
 from fairmargin.selection._structure import parts
 

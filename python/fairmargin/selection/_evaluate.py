@@ -12,10 +12,10 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
-from fairmargin._caller import Notice, collect_warnings, warn_caller
-from fairmargin._constraints import Stratum
-from fairmargin._groups import Groups
-from fairmargin._native import FloatArray
+from fairmargin._backend.records import FloatArray
+from fairmargin._criteria.constraints import Stratum
+from fairmargin._data.groups import Groups
+from fairmargin._warnings import Notice, collect_warnings, warn_caller
 from fairmargin.metrics._counts import count_table, stratum_rates
 from fairmargin.metrics._gap import warn_of_undefined_rates
 from fairmargin.selection._metadata import fit_arguments, fit_classifier, fit_transformer

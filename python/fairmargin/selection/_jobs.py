@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from joblib import Parallel, delayed
 
-from fairmargin._caller import Notice, collect_warnings, warn_caller
+from fairmargin._warnings import Notice, collect_warnings, warn_caller
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._plan import Batch
 from fairmargin.selection._rows import Indices

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
-from fairmargin._caller import warn_caller
+from fairmargin._warnings import warn_caller
 from fairmargin.selection._rows import GROUPS, WEIGHTS, Rows
 from fairmargin.selection._scoring import requesting_scorers
 from fairmargin.selection._structure import final_step, parts, store_request, transformers

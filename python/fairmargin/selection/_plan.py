@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from fairmargin._classifier import FairClassifier
+from fairmargin._fitting.classifier import FairClassifier
 from fairmargin.selection._structure import final_step, transformers
 
 _PATH_PARAMETERS = ("C", "epsilon")

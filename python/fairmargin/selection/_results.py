@@ -8,8 +8,8 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from fairmargin._caller import warn_caller
-from fairmargin._native import FloatArray
+from fairmargin._backend.records import FloatArray
+from fairmargin._warnings import warn_caller
 from fairmargin.metrics._counts import share, spread, stratum_counts, stratum_rates
 from fairmargin.metrics._intervals import Rates, estimate_gap
 from fairmargin.selection._evaluate import Criterion, Measurement

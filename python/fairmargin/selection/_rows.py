@@ -11,13 +11,13 @@ from sklearn import model_selection
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_method_params
 
-from fairmargin._caller import collect_warnings, warn_caller
-from fairmargin._containers import check_same_index, refuse_dask
-from fairmargin._groups import Groups, encode_groups
-from fairmargin._labels import encode_labels
-from fairmargin._native import FloatArray
-from fairmargin._sparse import as_csr
-from fairmargin._weights import validate_sample_weight
+from fairmargin._backend.records import FloatArray
+from fairmargin._data.containers import check_same_index, refuse_dask
+from fairmargin._data.groups import Groups, encode_groups
+from fairmargin._data.labels import encode_labels
+from fairmargin._data.sparse import as_csr
+from fairmargin._data.weights import validate_sample_weight
+from fairmargin._warnings import collect_warnings, warn_caller
 
 Indices = NDArray[np.intp]
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._caller import warn_caller
-from fairmargin._native import FloatArray
-from fairmargin._parameters import check_max_gap, check_number
+from fairmargin._backend.records import FloatArray
+from fairmargin._base.parameters import check_max_gap, check_number
+from fairmargin._warnings import warn_caller
 from fairmargin.metrics._counts import share
 
 # Means of the same fractions, added in another order, must tie.

@@ -16,7 +16,7 @@ from sklearn.metrics import (
 )
 from sklearn.utils.metadata_routing import get_routing_for_object
 
-from fairmargin._caller import warn_caller
+from fairmargin._warnings import warn_caller
 from fairmargin.selection._rows import GROUPS, WEIGHTS
 from fairmargin.selection._structure import store_request
 

@@ -17,13 +17,13 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fairmargin._caller import warn_caller
-from fairmargin._containers import check_same_index, is_dask, refuse_dask
-from fairmargin._diagnosis import Merit
-from fairmargin._labels import label_column, plain_labels
-from fairmargin._parameters import check_flag
-from fairmargin._scoring import Classifier
-from fairmargin._weights import validate_sample_weight
+from fairmargin._base.parameters import check_flag
+from fairmargin._data.containers import check_same_index, is_dask, refuse_dask
+from fairmargin._data.labels import label_column, plain_labels
+from fairmargin._data.weights import validate_sample_weight
+from fairmargin._fitting.diagnosis import Merit
+from fairmargin._fitting.scoring import Classifier
+from fairmargin._warnings import warn_caller
 from fairmargin.selection._criterion import resolve_criterion, resolve_positive
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._jobs import run_jobs

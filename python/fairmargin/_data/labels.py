@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
-from fairmargin._caller import warn_caller
-from fairmargin._containers import check_length, restore_rows, select_rows, split_columns
-from fairmargin._factorize import Factors, TooManyValuesError, check_one_kind, factorize
+from fairmargin._data.containers import check_length, restore_rows, select_rows, split_columns
+from fairmargin._data.factorize import Factors, TooManyValuesError, check_one_kind, factorize
+from fairmargin._warnings import warn_caller
 
 _BINARY_ONLY = "Only binary classification is supported."
 _MAX_CLASSES_COUNTED = 1000

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin import _core
-from fairmargin._array_libraries import NUMPY, NumpyArrays
+from fairmargin._backend.array_libraries import NUMPY, NumpyArrays
 
 # In the order of the core's LossKind.
 FBI, CROSS_ENTROPY, FOCAL = range(3)

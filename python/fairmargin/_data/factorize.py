@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._containers import is_instance_of
+from fairmargin._data.containers import is_instance_of
 
 Factors = tuple[NDArray[np.intp], NDArray[Any]]
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._caller import warn_caller
-from fairmargin._groups import Groups
+from fairmargin._data.groups import Groups
+from fairmargin._warnings import warn_caller
 
 _MAX_NAMES_SHOWN = 10
 #: A rate over fewer rows than this says next to nothing.

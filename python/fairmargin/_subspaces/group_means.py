@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fairmargin._constraints import Constraints
+from fairmargin._backend.records import FloatArray
+from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._tasks import fold
 from fairmargin._dask._training import Block, DistributedRows
-from fairmargin._native import FloatArray
-from fairmargin._subspace import GroupMeans
+from fairmargin._subspaces.elimination import GroupMeans
 
 _BLOCK_ENTRIES = 2**18
 # Sums run down a block's rows one by one, so their rounding grows with its height.

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
-from fairmargin._containers import check_same_index, is_instance_of, refuse_dask
-from fairmargin._groups import Groups, encode_groups
-from fairmargin._labels import encode_labels, positive_index
-from fairmargin._sparse import as_csr
-from fairmargin._weights import resolve_class_weight, validate_sample_weight
+from fairmargin._data.containers import check_same_index, is_instance_of, refuse_dask
+from fairmargin._data.groups import Groups, encode_groups
+from fairmargin._data.labels import encode_labels, positive_index
+from fairmargin._data.sparse import as_csr
+from fairmargin._data.weights import resolve_class_weight, validate_sample_weight
 
 _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 

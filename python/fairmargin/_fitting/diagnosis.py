@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fairmargin._constraints import HANDFUL, Constraints
+from fairmargin._criteria.constraints import HANDFUL, Constraints
 
 # The lift is TPR - FPR: 0 for a constant model or a coin, and 1 for a perfect one.
 _NEGLIGIBLE_LIFT = 0.1

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._constraints import Constraints
+from fairmargin._criteria.constraints import Constraints
 
 FloatArray = NDArray[np.float64]
 Progress = Callable[[int, float], None]

@@ -2,7 +2,7 @@
 
 import time
 
-from fairmargin._native import Certificate
+from fairmargin._backend.records import Certificate
 
 _SECONDS_BETWEEN_LINES = 1.0
 

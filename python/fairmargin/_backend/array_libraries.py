@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from fairmargin._execution import Execution, execution
-from fairmargin._gpu import open_gpu
+from fairmargin._backend.execution import Execution, execution
+from fairmargin._backend.gpu import open_gpu
 
 # The core converts these as it reads, with no copy.
 _READABLE_NAMES = ("float32", "float64", "bool", "uint8", "int8", "int32", "int64")

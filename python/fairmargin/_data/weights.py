@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._containers import check_length, refuse_dask
+from fairmargin._data.containers import check_length, refuse_dask
 
 
 def as_numbers(values: Any, name: str) -> NDArray[Any]:

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from fairmargin._array_libraries import NUMPY, TORCH
-from fairmargin._gpu import cuda_module
-from fairmargin._loss_kernel import FBI, LossOptions, evaluate
-from fairmargin._torch_plain import plain_losses, reduce
+from fairmargin._backend.array_libraries import NUMPY, TORCH
+from fairmargin._backend.gpu import cuda_module
+from fairmargin._backend.loss_kernel import FBI, LossOptions, evaluate
+from fairmargin._torch.plain import plain_losses, reduce
 
 
 def has_gpu_kernel(logits: Tensor) -> bool:

@@ -7,12 +7,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags
 
-from fairmargin._containers import check_same_index, is_dask
+from fairmargin._base.estimator import Estimator
 from fairmargin._dask._cells import cells_of
-from fairmargin._estimator import Estimator
-from fairmargin._factorize import check_one_kind
-from fairmargin._labels import label_column, plain_labels
-from fairmargin._weights import validate_sample_weight
+from fairmargin._data.containers import check_same_index, is_dask
+from fairmargin._data.factorize import check_one_kind
+from fairmargin._data.labels import label_column, plain_labels
+from fairmargin._data.weights import validate_sample_weight
 
 
 class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]

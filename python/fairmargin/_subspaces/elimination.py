@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from fairmargin._native import FloatArray
+from fairmargin._backend.records import FloatArray
 
 # A difference of means below this share of the column's magnitude is taken for rounding.
 _NOISE = 1e-13

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._caller import warn_caller
-from fairmargin._containers import (
+from fairmargin._base.parameters import check_flag
+from fairmargin._data.containers import (
     Columns,
     category_orders,
     check_length,
@@ -17,8 +17,8 @@ from fairmargin._containers import (
     select_rows,
     split_columns,
 )
-from fairmargin._factorize import TooManyValuesError, factorize
-from fairmargin._parameters import check_flag
+from fairmargin._data.factorize import TooManyValuesError, factorize
+from fairmargin._warnings import warn_caller
 
 MAX_GROUPS = 1024
 

@@ -11,17 +11,18 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 from sklearn.utils import Tags
 
-from fairmargin import _core, _diagnosis
-from fairmargin._caller import collect_warnings, warn_caller
-from fairmargin._constraints import Constraints, build_constraints
-from fairmargin._containers import is_dask
+from fairmargin import _core
+from fairmargin._backend.execution import execution
+from fairmargin._backend.records import Certificate, FloatArray, Problem
+from fairmargin._base.parameters import check_flag, check_max_gap, check_number
+from fairmargin._criteria.constraints import Constraints, build_constraints
 from fairmargin._dask._lazy import map_rows
-from fairmargin._execution import execution
-from fairmargin._native import Certificate, FloatArray, Problem
-from fairmargin._parameters import check_flag, check_max_gap, check_number
-from fairmargin._progress import print_certificate
-from fairmargin._scoring import Classifier
-from fairmargin._validation import TrainingSet, validate_features, validate_training_set
+from fairmargin._data.containers import is_dask
+from fairmargin._data.features import TrainingSet, validate_features, validate_training_set
+from fairmargin._fitting import diagnosis
+from fairmargin._fitting.progress import print_certificate
+from fairmargin._fitting.scoring import Classifier
+from fairmargin._warnings import collect_warnings, warn_caller
 
 _LIKELY_CAUSES = {
     "iteration_limit": "it ran out of iterations. The likely cause is a low max_iter, features on "
@@ -236,10 +237,10 @@ class FairClassifier(Classifier, ABC):
         if self.gap_ > max_gap + 1e-12:
             # The core judged scores that may round otherwise than those of `predict`.
             self.status_ = "searched" if self.status_ == "optimal" else self.status_
-            warn_caller(_diagnosis.missed_bound(self.gap_, max_gap, constraints))
+            warn_caller(diagnosis.missed_bound(self.gap_, max_gap, constraints))
         own_gap = constraints.widest_band(predictions)
-        if _diagnosis.is_far_above(own_gap, max(self.gap_, max_gap), constraints):
-            warn_caller(_diagnosis.unlike_its_folds(own_gap, self.gap_))
+        if diagnosis.is_far_above(own_gap, max(self.gap_, max_gap), constraints):
+            warn_caller(diagnosis.unlike_its_folds(own_gap, self.gap_))
 
     def _remedy(self) -> str:
         """Say what to try where even the unconstrained model is hollow."""
@@ -253,8 +254,8 @@ class FairClassifier(Classifier, ABC):
         if not self._is_restricted(problem):
             return
 
-        def merit_of(predictions: NDArray[Any]) -> _diagnosis.Merit:
-            return _diagnosis.Merit.of(
+        def merit_of(predictions: NDArray[Any]) -> diagnosis.Merit:
+            return diagnosis.Merit.of(
                 data.signs > 0, predictions, data.sample_weight, data.class_weight
             )
 
@@ -266,14 +267,14 @@ class FairClassifier(Classifier, ABC):
         if self.status_ == "iteration_limit":
             cause = "The fit stopped early, which may be the cause."
         elif not problem.constraints.bands:
-            cause = _diagnosis.improve_the_learner(merit, self._remedy(), self.class_weight)
+            cause = diagnosis.improve_the_learner(merit, self._remedy(), self.class_weight)
         elif (free := merit_of(self._free_predictions(solution, data, problem))).is_hollow:
-            cause = _diagnosis.blame_the_learner(free, self._remedy(), self.class_weight)
+            cause = diagnosis.blame_the_learner(free, self._remedy(), self.class_weight)
         else:
-            cause = _diagnosis.blame_the_constraint(
+            cause = diagnosis.blame_the_constraint(
                 free, problem.constraints, self.max_gap, self._dimensions()
             )
-        warn_caller(f"{_diagnosis.hollow_model(merit, data.classes.tolist(), rows)} {cause}")
+        warn_caller(f"{diagnosis.hollow_model(merit, data.classes.tolist(), rows)} {cause}")
 
     def _free_predictions(
         self, solution: Solution, data: TrainingSet, problem: Problem

@@ -1,0 +1,1 @@
+"""What every part may use: the estimators' root class, and checks of parameters."""

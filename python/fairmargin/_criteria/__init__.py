@@ -1,0 +1,1 @@
+"""What a fairness criterion asks of scores and of rates."""

@@ -1,0 +1,1 @@
+"""From the user's containers to checked features and a `Sample`."""

@@ -1,0 +1,1 @@
+"""What the classifiers share, from `fit`'s arguments to its warnings."""

@@ -1,0 +1,1 @@
+"""The directions in which groups' mean rows differ."""
