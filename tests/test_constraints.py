@@ -1,5 +1,5 @@
 import warnings
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
@@ -8,17 +8,18 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fairmargin import FairnessWarning
-from fairmargin._criteria.constraints import CRITERIA, build_constraints
-from fairmargin._data.groups import encode_groups
+from fairmargin._criteria.constraints import build_constraints
+from fairmargin._criteria.strata import CRITERIA
+from fairmargin._data.sample import as_sample
 from reference.definitions import averaging_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are few")
 
 
 def build(constraint, y, groups, weights=None, **options):
-    weights = np.ones(len(y)) if weights is None else np.array(weights, float)
-    encoded = None if groups is None else encode_groups(groups, len(y))
-    return build_constraints(constraint, np.array(y) == 1, weights, encoded, **options)
+    # Unlabelled at first, so that one class will do.
+    sample = as_sample(None, weights, groups, n_rows=len(y), is_labelled=False)
+    return build_constraints(constraint, replace(sample, labels=np.array(y, int)), **options)
 
 
 def as_lists(constraints):

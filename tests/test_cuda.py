@@ -17,6 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from devices import IS_EMULATED, why_no_gpu
 from fairmargin import FairSVC, losses
 from fairmargin._backend import gpu
+from fairmargin._fitting.paths import fit_path
 from problems import base
 from reference import solve_kernel
 from reference.losses import exact_terms
@@ -98,7 +99,7 @@ def test_fits_repeat_bit_for_bit_and_layouts_predict_alike():
 def test_a_path_along_c_reaches_the_reference_optima():
     values, gram = [0.1, 3.0, 100.0, 1.0], rbf_kernel(X[:80], gamma=0.3)
     template = FairSVC(gamma=0.3, tol=1e-8, device="cuda")
-    path = template._fit_path("C", values, X[:80], Y[:80], None, GROUPS[:80])
+    path = fit_path(template, "C", values, X[:80], Y[:80], None, GROUPS[:80])
     optima = [solve_kernel(gram, Y[:80], GROUPS[:80], C=C).objective for C in values]
     assert_allclose([model.objective_ for model in path], optima, rtol=1e-6)
 

@@ -7,6 +7,7 @@ from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 
 from fairmargin import FairSVC
+from fairmargin._fitting.paths import fit_path
 from problems import base
 from reference import solve_kernel
 
@@ -21,7 +22,7 @@ def test_c_path_reaches_the_reference_optima(epsilon, values):
     X, y, groups = base(50, groups=3)
     weights = np.random.default_rng(0).choice([0, 1, 2.5], len(y))
     options = {"constraint": "equalized_odds", "epsilon": epsilon}
-    path = FairSVC(gamma=0.5, tol=1e-7, **options)._fit_path("C", values, X, y, weights, groups)
+    path = fit_path(FairSVC(gamma=0.5, tol=1e-7, **options), "C", values, X, y, weights, groups)
     for C, model in zip(values, path, strict=True):
         gram = rbf_kernel(X, gamma=0.5)
         optimum = solve_kernel(gram, y, groups, C=C, sample_weight=weights, **options)
@@ -36,7 +37,7 @@ def test_c_path_reaches_the_reference_optima(epsilon, values):
 def test_paths_that_start_in_float32_match_precise_fits(gamma, parameter, values):
     X, y, groups = base(400)
     estimator = FairSVC(gamma=gamma, class_weight="balanced")
-    for model in estimator._fit_path(parameter, values, X, y, None, groups):
+    for model in fit_path(estimator, parameter, values, X, y, None, groups):
         cold = clone(model).set_params(tol=1e-7).fit(X, y, sensitive_features=groups)
         assert model.objective_ - model.duality_gap_ <= cold.objective_ * (1 + 1e-4)
         assert_allclose(model.decision_function(X), cold.decision_function(X), atol=0.05)
@@ -46,4 +47,4 @@ def test_paths_that_start_in_float32_match_precise_fits(gamma, parameter, values
 def test_bad_values_are_refused(values):
     X, y, groups = base()
     with pytest.raises(ValueError, match="C "):
-        list(FairSVC()._fit_path("C", values, X, y, None, groups))
+        list(fit_path(FairSVC(), "C", values, X, y, None, groups))

@@ -184,8 +184,8 @@ def test_the_core_checks_sparse_matrices_itself(part, damage):
     parts = {name: getattr(sound, name).copy() for name in ("data", "indices", "indptr")}
     bad = SimpleNamespace(format="csr", shape=X.shape, **parts | {part: damage(parts[part])})
     model = fit("rbf", X, Y, GROUPS)
-    data, problem = model._prepare(X, Y, None, GROUPS)
-    problem, settings = problem._replace(X=bad), model._settings(data)
+    sample, problem = model._prepare(X, Y, None, GROUPS)
+    problem, settings = problem._replace(X=bad), model._settings(sample, X)
     kernel, ones = Kernel("rbf", 1.0, 0.0, 3), np.ones(len(X))
     for function, *arguments in [
         (_core.entry_variance, bad, ones),

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -8,7 +10,10 @@ from sklearn.exceptions import DataConversionWarning
 from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
 from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
-from fairmargin._data.features import validate_features, validate_training_set
+from fairmargin import FairLogisticRegression
+from fairmargin._data.features import validate_features
+from fairmargin._data.weights import resolve_class_weight
+from fairmargin._fitting.training import training_rows
 
 X = np.arange(12.0).reshape(4, 3)
 Y = [1, 0, 0, 1]
@@ -17,7 +22,8 @@ Y = [1, 0, 0, 1]
 class Ridge(ClassifierMixin, BaseEstimator):
     """The least that scikit-learn's checks accept around the validator."""
 
-    def __init__(self, class_weight=None):
+    def __init__(self, class_weight=None, pos_label=None):
+        self.pos_label = pos_label
         self.class_weight = class_weight
 
     def __sklearn_tags__(self):
@@ -33,11 +39,9 @@ class Ridge(ClassifierMixin, BaseEstimator):
         return np.column_stack([X, np.ones(len(X))])
 
     def fit(self, X, y, sample_weight=None):
-        data = validate_training_set(
-            self, X, y, sample_weight, None, pos_label=None, class_weight=self.class_weight
-        )
+        data = validate(X, y, sample_weight, estimator=self)
         design = self._design(data.X)
-        weighted = design.T * data.sample_weight * data.class_weight[data.is_positive.astype(int)]
+        weighted = design.T * data.weights * data.class_weight[data.is_positive.astype(int)]
         hessian = weighted @ design + 0.01 * np.eye(design.shape[1])
         self.solution_ = np.linalg.solve(hessian, weighted @ data.signs)
         self.classes_ = data.classes
@@ -50,8 +54,19 @@ class Ridge(ClassifierMixin, BaseEstimator):
 
 
 def validate(X=X, y=Y, weights=None, groups=None, *, estimator=None, **options):
-    options = {"pos_label": None, "class_weight": None} | options
-    return validate_training_set(estimator or Ridge(), X, y, weights, groups, **options)
+    estimator = estimator or Ridge()
+    if options:
+        estimator.set_params(**options)
+    rows, sample = training_rows(estimator, X, y, weights, groups, takes_dask=False)
+    classes = sample.classes.tolist()
+    by_class = resolve_class_weight(estimator.class_weight, classes, sample.labels, sample.weights)
+    signs = 2 * sample.labels - 1
+    return SimpleNamespace(
+        X=rows,
+        class_weight=by_class,
+        signs=signs,
+        **vars(sample) | {"is_positive": sample.is_positive},
+    )
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
@@ -67,7 +82,6 @@ def test_labels_in_any_coding(container, classes):
     data = validate(y=y)
     assert data.classes.tolist() == list(classes)
     assert type(data.classes.tolist()[0]) is type(classes[0])
-    assert data.signs.dtype == np.int8
     assert data.is_positive.tolist() == [True, False, False, True]
     flipped = validate(y=y, pos_label=classes[0])
     assert flipped.is_positive.tolist() == [False, True, True, False]
@@ -105,16 +119,18 @@ def test_a_column_of_labels_warns():
     ],
 )
 def test_bad_input_is_refused_and_leaves_the_estimator_alone(arguments, message):
-    estimator = Ridge()
+    arguments = {"X": X, "y": Y} | arguments
+    data = [arguments.pop(name, None) for name in ("X", "y", "weights")]
+    estimator = FairLogisticRegression(constraint=None, **arguments)
     with pytest.raises(ValueError, match=message):
-        validate(estimator=estimator, **arguments)
+        estimator.fit(*data)
     assert not hasattr(estimator, "n_features_in_")
 
 
 def test_rows_of_weight_zero_add_no_class_or_group():
     data = validate(y=[1, 0, 7, 1], weights=[1, 2, 0, 1], groups=[["b", 1], ["c", 1]] * 2)
     assert data.classes.tolist() == [0, 1]
-    assert data.sample_weight.tolist() == [1, 2, 0, 1]
+    assert data.weights.tolist() == [1, 2, 0, 1]
     assert validate(weights=[1, 2, 0, 1], groups=list("bcab")).groups.names == ("b", "c")
 
 

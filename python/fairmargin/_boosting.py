@@ -2,11 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.utils.validation import check_array, check_is_fitted
@@ -19,18 +18,23 @@ from fairmargin._backend.loss_kernel import (
     check_shapes,
     evaluate,
 )
+from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._data.containers import check_same_index, refuse_dask
 from fairmargin._data.features import check_features, record_features
-from fairmargin._data.groups import encode_groups
-from fairmargin._data.labels import encode_labels, factorize_labels, label_column
+from fairmargin._data.labels import factorize_labels, label_column
+from fairmargin._data.sample import as_sample, cell_codes
 from fairmargin._data.weights import validate_sample_weight
 from fairmargin._fitting.scoring import Classifier
-from fairmargin._ratios import ratios_of_cells, ratios_of_rows
+from fairmargin._ratios import cell_ratios, ratios_of_cells
 
 
-def group_codes(sensitive_features: Any, n_rows: int, weights: Any) -> NDArray[np.intp]:
-    present = validate_sample_weight(weights, n_rows)[1]
-    return encode_groups(sensitive_features, n_rows, present=present).codes
+def group_codes(sensitive_features: Any, n_rows: int, weights: Any, **beside: Any) -> Codes:
+    sample = as_sample(
+        None, weights, sensitive_features, n_rows=n_rows, is_labelled=False, **beside
+    )
+    if sample.groups is None:
+        raise ValueError("sensitive_features is None, so there are no groups to attach.")
+    return sample.groups.codes
 
 
 def _derivatives(
@@ -69,16 +73,14 @@ class Objective(ABC):
         check_shapes(scores, y=labels)
         if weights is not None:
             weights = validate_sample_weight(weights, len(labels))[0]
-        cells = (labels == 1).astype(np.intp)
-        if groups is not None:
-            cells += 2 * groups
+        cells = cell_codes(labels == 1, groups)
         sizes = np.bincount(cells, weights)
         if not (sizes[0::2].any() and sizes[1::2].any()):
             raise ValueError("The training labels must be 0 and 1, and both classes must occur.")
         return _derivatives(scores, labels, ratios_of_cells(sizes)[cells], weights, self.xi)
 
     @abstractmethod
-    def _read(self, dataset: Any) -> tuple[Any, Any, NDArray[np.intp] | None]:
+    def _read(self, dataset: Any) -> tuple[Any, Any, Codes | None]:
         """Return the labels, the weights or None, and the group codes or None."""
 
 
@@ -175,18 +177,10 @@ class BoostedClassifier(Classifier, ABC):
     ) -> Self:
         """Fit a clone of the booster. `fit_params`, such as `eval_set`, go to its `fit`."""
         xi = check_exponent(self.xi, "xi")
-        if y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
         _check_matrix(X)
-        offsets = {self._OFFSETS: fit_params.get(self._OFFSETS)}
-        check_same_index(
-            X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features, **offsets
-        )
-        labels = label_column(y, "y")
-        weights, present = validate_sample_weight(sample_weight, len(labels))
-        codes, classes = encode_labels(labels, len(labels), present=present)
+        offsets: dict[str, Any] = {self._OFFSETS: fit_params.get(self._OFFSETS)}
+        sample = as_sample(y, sample_weight, sensitive_features, X=X, **offsets)
+        codes, classes, weights, cells = sample.labels, sample.classes, sample.weights, sample.cells
         evaluation_sizes = self._encode_evaluation_sets(fit_params, classes.tolist())
         if isinstance(earlier := fit_params.get(self._EARLIER_MODEL), BoostedClassifier):
             fit_params[self._EARLIER_MODEL] = earlier.estimator_
@@ -195,15 +189,10 @@ class BoostedClassifier(Classifier, ABC):
         class_weights, scales = self._class_weights(booster, classes.tolist(), codes[weights > 0])
         is_weighted = sample_weight is not None or (class_weights != 1).any()
         weights = weights * class_weights[codes]
-        cells, groups = codes, None
-        if sensitive_features is not None:
-            groups = encode_groups(sensitive_features, len(codes), present=present)
-            cells = codes + 2 * groups.codes
         # All weights count in the cells' sizes, so the ratios correct only what the weights leave.
-        sizes = np.bincount(cells, weights * scales[codes])
-        ratios = np.ones(len(sizes))
-        if xi:
-            ratios[cells] = ratios_of_rows(codes, groups, weights * scales[codes])
+        scaled = replace(sample, weights=weights * scales[codes])
+        sizes = np.bincount(cells, scaled.weights)
+        ratios = cell_ratios(scaled) if xi else np.ones(len(sizes))
         mean_ratios = [np.average(ratios[label::2], weights=sizes[label::2]) for label in (0, 1)]
         is_weighted_apart = fit_params.get("eval_class_weight") is not None
         loss = MeanLoss(
@@ -230,14 +219,14 @@ class BoostedClassifier(Classifier, ABC):
         importances: Array = self.estimator_.feature_importances_
         return importances
 
-    def decision_function(self, X: Any) -> NDArray[np.float64]:
+    def decision_function(self, X: Any) -> FloatArray:
         """Return the logit of `classes_[1]`."""
         check_is_fitted(self)
         _check_matrix(X)
         check_features(self, X)
         return np.asarray(self._raw_scores(X), dtype=np.float64)
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+    def predict_proba(self, X: Any) -> FloatArray:
         """Return each class's probability. The loss shifts these: they are not calibrated."""
         return probabilities(self.decision_function(X))
 
@@ -256,7 +245,7 @@ class BoostedClassifier(Classifier, ABC):
     def _encode_evaluation_sets(self, fit_params: dict[str, Any], classes: list[Any]) -> list[int]:
         """Check the sets and recode their labels, in `fit_params`. Return their sizes."""
 
-        def encode(position: int, X: Any, y: Any) -> NDArray[np.intp]:
+        def encode(position: int, X: Any, y: Any) -> Codes:
             inputs = {f"evaluation set {position}'s X": X, f"evaluation set {position}'s y": y}
             for name in self._EVALUATION_COLUMNS:
                 inputs[f"{name}[{position}]"] = entry(fit_params.get(name), position)
@@ -299,7 +288,7 @@ class BoostedClassifier(Classifier, ABC):
     def _raw_scores(self, X: Any) -> Any: ...
 
 
-def probabilities(scores: Any) -> NDArray[np.float64]:
+def probabilities(scores: Any) -> FloatArray:
     scores = np.asarray(scores, dtype=np.float64)
     return np.column_stack([expit(-scores), expit(scores)])
 

@@ -3,7 +3,6 @@ from typing import Any
 
 from fairmargin._backend.execution import Execution
 from fairmargin._backend.records import (
-    FloatArray,
     Kernel,
     KernelSvmResult,
     KernelSvmSettings,
@@ -11,6 +10,7 @@ from fairmargin._backend.records import (
     LinearSettings,
     Problem,
 )
+from fairmargin._base.arrays import FloatArray
 
 __version__: str
 

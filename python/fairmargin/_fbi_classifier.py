@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_number
-from fairmargin._data.features import TrainingSet
+from fairmargin._data.sample import Sample
 from fairmargin._linear import LogitClassifier
-from fairmargin._ratios import ratios_of_rows
+from fairmargin._ratios import cell_ratios
 
 
 class FBIClassifier(LogitClassifier):
@@ -71,9 +71,8 @@ class FBIClassifier(LogitClassifier):
         )
         self.xi = xi
 
-    def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
         xi = check_number("xi", self.xi, at_least=0)
         if xi == 0:
             return "logistic", None
-        ratios = ratios_of_rows(data.signs > 0, data.groups, data.sample_weight, data.row_counts)
-        return "fbi", xi * np.log(ratios)
+        return "fbi", xi * np.log(cell_ratios(sample)).take(sample.cells)

@@ -1,7 +1,6 @@
 """Fair linear classifiers with convex losses."""
 
 from abc import abstractmethod
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,23 @@ from scipy.special import expit, log_expit
 
 from fairmargin import _core
 from fairmargin._backend.execution import execution
-from fairmargin._backend.records import FloatArray, LinearSettings, Problem
+from fairmargin._backend.records import LinearSettings, Problem
+from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice, check_integer, check_number
 from fairmargin._dask._lazy import map_rows
 from fairmargin._dask._passes import PassRunner, selected_shares
 from fairmargin._dask._training import DistributedRows
 from fairmargin._data.containers import is_dask
-from fairmargin._data.features import TrainingSet, record_features
-from fairmargin._fitting.classifier import FairClassifier, Solution
+from fairmargin._data.sample import Sample
+from fairmargin._fitting.classifier import FairClassifier
+from fairmargin._fitting.diagnosis import Advice
+from fairmargin._fitting.outcome import Solution
 from fairmargin._fitting.progress import ProgressPrinter
 
 
 class LinearClassifier(FairClassifier):
+    _TAKES_DASK = True
+
     def __init__(
         self,
         C: float = 1.0,
@@ -50,22 +54,14 @@ class LinearClassifier(FairClassifier):
         self.n_jobs = n_jobs
 
     @abstractmethod
-    def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
         """Return the core's name for the loss, and the rows' strengths if it has any."""
 
-    def _validate(self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> TrainingSet:
-        if not is_dask(X):
-            return super()._validate(X, y, sample_weight, sensitive_features)
-        rows = DistributedRows(X, y, sample_weight, sensitive_features)
-        cells = super()._validate(*rows.cells_as_arguments())
-        record_features(self, rows.header)
-        return replace(cells, X=rows, row_counts=rows.cells.row_counts)
-
-    def _solve(self, data: TrainingSet, problem: Problem) -> Solution:
-        settings, threads = self._settings(data), execution(self.n_jobs)
-        if isinstance(rows := data.X, DistributedRows):
+    def _solve(self, sample: Sample, problem: Problem) -> Solution:
+        settings, threads = self._settings(sample), execution(self.n_jobs)
+        if isinstance(rows := problem.X, DistributedRows):
             run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
-            cells = problem._replace(X=rows.sample())
+            cells = problem._replace(X=rows.typical_rows())
             result = _core.fit_linear_in_blocks(cells, run, settings, threads)
             predictions: Any = selected_shares(rows, result["weights"], result["intercept"])
         else:
@@ -75,13 +71,13 @@ class LinearClassifier(FairClassifier):
         self.intercept_ = np.array([result["intercept"]])
         return Solution(result["certificate"], predictions)
 
-    def _dimensions(self) -> tuple[int, str] | None:
-        return self.coef_.shape[1], "add features"
+    def _advice(self) -> Advice:
+        return Advice("Try a larger C", self.coef_.shape[1])
 
-    def _settings(self, data: TrainingSet) -> LinearSettings:
+    def _settings(self, sample: Sample) -> LinearSettings:
         tol = check_number("tol", self.tol, above=0)
         return LinearSettings(
-            *self._loss(data),
+            *self._loss(sample),
             tol=tol,
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
             max_gap=self._checked_max_gap(),
@@ -147,7 +143,7 @@ class FairLogisticRegression(LogitClassifier):
     True
     """
 
-    def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
         return "logistic", None
 
 
@@ -204,5 +200,5 @@ n_jobs
         )
         self.loss = loss
 
-    def _loss(self, data: TrainingSet) -> tuple[str, FloatArray | None]:
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
         return check_choice("loss", self.loss, ["hinge", "squared_hinge"]), None

@@ -9,22 +9,19 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import FloatArray
 from fairmargin._base.estimator import Estimator
-from fairmargin._base.parameters import check_choice, check_flag
-from fairmargin._criteria.constraints import ALL_ROWS, Constraints, build_constraints, strata_of
+from fairmargin._base.parameters import check_choice
+from fairmargin._criteria.constraints import build_constraints
+from fairmargin._criteria.strata import ALL_ROWS, strata_of
 from fairmargin._dask._lazy import map_rows
-from fairmargin._dask._training import DistributedRows
-from fairmargin._data.containers import check_same_index, is_dask
-from fairmargin._data.features import record_features, validate_features, validate_training_features
-from fairmargin._data.groups import encode_groups
-from fairmargin._data.labels import encode_labels, positive_index
-from fairmargin._data.weights import validate_sample_weight
+from fairmargin._data.containers import is_dask
+from fairmargin._data.features import validate_features
+from fairmargin._fitting.training import training_rows
 from fairmargin._subspaces.elimination import GroupMeans, eliminate, orthonormalise
 from fairmargin._subspaces.group_means import (
     OVERFLOW,
     dense_copy,
-    distributed_group_means,
     group_means,
     require_finite,
     row_slices,
@@ -108,12 +105,19 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         self
         """
         check_choice("method", self.method, ["orthogonal", "pivot"])
-        check_same_index(
-            X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features
-        )
+        is_labelled = self._needs_labels(y) and sensitive_features is not None
         with self._draft() as draft:
-            means_of = draft._distributed_means if is_dask(X) else draft._local_means
-            draft._fit_means(means_of(X, y, sample_weight, sensitive_features))
+            rows, sample = training_rows(
+                draft,
+                X,
+                y,
+                sample_weight,
+                sensitive_features,
+                takes_dask=True,
+                is_labelled=is_labelled,
+            )
+            constraints = build_constraints(self.constraint, sample, self.intersect)
+            draft._fit_means(group_means(rows, sample, constraints))
         return self
 
     def transform(self, X: ArrayLike) -> FloatArray:
@@ -143,27 +147,6 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         tags.target_tags.required = self.constraint not in (None, "demographic_parity")
         return tags
 
-    def _local_means(
-        self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any
-    ) -> GroupMeans:
-        features = validate_training_features(self, X)
-        weights, present = validate_sample_weight(sample_weight, features.shape[0])
-        constraints = self._constraints(y, weights, present, sensitive_features)
-        require_finite(features if present is None else features[present])
-        return group_means(features, constraints)
-
-    def _distributed_means(
-        self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any
-    ) -> GroupMeans:
-        reads_labels = self._needs_labels(y) and sensitive_features is not None
-        rows = DistributedRows(X, y if reads_labels else None, sample_weight, sensitive_features)
-        record_features(self, rows.header)
-        _, labels, weights, groups = rows.cells_as_arguments()
-        constraints = self._constraints(
-            labels if reads_labels else y, weights, None, groups, rows.cells.row_counts
-        )
-        return distributed_group_means(rows, constraints)
-
     def _refuse_frame_output(self) -> None:
         own = getattr(self, "_sklearn_output_config", {})
         if (output := own.get("transform", get_config()["transform_output"])) != "default":
@@ -179,31 +162,6 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
                 f"constraint={self.constraint!r} requires y to be passed, but the target y is None."
             )
         return needs_labels
-
-    def _constraints(
-        self,
-        y: Any,
-        weights: FloatArray,
-        present: NDArray[np.bool_] | None,
-        sensitive_features: Any,
-        row_counts: NDArray[np.intp] | None = None,
-    ) -> Constraints:
-        n_rows, needs_labels = len(weights), self._needs_labels(y)
-        groups, is_positive = None, np.ones(n_rows, dtype=bool)
-        if sensitive_features is not None:
-            groups = encode_groups(sensitive_features, n_rows, present=present)
-            if needs_labels:
-                codes, classes = encode_labels(y, n_rows, present=present)
-                is_positive = codes == positive_index(classes.tolist(), self.pos_label)
-        intersect = check_flag("intersect", self.intersect)
-        return build_constraints(
-            self.constraint,
-            is_positive,
-            weights,
-            groups,
-            intersect=intersect,
-            row_counts=row_counts,
-        )
 
     def _fit_means(self, means: GroupMeans) -> None:
         self.components_, self.pivots_ = eliminate(means)

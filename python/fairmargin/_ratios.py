@@ -1,15 +1,14 @@
 """How under-represented each row of a training set is."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._criteria.constraints import HANDFUL, describe_groups
-from fairmargin._data.containers import check_same_index
-from fairmargin._data.groups import Groups, encode_groups
-from fairmargin._data.labels import encode_labels, label_column
-from fairmargin._data.weights import validate_sample_weight
+from fairmargin._base.arrays import FloatArray
+from fairmargin._data.groups import HANDFUL
+from fairmargin._data.sample import Sample, as_sample
 from fairmargin._warnings import warn_caller
 
 # Below this, no row's loss changes by more than a tenth at xi = 1.
@@ -20,7 +19,7 @@ _HUGE_RATIO = 20
 
 def unbalance_ratios(
     y: Any, sensitive_features: Any = None, *, sample_weight: Any = None, method: str = "cells"
-) -> NDArray[np.float64]:
+) -> FloatArray:
     """Return how under-represented each row is: a ratio of at least 1.
 
     Compute the ratios once, on the whole training set, and slice them along with each batch.
@@ -56,48 +55,35 @@ def unbalance_ratios(
     """
     if method not in ("cells", "paper"):
         raise ValueError(f"method must be 'cells' or 'paper'; got {method!r}.")
-    check_same_index(y=y, sensitive_features=sensitive_features, sample_weight=sample_weight)
-    labels = label_column(y, "y")
-    weights, present = validate_sample_weight(sample_weight, len(labels))
-    cells, _ = encode_labels(labels, len(labels), present=present)
-    groups = None
-    if sensitive_features is not None:
-        groups = encode_groups(sensitive_features, len(labels), present=present)
-    if groups is not None and method == "paper":
+    sample = as_sample(y, sample_weight, sensitive_features)
+    if (groups := sample.groups) is not None and method == "paper":
         if len(groups.names) != 2:
             raise ValueError(
                 f"method='paper' needs two groups, but there are {len(groups.names)}. "
                 "Use method='cells'."
             )
-        cells, groups = cells ^ groups.codes, None
-    ratios = ratios_of_rows(cells, groups, weights)
-    if present is not None:
-        ratios[~present] = 1.0
+        sample = replace(sample, labels=sample.labels ^ groups.codes, groups=None)
+    return np.where(sample.is_present, cell_ratios(sample)[sample.cells], 1.0)
+
+
+def cell_ratios(sample: Sample) -> FloatArray:
+    """Return the ratio of each of `sample.cells`, and warn if a few rows get a huge one."""
+    cells = sample.cells
+    ratios = ratios_of_cells(np.bincount(cells, sample.weights))
+    if sample.groups is not None and ratios.max() >= _HUGE_RATIO:
+        counts = sample.is_present if sample.summary is None else sample.summary.row_counts
+        stray = np.flatnonzero((np.bincount(cells, counts) < HANDFUL) & (ratios >= _HUGE_RATIO))
+        if len(stray):
+            names = sample.groups.describe(np.unique(stray // 2))
+            warn_caller(
+                f"There are few rows of one label in {names}, "
+                f"whose mistakes count up to {ratios[stray].max():,.0f} times as much at xi=1. "
+                "Check for a misspelt name, and merge or drop such groups."
+            )
     return ratios
 
 
-def ratios_of_rows(
-    labels: NDArray[Any],
-    groups: Groups | None,
-    weights: NDArray[np.float64],
-    row_counts: NDArray[np.intp] | None = None,
-) -> NDArray[np.float64]:
-    """Return the ratio of each row's (label, group) cell, given labels of 0 and 1."""
-    cells = labels.astype(np.intp) if groups is None else labels + 2 * groups.codes
-    ratios = ratios_of_cells(np.bincount(cells, weights))
-    if groups is not None and ratios.max() >= _HUGE_RATIO:
-        sizes = np.bincount(cells, weights > 0 if row_counts is None else row_counts)
-        if len(stray := np.flatnonzero((sizes < HANDFUL) & (ratios >= _HUGE_RATIO))):
-            names = describe_groups(groups, np.unique(stray // 2))
-            warn_caller(
-                f"There are few rows of one label in {names}, whose mistakes count up to "
-                f"{ratios[stray].max():,.0f} times as much at xi=1. Check for a misspelt name, and "
-                "merge or drop such groups."
-            )
-    return ratios[cells]
-
-
-def ratios_of_cells(sizes: NDArray[Any]) -> NDArray[np.float64]:
+def ratios_of_cells(sizes: NDArray[Any]) -> FloatArray:
     """Return largest size / size for each cell, and 1 for an empty one."""
     ratios = np.ones(len(sizes))
     with np.errstate(over="ignore"):

@@ -1,26 +1,22 @@
 """The fair kernel SVM."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils import Tags, assert_all_finite
 
 from fairmargin import _core
 from fairmargin._backend.execution import Execution, execution
 from fairmargin._backend.gpu import NoGpuError, open_gpu
-from fairmargin._backend.records import (
-    FloatArray,
-    Kernel,
-    KernelSvmResult,
-    KernelSvmSettings,
-    Problem,
-)
+from fairmargin._backend.records import Kernel, KernelSvmResult, KernelSvmSettings, Problem
+from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice, check_integer, check_number
-from fairmargin._data.features import TrainingSet
-from fairmargin._fitting.classifier import FairClassifier, Solution
+from fairmargin._data.sample import Sample
+from fairmargin._fitting.classifier import FairClassifier
+from fairmargin._fitting.diagnosis import Advice
+from fairmargin._fitting.outcome import Solution
 from fairmargin._fitting.progress import ProgressPrinter
 from fairmargin._warnings import warn_caller
 
@@ -159,34 +155,33 @@ class FairSVC(FairClassifier):
         tags.input_tags.sparse = self.kernel != "precomputed"
         return tags
 
-    def _solve(self, data: TrainingSet, problem: Problem) -> Solution:
-        settings = self._settings(data)
+    def _solve(self, sample: Sample, problem: Problem) -> Solution:
+        settings = self._settings(sample, problem.X)
         result = _core.fit_kernel_svm(problem, settings, self._execution(settings.kernel))
-        solution = self._store(data, settings.kernel, result)
         if settings.kernel.kind == "rbf" and problem.constraints.bands and not settings.landmarks:
             _warn_if_rows_are_isolated(result)
-        return solution
+        return self._store(problem, settings.kernel, result)
 
-    def _solve_path(
-        self, parameter: str, values: Sequence[float], data: TrainingSet, problem: Problem
-    ) -> Iterator[Self]:
+    def _path_solver(
+        self, sample: Sample, problem: Problem, parameter: str, values: Sequence[float]
+    ) -> Callable[[Self, Problem], Solution]:
         if self.max_gap is not None or self.n_components is not None or self.kernel == "linear":
             # These have solvers of their own.
-            yield from super()._solve_path(parameter, values, data, problem)
-            return
-        settings = self._settings(data)
+            return super()._path_solver(sample, problem, parameter, values)
+        settings = self._settings(sample, problem.X)
         where = self._execution(settings.kernel)
         if parameter == "C":
             scales = np.array(values, dtype=np.float64)
-            along_c = iter(_core.fit_kernel_svm_path(problem, scales, settings, where))
-        for model, step in self._path_steps(parameter, values, problem):
-            if parameter == "C":
-                result = next(along_c)
-            else:
-                result = _core.fit_kernel_svm(step, settings, where)
-                settings = settings._replace(warm_start=result["alpha"])
-            model._record(model._store(data, settings.kernel, result), step)
-            yield model
+            results = iter(_core.fit_kernel_svm_path(problem, scales, settings, where))
+            return lambda model, step: model._store(step, settings.kernel, next(results))
+
+        def solve_from_the_last(model: Self, step: Problem) -> Solution:
+            nonlocal settings
+            result = _core.fit_kernel_svm(step, settings, where)
+            settings = settings._replace(warm_start=result["alpha"])
+            return model._store(step, settings.kernel, result)
+
+        return solve_from_the_last
 
     def _settled(self, scores: FloatArray, X: Any) -> FloatArray:
         """Recompute, as `predict` would, the training scores whose sign rounding could decide."""
@@ -195,16 +190,16 @@ class FairSVC(FairClassifier):
             scores[doubtful] = self._scores(X[doubtful])
         return scores
 
-    def _settings(self, data: TrainingSet) -> KernelSvmSettings:
+    def _settings(self, sample: Sample, X: Any) -> KernelSvmSettings:
         kind = check_choice("kernel", self.kernel, _KERNELS)
         if kind == "precomputed":
-            _check_square(data.X)
+            _check_square(X)
         tol = check_number("tol", self.tol, above=0)
         max_gap = self._checked_max_gap()
         landmarks = self._checked_landmarks(kind)
         if landmarks and self.device == "cuda":
             raise ValueError("device='cuda' fits exact models only: set n_components=None.")
-        if (width := min(landmarks, len(data.signs))) > 10_000:
+        if (width := min(landmarks, X.shape[0])) > 10_000:
             warn_caller(
                 f"n_components={landmarks} can take hours, and needs about "
                 f"{64e-9 * width**2:,.0f} GB. Lower it, or set it to None for the exact fit.",
@@ -215,7 +210,7 @@ class FairSVC(FairClassifier):
         return KernelSvmSettings(
             kernel=Kernel(
                 kind=kind,
-                gamma=self._resolve_gamma(data) if kind in ("rbf", "poly") else 1.0,
+                gamma=self._resolve_gamma(X, sample.weights) if kind in ("rbf", "poly") else 1.0,
                 coef0=check_number("coef0", self.coef0),
                 degree=check_integer("degree", self.degree, at_least=0, at_most=2**31 - 1),
             ),
@@ -225,7 +220,7 @@ class FairSVC(FairClassifier):
             max_gap=max_gap,
             progress=progress if self.verbose else None,
             landmarks=landmarks,
-            landmark_strata=_cells(data) if landmarks else None,
+            landmark_strata=sample.cells.astype(np.int64) if landmarks else None,
             forecast=_LongFitWarner(1 if max_gap is None else _FITS_UNDER_MAX_GAP),
         )
 
@@ -252,18 +247,13 @@ class FairSVC(FairClassifier):
             )
             return execution(self.n_jobs)
 
-    def _is_restricted(self, problem: Problem) -> bool:
-        return super()._is_restricted(problem) or self._checked_landmarks(self.kernel) > 0
-
-    def _dimensions(self) -> tuple[int, str] | None:
+    def _advice(self) -> Advice:
         if landmarks := self._checked_landmarks(self.kernel):
-            return landmarks, "raise n_components"
-        return (self.coef_.shape[1], "add features") if self.kernel == "linear" else None
-
-    def _remedy(self) -> str:
-        remedy = "another C or gamma" if self.kernel in ("rbf", "poly") else "a larger C"
-        has_landmarks = self._checked_landmarks(self.kernel) > 0
-        return f"Raise n_components, try {remedy}" if has_landmarks else f"Try {remedy}"
+            remedy = "Raise n_components, try another C or gamma"
+            return Advice(remedy, landmarks, "raise n_components", is_approximate=True)
+        if self.kernel in ("rbf", "poly"):
+            return Advice("Try another C or gamma")
+        return Advice("Try a larger C", self.coef_.shape[1] if self.kernel == "linear" else np.inf)
 
     def _checked_landmarks(self, kind: str) -> int:
         if self.n_components is None:
@@ -271,19 +261,18 @@ class FairSVC(FairClassifier):
         landmarks = check_integer("n_components", self.n_components, at_least=1)
         return landmarks if kind in ("rbf", "poly") else 0
 
-    def _resolve_gamma(self, data: TrainingSet) -> float:
+    def _resolve_gamma(self, X: Any, weights: FloatArray) -> float:
         if not isinstance(self.gamma, str):
             return check_number("gamma", self.gamma, at_least=0)
-        n_features: int = data.X.shape[1]
+        n_features: int = X.shape[1]
         if check_choice("gamma", self.gamma, ["scale", "auto"]) == "auto":
             return 1 / n_features
-        weights = np.ascontiguousarray(data.sample_weight)
-        variance = _core.entry_variance(data.X, weights, execution(self.n_jobs))
+        variance = _core.entry_variance(X, np.ascontiguousarray(weights), execution(self.n_jobs))
         return 1 / (n_features * variance) if variance else 1.0
 
-    def _store(self, data: TrainingSet, kernel: Kernel, result: KernelSvmResult) -> Solution:
+    def _store(self, problem: Problem, kernel: Kernel, result: KernelSvmResult) -> Solution:
         is_support = result["coefficients"] != 0
-        by_class = [np.flatnonzero(is_support & (data.signs == sign)) for sign in (-1, 1)]
+        by_class = [np.flatnonzero(is_support & (problem.signs == sign)) for sign in (-1, 1)]
         self.support_ = np.concatenate(by_class)
         self.n_support_ = np.array([len(rows) for rows in by_class])
         self.dual_coef_ = result["coefficients"][np.newaxis, self.support_]
@@ -296,8 +285,8 @@ class FairSVC(FairClassifier):
         if kernel.kind == "precomputed":
             self.support_vectors_: Any = np.empty((0, 0))
         else:
-            self.support_vectors_ = data.X[self.support_].astype(np.float64, copy=False)
-        predictions = self._settled(_fitted_scores(result), data.X) > 0
+            self.support_vectors_ = problem.X[self.support_].astype(np.float64, copy=False)
+        predictions = self._settled(_fitted_scores(result), problem.X) > 0
         held_out = result["scores"] > 0 if len(result["fitted_scores"]) else None
         return Solution(result["certificate"], predictions, held_out)
 
@@ -353,12 +342,6 @@ def _warn_if_rows_are_isolated(result: KernelSvmResult) -> None:
             "it does not reach from one training row to the next. So gap_ says nothing. Lower "
             "gamma, or scale the features."
         )
-
-
-def _cells(data: TrainingSet) -> NDArray[np.int64]:
-    """Number each row by its label and group."""
-    codes = 0 if data.groups is None else data.groups.codes
-    return np.asarray(2 * codes + (data.signs > 0), dtype=np.int64)
 
 
 def _check_square(kernel: Any) -> None:

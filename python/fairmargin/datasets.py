@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
+from fairmargin._base.arrays import FloatArray
+
 __all__ = ["make_fair_classification"]
 
 # Group, label, rows, mean and variance of each isotropic Gaussian.
@@ -22,7 +24,7 @@ def make_fair_classification(
     *,
     size: float = 1.0,
     random_state: int | np.random.RandomState | np.random.Generator | None = None,
-) -> tuple[NDArray[np.float64], NDArray[np.int64], NDArray[np.int64]]:
+) -> tuple[FloatArray, NDArray[np.int64], NDArray[np.int64]]:
     """Draw the synthetic task of Donini et al. (NeurIPS 2018): four Gaussians in the plane.
 
     Group 1 has few positives, and they lie near the negatives, so an accurate classifier gives

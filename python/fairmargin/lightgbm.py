@@ -8,9 +8,9 @@ from typing import Any
 
 import lightgbm
 import numpy as np
-from numpy.typing import NDArray
 
 from fairmargin._backend.loss_kernel import Array
+from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._boosting import (
     BoostedClassifier,
     MeanLoss,
@@ -21,7 +21,7 @@ from fairmargin._boosting import (
     positive_scale,
     probabilities,
 )
-from fairmargin._data.containers import check_length, check_same_index, split_columns
+from fairmargin._data.containers import check_length, count_rows
 from fairmargin._data.weights import resolve_class_weight
 from fairmargin._warnings import warn_caller
 
@@ -64,7 +64,7 @@ class FBIObjective(Objective):
         The strength of the correction; 0 gives the logistic objective.
     """
 
-    def _read(self, dataset: Any) -> tuple[Any, Any, NDArray[np.intp] | None]:
+    def _read(self, dataset: Any) -> tuple[Any, Any, Codes | None]:
         _warn_of_ignored(dataset.params or {}, (*_BUILTIN_ONLY, "scale_pos_weight"), _IS_UNBALANCE)
         labels, groups = dataset.get_label(), _groups_of(dataset)
         if groups is not None:
@@ -165,18 +165,14 @@ def attach_groups(data: lightgbm.Dataset, sensitive_features: Any) -> None:
 
     The groups are kept on the Python object, so `save_binary` does not store them.
     """
-    check_same_index(
-        data=data.data, label=data.label, weight=data.weight, sensitive_features=sensitive_features
-    )
     # Asking the Dataset for its size would construct it, before the training parameters are known.
-    columns = split_columns(sensitive_features, "sensitive_features")
-    n_rows = len(columns[0][1]) if columns else 0
-    if data.label is not None:
-        n_rows = len(data.label)
-    setattr(data, _GROUP_ATTRIBUTE, group_codes(sensitive_features, n_rows, data.weight))
+    known = sensitive_features if data.label is None else data.label
+    n_rows = count_rows(known, "sensitive_features" if data.label is None else "label")
+    codes = group_codes(sensitive_features, n_rows, data.weight, data=data.data, label=data.label)
+    setattr(data, _GROUP_ATTRIBUTE, codes)
 
 
-def predict_proba(booster: lightgbm.Booster, data: Any, **options: Any) -> NDArray[np.float64]:
+def predict_proba(booster: lightgbm.Booster, data: Any, **options: Any) -> FloatArray:
     """Return both classes' probabilities, which are cost-shifted, not calibrated.
 
     `options` go to `Booster.predict`. As there, an `init_score` of the training set is not added.
@@ -184,8 +180,8 @@ def predict_proba(booster: lightgbm.Booster, data: Any, **options: Any) -> NDArr
     return probabilities(booster.predict(data, raw_score=True, **options))
 
 
-def _groups_of(dataset: Any) -> NDArray[np.intp] | None:
-    groups: NDArray[np.intp] | None = getattr(dataset, _GROUP_ATTRIBUTE, None)
+def _groups_of(dataset: Any) -> Codes | None:
+    groups: Codes | None = getattr(dataset, _GROUP_ATTRIBUTE, None)
     if groups is not None or dataset.used_indices is None or dataset.reference is None:
         return groups
     whole = _groups_of(dataset.reference)

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 import xgboost
-from numpy.typing import NDArray
 from scipy.special import expit
 
 from fairmargin._backend.loss_kernel import Array
+from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._boosting import (
     BoostedClassifier,
     Objective,
@@ -36,7 +36,7 @@ class FBIObjective(Objective):
         The strength of the correction; 0 gives the logistic objective.
     """
 
-    def _read(self, dataset: Any) -> tuple[Any, Any, NDArray[np.intp] | None]:
+    def _read(self, dataset: Any) -> tuple[Any, Any, Codes | None]:
         groups = dataset.get_float_info(_GROUP_FIELD)
         codes = groups.astype(np.intp) if groups.size else None
         return dataset.get_label(), _weights(dataset), codes
@@ -107,9 +107,7 @@ def attach_groups(data: xgboost.DMatrix, sensitive_features: Any) -> None:
     data.set_float_info(_GROUP_FIELD, codes.astype(np.float32))
 
 
-def predict_proba(
-    booster: xgboost.Booster, data: xgboost.DMatrix, **options: Any
-) -> NDArray[np.float64]:
+def predict_proba(booster: xgboost.Booster, data: xgboost.DMatrix, **options: Any) -> FloatArray:
     """Return both classes' probabilities, which are cost-shifted, not calibrated.
 
     `options` go to `Booster.predict`.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.constraints import Constraints
 
-FloatArray = NDArray[np.float64]
 Progress = Callable[[int, float], None]
 
 

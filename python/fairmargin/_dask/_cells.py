@@ -1,8 +1,8 @@
 """Boils the rows' labels, groups and weights down to a small weighted data set.
 
 A *cell* is a block's rows that have the same labels and groups. One row for each cell, weighing as
-much as they do, has the same classes, groups, totals and rates as all the rows. So the validator,
-the group encoder and the metrics run on the cells unchanged.
+much as they do, has the same classes, groups, totals and rates as all the rows. So the cells make
+a `Sample`, on which the constraints and the metrics run unchanged.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._dask._blocks import align
 from fairmargin._dask._fusion import fused
 from fairmargin._dask._tasks import compute, task
@@ -26,6 +26,7 @@ from fairmargin._data.containers import (
 from fairmargin._data.factorize import factorize
 from fairmargin._data.groups import encode_groups
 from fairmargin._data.labels import factorize_labels, label_column
+from fairmargin._data.sample import Sample, Summary, as_sample
 from fairmargin._data.weights import as_float_column, check_weights, validate_sample_weight
 from fairmargin._warnings import collect_warnings
 
@@ -37,12 +38,18 @@ class Cells:
     #: The labels and groups of each cell, by the name of their argument.
     columns: dict[str, Columns]
     weights: FloatArray
-    row_counts: NDArray[np.intp]
-    #: Σw² / Σw over each cell's rows.
-    typical_weights: FloatArray
-    has_whole_weights: bool
+    summary: Summary
     #: Weighted means. Rows whose scores differ in sign are in different cells.
     scores: FloatArray | None
+
+    def sample(self, **options: Any) -> Sample:
+        """Return the sample whose entries are the cells. `options` are those of `as_sample`."""
+        columns = self.columns
+        if "y_pred" in columns:
+            options["y_pred"] = columns["y_pred"]
+        y, groups = columns.get("y", columns.get("y_true")), columns.get("sensitive_features")
+        sample = as_sample(y, self.weights, groups, n_rows=len(self.weights), **options)
+        return replace(sample, summary=self.summary)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,16 +96,18 @@ def tabulate(block: dict[str, Any], n_rows_in_all: int) -> tuple[Cells, Membersh
     }
     with np.errstate(invalid="ignore"):  # Infinite scores are refused later.
         means = None if scores is None else np.bincount(cells, shares * scores)
-    summary = Cells(
+    described = Cells(
         columns,
         np.asarray(totals, dtype=np.float64),
-        np.bincount(cells),
-        np.asarray(np.bincount(cells, shares * weights), dtype=np.float64),
-        bool((weights == np.rint(weights)).all()),
+        Summary(
+            np.bincount(cells),
+            np.asarray(np.bincount(cells, shares * weights), dtype=np.float64),
+            bool((weights == np.rint(weights)).all()),
+        ),
         None if means is None else np.asarray(means, dtype=np.float64),
     )
     compact = cells.astype(np.min_scalar_type(len(totals)))
-    return summary, Membership(restore_rows(compact, present), restore_rows(shares, present))
+    return described, Membership(restore_rows(compact, present), restore_rows(shares, present))
 
 
 def concatenate_cells(blocks: Sequence[Cells | None]) -> Cells:
@@ -113,9 +122,11 @@ def concatenate_cells(blocks: Sequence[Cells | None]) -> Cells:
             for name in parts[0].columns
         },
         weights,
-        np.concatenate([part.row_counts for part in parts]),
-        np.concatenate([part.typical_weights for part in parts]),
-        all(part.has_whole_weights for part in parts),
+        Summary(
+            np.concatenate([part.summary.row_counts for part in parts]),
+            np.concatenate([part.summary.typical_weights for part in parts]),
+            all(part.summary.has_whole_weights for part in parts),
+        ),
         np.concatenate(scores) if scores else None,
     )
 
@@ -126,8 +137,8 @@ def _summarise(block: dict[str, Any], n_rows_in_all: int) -> Cells | None:
 
 
 def _factorize_columns(
-    block: dict[str, Any], n_rows: int, n_rows_in_all: int, present: NDArray[np.bool_] | None
-) -> dict[str, list[tuple[str, NDArray[np.intp], NDArray[Any]]]]:
+    block: dict[str, Any], n_rows: int, n_rows_in_all: int, present: Mask | None
+) -> dict[str, list[tuple[str, Codes, NDArray[Any]]]]:
     """Return the title, the present rows' codes and the values of each argument's columns."""
     factors = {}
     for name in (name for name in _LABELS if name in block):
@@ -144,9 +155,7 @@ def _factorize_columns(
     return factors
 
 
-def _number_cells(
-    keys: list[tuple[NDArray[Any], int]], n_rows: int
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+def _number_cells(keys: list[tuple[NDArray[Any], int]], n_rows: int) -> tuple[Codes, Codes]:
     """Return each row's cell and each cell's first row, given columns of codes and their counts."""
     cells = np.zeros(n_rows, dtype=np.intp)
     for codes, count in keys:

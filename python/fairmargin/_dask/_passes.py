@@ -3,10 +3,13 @@
 from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fairmargin import _core
 from fairmargin._backend.execution import execution
-from fairmargin._backend.records import FloatArray, Problem
+from fairmargin._backend.records import Problem
+from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._tasks import Lazy, compute, fold, persist, task
 from fairmargin._dask._training import Block, DistributedRows
 
@@ -34,13 +37,10 @@ class PassRunner:
         self._states: list[Lazy] = []
         self._terms = [
             {
-                "cells": Problem(
-                    None,
-                    cells.signs[span],
-                    cells.costs[span],
-                    cells.constraints.on_rows(span),
-                    cells.epsilon,
-                ),
+                "signs": cells.signs[span],
+                "costs": cells.costs[span],
+                "constraints": cells.constraints.on_rows(span),
+                "epsilon": cells.epsilon,
                 "strengths": None if strengths is None else strengths[span],
                 # Dask already runs a task on each core.
                 "n_jobs": 1 if n_jobs is None else n_jobs,
@@ -79,15 +79,18 @@ def _run_pass(
     earlier: Output | None = None,
     *,
     program: FloatArray,
-    cells: Problem,
+    signs: NDArray[np.int8],
+    costs: FloatArray,
+    constraints: Constraints,
+    epsilon: float,
     strengths: FloatArray | None,
     n_jobs: int,
 ) -> Output:
+    """Run a pass on the block's rows, given the terms of its cells."""
     with np.errstate(invalid="ignore"):  # The core refuses what overflows.
-        costs = block.spread(cells.costs) * block.membership.shares
-    constraints = block.constraints(cells.constraints)
+        costs = block.spread(costs) * block.membership.shares
     return _core.run_block_pass(
-        Problem(block.X, block.spread(cells.signs), costs, constraints, cells.epsilon),
+        Problem(block.X, block.spread(signs), costs, block.constraints(constraints), epsilon),
         None if strengths is None else block.spread(strengths),
         _aligned(program),
         None if earlier is None else _aligned(earlier[2]),

@@ -93,16 +93,10 @@ class DistributedRows:
             for span in pairwise(np.cumsum([0, *(len(part.weights) for part in parts)]))
         ]
 
-    def cells_as_arguments(self) -> tuple[Any, Any, Any, Any]:
-        """Return X, y, sample_weight and sensitive_features for the cells. This X is all zeros."""
-        cells = self.cells
-        X = np.broadcast_to(0.0, (len(cells.weights), self.header.shape[1]))
-        return X, cells.columns.get("y"), cells.weights, cells.columns.get("sensitive_features")
-
-    def sample(self) -> Any:
+    def typical_rows(self) -> Any:
         """Return a few dozen rows from all along the data, as a CSR matrix."""
         blocks = self._blocks[:: -(-len(self._blocks) // _SAMPLED_BLOCKS)]
-        samples = compute(fused([task(_sample, block) for block in blocks]))
+        samples = compute(fused([task(_typical_rows, block) for block in blocks]))
         return as_matrix(sparse.vstack(samples))
 
     def map(
@@ -142,7 +136,7 @@ def _describe(block: Block | None) -> tuple[Cells, int] | None:
     return None if block is None else (block.cells, block.fingerprint())
 
 
-def _sample(block: Block) -> Any:
+def _typical_rows(block: Block) -> Any:
     present = np.flatnonzero(block.membership.shares)
     rows = present[:: -(-len(present) // _SAMPLED_ROWS_A_BLOCK)]
     return sparse.csr_array(block.X[rows], dtype=np.float64)

@@ -7,6 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from fairmargin._base.arrays import Mask
+
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 
@@ -106,6 +108,11 @@ def split_columns(data: Any, name: str) -> list[tuple[str, Any]]:
     raise ValueError(f"{name} must be an array-like with one entry for each row; got {found}.")
 
 
+def count_rows(data: Any, name: str) -> int:
+    columns = split_columns(data, name)
+    return len(columns[0][1]) if columns else 0
+
+
 def category_orders(data: Any, name: str) -> list[list[Any] | None]:
     """Return, for each column, its categories if the user has put them in an order."""
     if isinstance(data, Columns) and data.orders is not None:
@@ -119,14 +126,14 @@ def category_orders(data: Any, name: str) -> list[list[Any] | None]:
     ]
 
 
-def select_rows(column: Any, keep: NDArray[np.bool_] | None) -> Any:
+def select_rows(column: Any, keep: Mask | None) -> Any:
     """Return the rows of a column where `keep` is true, or all of them if it is None."""
     if keep is None:
         return column
     return column.filter(keep) if is_instance_of(column, "polars", "Series") else column[keep]
 
 
-def restore_rows(codes: NDArray[Scalar], keep: NDArray[np.bool_] | None) -> NDArray[Scalar]:
+def restore_rows(codes: NDArray[Scalar], keep: Mask | None) -> NDArray[Scalar]:
     """Undo `select_rows`. Rows that were left out get code 0, which is safe to index with."""
     if keep is None:
         return codes

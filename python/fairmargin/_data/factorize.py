@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairmargin._base.arrays import Codes
 from fairmargin._data.containers import is_instance_of
 
-Factors = tuple[NDArray[np.intp], NDArray[Any]]
+Factors = tuple[Codes, NDArray[Any]]
 
 _ROWS_PER_GUESS = 2048
 _MAX_LOOKUP_TABLE = 1 << 16

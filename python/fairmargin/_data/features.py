@@ -1,92 +1,19 @@
-"""The one validator of what estimators are given.
+"""The one validator of X.
 
 X is not scanned for NaN or infinity here: the core finds them as it reads the values.
 """
 
 import reprlib
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
-from fairmargin._data.containers import check_same_index, is_instance_of, refuse_dask
-from fairmargin._data.groups import Groups, encode_groups
-from fairmargin._data.labels import encode_labels, positive_index
+from fairmargin._data.containers import is_instance_of, refuse_dask
 from fairmargin._data.sparse import as_csr
-from fairmargin._data.weights import resolve_class_weight, validate_sample_weight
 
 _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingSet:
-    """The arguments of `fit`, checked and encoded.
-
-    Rows of weight 0 keep their places, but their signs and groups mean nothing. `X` and
-    `sample_weight` may be the caller's own arrays, and must not be written.
-    """
-
-    #: float32 or float64: an aligned array with any strides, or a CSR matrix.
-    X: Any
-    classes: NDArray[Any]
-    #: +1 for `classes[1]` and -1 for `classes[0]`, whichever of them is `pos_label`.
-    signs: NDArray[np.int8]
-    is_positive: NDArray[np.bool_]
-    sample_weight: NDArray[np.float64]
-    #: In the order of `classes`.
-    class_weight: NDArray[np.float64]
-    groups: Groups | None
-    #: For Dask's cells: how many rows each entry stands for.
-    row_counts: NDArray[np.intp] | None = None
-
-
-def validate_training_set(
-    estimator: Any,
-    X: Any,
-    y: Any,
-    sample_weight: Any,
-    sensitive_features: Any,
-    *,
-    pos_label: Any,
-    class_weight: Any,
-) -> TrainingSet:
-    """Check the arguments of `fit`, and record the features' number and names on `estimator`."""
-    if y is None:
-        raise ValueError(
-            f"This {type(estimator).__name__} estimator requires y to be passed, but the target "
-            "y is None."
-        )
-    features = as_matrix(X, estimator)
-    n_rows = features.shape[0]
-    check_same_index(X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features)
-    weights, present = validate_sample_weight(sample_weight, n_rows)
-    codes, classes = encode_labels(y, n_rows, present=present)
-    training_set = TrainingSet(
-        X=features,
-        classes=classes,
-        signs=codes.astype(np.int8) * np.int8(2) - np.int8(1),
-        is_positive=codes == positive_index(classes.tolist(), pos_label),
-        sample_weight=weights,
-        class_weight=resolve_class_weight(class_weight, classes.tolist(), codes, weights),
-        groups=(
-            None
-            if sensitive_features is None
-            else encode_groups(sensitive_features, n_rows, present=present)
-        ),
-    )
-    # Last, so that refused input leaves a fitted estimator as it was.
-    record_features(estimator, X)
-    return training_set
-
-
-def validate_training_features(estimator: Any, X: Any) -> Any:
-    """Check `X` alone, and record the features' number and names on `estimator`."""
-    features = as_matrix(X, estimator)
-    record_features(estimator, X)
-    return features
 
 
 def record_features(estimator: Any, X: Any) -> None:
@@ -109,7 +36,7 @@ def check_features(estimator: Any, X: Any) -> None:
 
 
 def validate_features(estimator: Any, X: Any) -> Any:
-    """Check that `X` has the columns seen in `fit`; return it in the form of `TrainingSet.X`."""
+    """Check that `X` has the columns seen in `fit`; return it as `as_matrix` does."""
     if (
         _is_ready(X)
         and X.shape[1] == getattr(estimator, "n_features_in_", None)
@@ -135,7 +62,10 @@ def _is_ready(X: Any) -> bool:
 
 
 def as_matrix(X: Any, estimator: Any = None) -> Any:
-    """Return `X` in the form of `TrainingSet.X`. `estimator` is for messages only."""
+    """Return float32 or float64: an aligned array with any strides, or a CSR matrix.
+
+    It may be the caller's own, and must not be written. `estimator` is for messages only.
+    """
     if _is_ready(X):
         return X
     refuse_dask(X, "X")

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from fairmargin._base.arrays import Codes, Mask
 from fairmargin._base.parameters import check_flag
 from fairmargin._data.containers import (
     Columns,
@@ -21,6 +22,9 @@ from fairmargin._data.factorize import TooManyValuesError, factorize
 from fairmargin._warnings import warn_caller
 
 MAX_GROUPS = 1024
+#: A rate over fewer rows than this says next to nothing.
+HANDFUL = 10
+_MAX_NAMES_SHOWN = 10
 
 # Below these counts, a handful of one-row groups is as likely as a measurement or an identifier.
 _MIN_DISTINCT_MEASUREMENTS = 10
@@ -39,7 +43,7 @@ _BINNING_HINT = "Bin it into a few groups first, for example with pandas.qcut or
 class Groups:
     """A partition of the rows: row i belongs to the group called `names[codes[i]]`."""
 
-    codes: NDArray[np.intp]
+    codes: Codes
     #: Sorted, or in an ordered category's order. With several sensitive columns, a tuple for each
     #: intersection that occurs.
     names: tuple[Any, ...]
@@ -52,6 +56,19 @@ class Groups:
         """Return the partitions within which groups are compared with each other."""
         return (self,) if check_flag("intersect", intersect) or not self.columns else self.columns
 
+    def take(self, rows: Codes) -> "Groups":
+        """Keep every name, so that the count tables of all subsets have the same shape."""
+        columns = tuple(column.take(rows) for column in self.columns)
+        return replace(self, codes=self.codes[rows], columns=columns)
+
+    def describe(self, codes: Sequence[int] | Codes) -> str:
+        """Name some of the groups in a message."""
+        text = ", ".join(repr(self.names[code]) for code in codes[:_MAX_NAMES_SHOWN])
+        if len(codes) > _MAX_NAMES_SHOWN:
+            text += f" and {len(codes) - _MAX_NAMES_SHOWN} more"
+        column = f" of {self.title}" if self.title else ""
+        return f"{'group' if len(codes) == 1 else 'groups'} {text}{column}"
+
 
 def group_names(partitions: tuple[Groups, ...]) -> list[Any]:
     """Name the groups of all partitions, one after the other, so that no two are alike."""
@@ -63,9 +80,7 @@ def group_names(partitions: tuple[Groups, ...]) -> list[Any]:
     return [(titles[j], name) for j, groups in enumerate(partitions) for name in groups.names]
 
 
-def encode_groups(
-    sensitive_features: Any, n_rows: int, *, present: NDArray[np.bool_] | None = None
-) -> Groups:
+def encode_groups(sensitive_features: Any, n_rows: int, *, present: Mask | None = None) -> Groups:
     """Encode one sensitive column, or the intersections of several.
 
     Rows where `present` is false are not read: they add no group, and get code 0.
@@ -88,7 +103,7 @@ def encode_groups(
 
 
 def _encode_column(
-    column: Any, title: str, order: list[Any] | None, present: NDArray[np.bool_] | None, n_rows: int
+    column: Any, title: str, order: list[Any] | None, present: Mask | None, n_rows: int
 ) -> Groups:
     subject = f"sensitive_features ({title})" if title else "sensitive_features"
     try:
@@ -113,7 +128,7 @@ def _encode_column(
     return Groups(restore_rows(codes, present), names, title=title)
 
 
-def _intersect(columns: tuple[Groups, ...], present: NDArray[np.bool_] | None) -> Groups:
+def _intersect(columns: tuple[Groups, ...], present: Mask | None) -> Groups:
     codes = select_rows(columns[0].codes, present)
     names: list[tuple[Any, ...]] = [(name,) for name in columns[0].names]
     for column in columns[1:]:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.exceptions import DataConversionWarning
 
+from fairmargin._base.arrays import Codes, Mask
 from fairmargin._data.containers import check_length, restore_rows, select_rows, split_columns
 from fairmargin._data.factorize import Factors, TooManyValuesError, check_one_kind, factorize
 from fairmargin._warnings import warn_caller
@@ -32,7 +33,7 @@ def label_column(y: Any, name: str) -> Any:
     return column
 
 
-def encode_labels(y: Any, n_rows: int, *, present: NDArray[np.bool_] | None = None) -> Factors:
+def encode_labels(y: Any, n_rows: int, *, present: Mask | None = None) -> Factors:
     """Return a code of 0 or 1 for each row, and the two sorted classes.
 
     Rows where `present` is false are not read: they add no class, and get code 0.
@@ -48,7 +49,7 @@ def encode_labels(y: Any, n_rows: int, *, present: NDArray[np.bool_] | None = No
     return codes, classes
 
 
-def plain_labels(y: Any, n_rows: int, present: NDArray[np.bool_] | None) -> NDArray[Any]:
+def plain_labels(y: Any, n_rows: int, present: Mask | None) -> NDArray[Any]:
     """Return labels of any number of classes as an array that scikit-learn's metrics can read.
 
     Rows where `present` is false are not read, and get the first class.
@@ -74,9 +75,9 @@ def encode_outcomes(
     n_rows: int,
     *,
     pos_label: Any,
-    present: NDArray[np.bool_] | None = None,
-) -> tuple[NDArray[np.bool_], NDArray[np.bool_], list[Any]]:
-    """Return which rows are positive, which are predicted so, and the sorted classes seen."""
+    present: Mask | None = None,
+) -> tuple[Codes, Codes, NDArray[Any], int]:
+    """Return the codes of both, the sorted classes seen, and the position of the positive one."""
     true_codes, true_classes = _encode_up_to_two_classes(y_true, "y_true", n_rows, present)
     pred_codes, pred_classes = _encode_up_to_two_classes(y_pred, "y_pred", n_rows, present)
     true_names, pred_names = true_classes.tolist(), pred_classes.tolist()
@@ -88,18 +89,19 @@ def encode_outcomes(
             f"{len(classes)} classes. {_BINARY_ONLY} Code both in the same way."
         )
     if len(classes) == 2:
-        positive = classes[positive_index(classes, pos_label)]
+        positive = positive_index(classes, pos_label)
     elif pos_label is None:
         raise ValueError(
             f"y_true and y_pred have only one class ({classes[0]!r}). Pass pos_label to say "
             "whether it is the positive one."
         )
     else:
-        positive = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
-        check_one_kind([*classes, positive], "y_true and pos_label")
-    is_positive = np.array([name == positive for name in true_names])[true_codes]
-    is_selected = np.array([name == positive for name in pred_names])[pred_codes]
-    return is_positive, is_selected, classes
+        label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
+        check_one_kind([*classes, label], "y_true and pos_label")
+        positive = int(label != classes[0])
+    labels = np.array(list(map(classes.index, true_names)))[true_codes]
+    predictions = np.array(list(map(classes.index, pred_names)))[pred_codes]
+    return labels, predictions, np.fromiter(classes, dtype=object), positive
 
 
 def factorize_labels(column: Any, name: str) -> Factors:
@@ -118,9 +120,7 @@ def factorize_labels(column: Any, name: str) -> Factors:
     return codes, classes
 
 
-def _encode_up_to_two_classes(
-    y: Any, name: str, n_rows: int, present: NDArray[np.bool_] | None
-) -> Factors:
+def _encode_up_to_two_classes(y: Any, name: str, n_rows: int, present: Mask | None) -> Factors:
     column = label_column(y, name)
     check_length(column, n_rows, name)
     codes, classes = factorize_labels(select_rows(column, present), name)

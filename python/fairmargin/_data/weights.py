@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._data.containers import check_length, refuse_dask
 
 
@@ -24,18 +25,16 @@ def as_numbers(values: Any, name: str) -> NDArray[Any]:
         raise ValueError(f"{name} must hold real numbers, none missing: {error}.") from error
 
 
-def as_float_column(values: Any, n_rows: int, name: str) -> NDArray[np.float64]:
+def as_float_column(values: Any, n_rows: int, name: str) -> FloatArray:
     """Return one real number for each row. The result may share the caller's memory."""
-    column: NDArray[np.float64] = np.require(as_numbers(values, name), np.float64, ["C", "ALIGNED"])
+    column: FloatArray = np.require(as_numbers(values, name), np.float64, ["C", "ALIGNED"])
     if column.ndim != 1:
         raise ValueError(f"{name} must be one-dimensional; got shape {column.shape}.")
     check_length(column, n_rows, name)
     return column
 
 
-def validate_sample_weight(
-    sample_weight: Any, n_rows: int
-) -> tuple[NDArray[np.float64], NDArray[np.bool_] | None]:
+def validate_sample_weight(sample_weight: Any, n_rows: int) -> tuple[FloatArray, Mask | None]:
     """Return the weights, and a mask of the rows that weigh anything (None if all do)."""
     if sample_weight is None:
         return np.ones(n_rows), None
@@ -45,7 +44,7 @@ def validate_sample_weight(
     return weights, (None if weights.all() else weights > 0)
 
 
-def check_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
+def check_weights(sample_weight: Any, n_rows: int) -> FloatArray:
     """Return the weights of some of the rows, which may therefore all be zero."""
     if sample_weight is None:
         return np.ones(n_rows)
@@ -67,9 +66,9 @@ def check_weights(sample_weight: Any, n_rows: int) -> NDArray[np.float64]:
 def resolve_class_weight(
     class_weight: Any,
     classes: list[Any],
-    codes: NDArray[np.intp],
-    sample_weight: NDArray[np.float64],
-) -> NDArray[np.float64]:
+    codes: Codes,
+    sample_weight: FloatArray,
+) -> FloatArray:
     """Return the weight of each of the two classes."""
     if class_weight is None:
         return np.ones(2)

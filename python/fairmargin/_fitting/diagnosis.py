@@ -1,149 +1,132 @@
-"""Tells a user when a fit's small gap is hollow or its bound is missed, and why."""
+"""Tells a user when a fit has not converged, misses its bound or is hollow, and why."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from sklearn.exceptions import ConvergenceWarning
 
-from fairmargin._criteria.constraints import HANDFUL, Constraints
+from fairmargin._backend.records import Certificate
+from fairmargin._criteria.constraints import Constraints
+from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.strata import ALL_ROWS
+from fairmargin._data.groups import HANDFUL
+from fairmargin._fitting.outcome import Outcome
+from fairmargin._warnings import warn_caller
 
-# The lift is TPR - FPR: 0 for a constant model or a coin, and 1 for a perfect one.
-_NEGLIGIBLE_LIFT = 0.1
-# Up to this lift, a model must also predict both classes, and avoid some of a constant's errors.
-_DOUBTFUL_LIFT = 0.2
-_RARE_PREDICTION = 0.05
-_FEW_ERRORS_AVOIDED = 0.1
-_RARE_CLASS = 0.3
+_LIKELY_CAUSES = {
+    "iteration_limit": "it ran out of iterations. The likely cause is a low max_iter, features on "
+    "very different scales or a very large C",
+    "precision_limit": "rounding errors are larger than tol. The likely cause is features on very "
+    "different scales, a very large C or a very small tol",
+}
+# Beyond its smallest group's noise, a refit's gap may exceed its folds' by this much unremarked.
 _TOLERATED_EXCESS_GAP = 0.04
 # A group of this many rows is never blamed, however tight the bound.
 _AMPLE_ROWS = 100
 
 
-@dataclass(frozen=True, eq=False)
-class Merit:
-    """How predictions compare with a constant's."""
+class Advice(NamedTuple):
+    #: What to try where even the unconstrained model is hollow.
+    remedy: str
+    #: How many weights the model has, and how to get more.
+    dimensions: float = np.inf
+    to_add_dimensions: str = "add features"
+    #: Whether the model can be hollow by our doing even without a constraint.
+    is_approximate: bool = False
 
-    #: The weight of the rows, by label and prediction, each in the order of the classes. Its
-    #: sum is 1.
-    table: NDArray[np.float64]
-    class_weight: ArrayLike = (1.0, 1.0)
 
-    @classmethod
-    def of(
-        cls,
-        labels: NDArray[Any],
-        predictions: NDArray[Any],
-        weights: NDArray[Any],
-        class_weight: ArrayLike,
-    ) -> "Merit":
-        """Take codes of 0 and 1. A prediction between them is the share of a cell's rows."""
-        weights = weights / weights.max()
-        totals, second = (np.bincount(labels, w, 2) for w in (weights, weights * predictions))
-        return cls(np.column_stack([totals - second, second]) / totals.sum(), class_weight)
-
-    @property
-    def balanced_accuracy(self) -> float:
-        with np.errstate(invalid="ignore"):
-            return float(np.mean(self.table.diagonal() / self.table.sum(axis=1)))
-
-    @property
-    def is_nearly_constant(self) -> bool:
-        return bool(self.table.sum(axis=0).min() < _RARE_PREDICTION)
-
-    @property
-    def has_rare_class(self) -> bool:
-        return bool(self.table.sum(axis=1).min() < _RARE_CLASS)
-
-    @property
-    def is_hollow(self) -> bool:
-        """Whether they hardly beat a constant, whose gap is 0 under every criterion."""
-        lift = 2 * self.balanced_accuracy - 1
-        costs = self.table * np.reshape(self.class_weight, (2, 1))
-        errors, constants_errors = costs[0, 1] + costs[1, 0], costs.sum(axis=1).min()
-        is_no_better = errors > (1 - _FEW_ERRORS_AVOIDED) * constants_errors
-        is_doubtful = lift <= _DOUBTFUL_LIFT + 1e-12 and (self.is_nearly_constant or is_no_better)
-        return bool(lift < _NEGLIGIBLE_LIFT or is_doubtful)
-
-    def describe(self, classes: list[Any], rows: str) -> str:
-        shares = self.table.sum(axis=0)
-        return (
-            f"it predicts {classes[shares.argmax()]!r} for {shares.max():.1%} of {rows}, and its "
-            f"balanced accuracy is {self.balanced_accuracy:.3f}, where predicting one class gives "
-            "0.5"
+def warn_if_unconverged(name: str, certificate: Certificate) -> None:
+    if cause := _LIKELY_CAUSES.get(certificate["status"]):
+        warn_caller(
+            f"{name} stopped with a duality gap of {certificate['duality_gap']:.3g} on an "
+            f"objective of {certificate['objective']:.6g}, because {cause}. Scale the features, "
+            "for example with StandardScaler, or lower C.",
+            ConvergenceWarning,
+        )
+    elif certificate["status"] == "indefinite_kernel":
+        warn_caller(
+            "The kernel is not positive semi-definite, so the problem is not convex and the fit "
+            "may not be the optimum. Use a valid kernel, or coef0 >= 0.",
+            ConvergenceWarning,
         )
 
 
-def hollow_model(merit: Merit, classes: list[Any], rows: str) -> str:
-    degree = "nearly so" if merit.is_nearly_constant else "hardly better"
-    return f"The fitted model is constant, or {degree}: {merit.describe(classes, rows)}."
-
-
-def improve_the_learner(merit: Merit, remedy: str, class_weight: Any) -> str:
-    advice = f"{remedy}, or scale or add features."
-    if merit.has_rare_class and class_weight is None:
-        return f"One class is rare, so set class_weight='balanced'. {advice}"
-    return advice
-
-
-def blame_the_learner(free: Merit, remedy: str, class_weight: Any) -> str:
-    """Advise on a hollow model that is hollow without its constraint too."""
-    return f"{_verdict('is not', free)} {improve_the_learner(free, remedy, class_weight)}"
-
-
-def blame_the_constraint(
-    free: Merit, constraints: Constraints, max_gap: float | None, dimensions: tuple[int, str] | None
-) -> str:
-    """Advise on a hollow model that is useful without its constraint.
-
-    `dimensions` are those of the model's weights, if they are few, and how to get more.
-    """
-    loosen = "raise epsilon, or use max_gap" if max_gap is None else "raise max_gap"
-    n_equations = sum(len(band.codes) - 1 for band in constraints.bands)
-    if coarse := _coarse_groups(constraints, max_gap):
-        advice = f"{coarse} Merge or drop such groups, or {loosen}."
-    elif dimensions is not None and 2 * n_equations >= dimensions[0]:
-        advice = (
-            f"The groups take up to {n_equations} of the model's {dimensions[0]} dimensions: "
-            f"{dimensions[1]}, merge groups, or {loosen}."
+def check_bound(outcome: Outcome, max_gap: float) -> bool:
+    """Return whether the bound is met. Warn if it is not, or if the refit belies its folds."""
+    if is_missed := outcome.gap > max_gap + 1e-12:
+        advice = "Raise max_gap, or try a smoother model, such as FairLogisticRegression."
+        if coarse := _coarse_groups(outcome.constraints, max_gap):
+            advice = f"{coarse} Merge or drop such groups, or raise max_gap."
+        warn_caller(
+            f"The fit missed max_gap={max_gap:g}: the least gap that it found is "
+            f"{outcome.gap:.4g}. {advice}"
         )
+    fewest = min((band.sizes.min() for band in outcome.constraints.bands), default=0)
+    noise = 0.5 / np.sqrt(max(fewest, HANDFUL))
+    if outcome.own.gap > max(outcome.gap, max_gap) + _TOLERATED_EXCESS_GAP + noise:
+        warn_caller(
+            f"On the training rows, predict has a gap of {outcome.own.gap:.3f}, far above the gap_ "
+            f"of {outcome.gap:.3f} that was measured out of fold. So do not rely on gap_: measure "
+            "the gap on new rows, and try a lower C or gamma, or a linear model."
+        )
+    return not is_missed
+
+
+def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcome]) -> None:
+    """Warn of a model that hardly beats a constant. `fit_freely` is called only then."""
+    advice, is_constrained = model._advice(), bool(outcome.constraints.bands)
+    merit, rows = outcome.own.merit, "the training rows"
+    if not merit.is_hollow:
+        merit, rows = outcome.merit, "held-out rows"
+    if not merit.is_hollow or not (is_constrained or advice.is_approximate):
+        return
+    if model.status_ == "iteration_limit":
+        cause = "The fit stopped early, which may be the cause."
+    elif not is_constrained:
+        cause = _improve_the_learner(merit, advice, model.class_weight)
     else:
-        advice = (
-            "What tells the classes apart also tells the groups apart: add features that "
-            f"predict within each group, or {loosen}."
+        free = fit_freely().merit
+        cause = (
+            "So a small gap does not show that it is fair. The constraint "
+            f"{'is not' if free.is_hollow else 'is'} the cause: without it the balanced accuracy "
+            f"is {free.balanced_accuracy:.3f}. "
         )
-    return f"{_verdict('is', free)} {advice}"
+        if free.is_hollow:
+            cause += _improve_the_learner(free, advice, model.class_weight)
+        else:
+            cause += _loosen_the_constraint(outcome.constraints, advice, model.max_gap)
+    selected = merit.rate(ALL_ROWS)
+    degree = "nearly so" if merit.is_nearly_constant else "hardly better"
+    warn_caller(
+        f"The fitted model is constant, or {degree}: it predicts "
+        f"{outcome.classes[selected > 0.5]!r} for {max(selected, 1 - selected):.1%} of {rows}, and "
+        f"its balanced accuracy is {merit.balanced_accuracy:.3f}, where predicting one class gives "
+        f"0.5. {cause}"
+    )
 
 
-def _verdict(verb: str, free: Merit) -> str:
+def _improve_the_learner(merit: Merit, advice: Advice, class_weight: Any) -> str:
+    text = f"{advice.remedy}, or scale or add features."
+    if merit.has_rare_class and class_weight is None:
+        return f"One class is rare, so set class_weight='balanced'. {text}"
+    return text
+
+
+def _loosen_the_constraint(constraints: Constraints, advice: Advice, max_gap: float | None) -> str:
+    loosen = "raise epsilon, or use max_gap" if max_gap is None else "raise max_gap"
+    if coarse := _coarse_groups(constraints, max_gap):
+        return f"{coarse} Merge or drop such groups, or {loosen}."
+    n_equations = sum(len(band.codes) - 1 for band in constraints.bands)
+    if 2 * n_equations >= advice.dimensions:
+        return (
+            f"The groups take up to {n_equations} of the model's {advice.dimensions} dimensions: "
+            f"{advice.to_add_dimensions}, merge groups, or {loosen}."
+        )
     return (
-        f"So a small gap does not show that it is fair. The constraint {verb} the cause: without "
-        f"it the balanced accuracy is {free.balanced_accuracy:.3f}."
+        "What tells the classes apart also tells the groups apart: add features that predict "
+        f"within each group, or {loosen}."
     )
-
-
-def is_far_above(gap: float, bound: float, constraints: Constraints) -> bool:
-    """Whether a gap is beyond a bound by more than the smallest group's noise can explain."""
-    fewest = min((band.sizes.min() for band in constraints.bands), default=1)
-    return bool(gap > bound + _TOLERATED_EXCESS_GAP + 0.5 / np.sqrt(max(fewest, HANDFUL)))
-
-
-def unlike_its_folds(gap: float, held_out_gap: float) -> str:
-    return (
-        f"On the training rows, predict has a gap of {gap:.3f}, far above the gap_ of "
-        f"{held_out_gap:.3f} that was measured out of fold. So do not rely on gap_: measure the "
-        "gap on new rows, and try a lower C or gamma, or a linear model."
-    )
-
-
-def missed_bound(gap: float, max_gap: float, constraints: Constraints) -> str:
-    coarse = _coarse_groups(constraints, max_gap)
-    advice = (
-        f"{coarse} Merge or drop such groups, or raise max_gap."
-        if coarse
-        else "Raise max_gap, or try a smoother model, such as FairLogisticRegression."
-    )
-    return f"The fit missed max_gap={max_gap:g}: the least gap that it found is {gap:.4g}. {advice}"
 
 
 def _coarse_groups(constraints: Constraints, max_gap: float | None) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import Codes, FloatArray
 
 # A difference of means below this share of the column's magnitude is taken for rounding.
 _NOISE = 1e-13
@@ -32,7 +32,7 @@ class GroupMeans:
     band_starts: NDArray[np.int64]
 
 
-def eliminate(groups: GroupMeans) -> tuple[FloatArray, NDArray[np.intp]]:
+def eliminate(groups: GroupMeans) -> tuple[FloatArray, Codes]:
     """Return a basis of the differences between means, and its pivot columns.
 
     The basis is in reduced echelon form: the identity on the pivots. Each pivot is the largest
@@ -80,7 +80,7 @@ def _independent_differences(groups: GroupMeans) -> FloatArray:
     return independent
 
 
-def _independent_rows(rows: FloatArray) -> NDArray[np.intp]:
+def _independent_rows(rows: FloatArray) -> Codes:
     """Pivot on the longest rows that are left, a batch at a time.
 
     One QR of them all would not answer Ctrl-C for seconds.

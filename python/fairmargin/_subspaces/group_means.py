@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._tasks import fold
 from fairmargin._dask._training import Block, DistributedRows
+from fairmargin._data.sample import Sample
 from fairmargin._subspaces.elimination import GroupMeans
 
 _BLOCK_ENTRIES = 2**18
@@ -19,14 +20,16 @@ _ORIGIN_SAMPLE = 15
 OVERFLOW = "The values of X overflow. X needs scaling: scale the features."
 
 
-def group_means(X: Any, constraints: Constraints) -> GroupMeans:
-    """Average the rows of a validated `X` with each of the constraints' columns of weights."""
+def group_means(X: Any, sample: Sample, constraints: Constraints) -> GroupMeans:
+    """Average the rows from `training_rows` with each of the constraints' columns of weights."""
+    if isinstance(X, DistributedRows):
+        return _distributed_means(X, constraints)
+    require_finite(X if sample.is_present.all() else X[sample.is_present])
     return _checked(_weighted_sums(X, constraints, _typical_row(X, constraints.rows)))
 
 
-def distributed_group_means(rows: DistributedRows, of_cells: Constraints) -> GroupMeans:
-    """Do the same for constraints on the rows' cells."""
-    sample = rows.sample()
+def _distributed_means(rows: DistributedRows, of_cells: Constraints) -> GroupMeans:
+    sample = rows.typical_rows()
     origin = _typical_row(sample, np.arange(sample.shape[0]))
     constants = [{"of_cells": of_cells.on_rows(span), "origin": origin} for span in rows.spans]
     return _checked(fold(_add_means, rows.map(_sums_of_block, constants)))

@@ -2,19 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
-from fairmargin._criteria.constraints import Stratum, describe_groups, strata_of
-from fairmargin._data.groups import Groups
-from fairmargin._warnings import warn_caller
-from fairmargin.metrics._counts import (
-    FloatArray,
-    count_table,
-    spread,
-    stratum_rates,
-    validate_outcomes,
-)
+from fairmargin._criteria.rates import Criterion
+from fairmargin._criteria.strata import strata_of
+from fairmargin.metrics._outcomes import read_outcomes
 
 
 def fairness_gap(
@@ -59,28 +51,8 @@ def fairness_gap(
     >>> fairness_gap([1, 1, 1, 1, 0], [1, 1, 1, 0, 0], sensitive_features=list("aabbb"))
     0.5
     """
-    strata = strata_of(constraint)
-    outcomes = validate_outcomes(y_true, y_pred, sensitive_features, sample_weight, pos_label)
-    gaps = []
-    for groups in outcomes.groups.partitions(intersect):
-        table = count_table(groups, outcomes.is_positive, outcomes.is_selected, outcomes.weights)
-        for stratum in strata:
-            rates = stratum_rates(table, stratum)
-            warn_of_undefined_rates(rates, stratum, groups)
-            gaps.append(spread(rates))
-    # An unknown gap could be the largest, so NaN must win.
-    return float(np.max(gaps))
-
-
-def warn_of_undefined_rates(rates: FloatArray, stratum: Stratum, groups: Groups) -> None:
-    """Say which groups a gap leaves out, and why it is NaN if it is."""
-    undefined = np.flatnonzero(np.isnan(rates))
-    has_gap = len(rates) - len(undefined) > 1
-    if len(undefined):
-        cause = f"There are no {stratum.rows_name} in {describe_groups(groups, undefined)}"
-    elif not has_gap:
-        cause = f"There is only one group ({describe_groups(groups, [0])})"
-    else:
-        return
-    effect = "covers the other groups only" if has_gap else "is NaN: it needs two groups' rates"
-    warn_caller(f"{cause}, so the gap in {stratum.rate_name} {effect}.")
+    criterion = Criterion(strata_of(constraint), intersect)
+    sample, _ = read_outcomes(y_true, y_pred, sensitive_features, sample_weight, pos_label)
+    tables = criterion.tables(sample, sample.is_selected)
+    criterion.warn_of_undefined_rates(sample, tables)
+    return criterion.gap(tables)

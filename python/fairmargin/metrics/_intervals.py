@@ -19,7 +19,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from fairmargin.metrics._counts import FloatArray, share, spread
+from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.rates import share, spread
 
 # A bound is a Beta quantile. A shift of 0 gives Clopper and Pearson's wide interval, and 1/2 gives
 # Jeffreys', whose coverage at 95% dips below 90%. At 0.2 it still dips below 93%, for 10 rows.

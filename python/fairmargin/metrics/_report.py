@@ -8,19 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairmargin._criteria.constraints import ALL_ROWS, CRITERIA, NEGATIVES, POSITIVES, Stratum
+from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.rates import count_table, share, stratum_counts, warn_of_undefined_rates
+from fairmargin._criteria.strata import ALL_ROWS, CRITERIA, NEGATIVES, POSITIVES, Stratum
 from fairmargin._data.groups import Groups, group_names
-from fairmargin._data.labels import positive_index
+from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
-from fairmargin.metrics._counts import (
-    FloatArray,
-    Outcomes,
-    count_table,
-    share,
-    stratum_counts,
-    validate_outcomes,
-)
-from fairmargin.metrics._gap import warn_of_undefined_rates
 from fairmargin.metrics._intervals import (
     Rates,
     effective_sizes,
@@ -28,6 +21,7 @@ from fairmargin.metrics._intervals import (
     estimate_ratio,
     smallest_ratio,
 )
+from fairmargin.metrics._outcomes import read_outcomes
 from fairmargin.metrics._result import Cell, FairnessReport
 
 _STRATA = (ALL_ROWS, POSITIVES, NEGATIVES)
@@ -83,19 +77,17 @@ def fairness_report(
         raise ValueError(f"confidence must be at least 0.5 and below 1; got {confidence!r}.")
     if not isinstance(weights_are_counts, bool | np.bool_ | None):
         raise ValueError(f"weights_are_counts must be a bool or None; got {weights_are_counts!r}.")
-    outcomes = validate_outcomes(
+    sample, values = read_outcomes(
         y_true, y_pred, sensitive_features, sample_weight, pos_label, scores
     )
-    partitions = outcomes.groups.partitions(intersect)
+    partitions = sample.partitions(intersect)
     delta_hat = None
-    if outcomes.scores is not None:
-        delta_hat = _delta_hat(_validate_scores(outcomes.scores, outcomes), outcomes, partitions)
+    if values is not None:
+        delta_hat = _delta_hat(_validate_scores(values, sample), sample, partitions)
     if weights_are_counts is None:
-        weights_are_counts = outcomes.has_whole_weights
-    if weights_are_counts is None:
-        weights_are_counts = bool((outcomes.weights == np.rint(outcomes.weights)).all())
+        weights_are_counts = sample.has_whole_weights
 
-    tallies = [_Tally.of(outcomes, groups, weights_are_counts) for groups in partitions]
+    tallies = [_Tally.of(sample, groups, weights_are_counts) for groups in partitions]
     for tally, groups in zip(tallies, partitions, strict=True):
         for stratum in _STRATA:
             warn_of_undefined_rates(tally.stratum_rates(stratum).values, stratum, groups)
@@ -105,8 +97,8 @@ def fairness_report(
     }
     names = group_names(partitions)
     rows = [row for tally in tallies for row in tally.rows(confidence)]
-    classes = outcomes.classes
-    positive = classes[positive_index(classes, pos_label)] if len(classes) == 2 else pos_label
+    classes = sample.classes.tolist()
+    positive = classes[sample.positive] if len(classes) == 2 else pos_label
     other_outcome = None
     if pos_label is None:
         rest = [Rates(1 - rates.values, rates.sizes) for rates in comparisons["demographic_parity"]]
@@ -115,7 +107,7 @@ def fairness_report(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
         ratios={name: estimate_ratio(rates, confidence) for name, rates in comparisons.items()},
-        worst_cell=_worst_cell(tallies, names, outcomes.classes, pos_label),
+        worst_cell=_worst_cell(tallies, names, sample),
         delta_hat=delta_hat,
         confidence=float(confidence),
         weights_are_counts=None if sample_weight is None else bool(weights_are_counts),
@@ -133,16 +125,17 @@ class _Tally:
     moments: tuple[FloatArray, FloatArray] | None
 
     @classmethod
-    def of(cls, outcomes: Outcomes, groups: Groups, weights_are_counts: bool) -> "_Tally":
+    def of(cls, sample: Sample, groups: Groups, weights_are_counts: bool) -> "_Tally":
         def table_of(weights: FloatArray) -> FloatArray:
-            return count_table(groups, outcomes.is_positive, outcomes.is_selected, weights)
+            return count_table(sample, groups, sample.is_selected, weights)
 
         if weights_are_counts:
-            return cls(table_of(outcomes.weights), None)
-        heaviest = outcomes.typical_weights.max()
-        relative = outcomes.weights / heaviest
-        squares = relative * (outcomes.typical_weights / heaviest)
-        return cls(table_of(outcomes.weights), (table_of(relative), table_of(squares)))
+            return cls(table_of(sample.weights), None)
+        typical = sample.weights if sample.summary is None else sample.summary.typical_weights
+        heaviest = typical.max()
+        relative = sample.weights / heaviest
+        squares = relative * (typical / heaviest)
+        return cls(table_of(sample.weights), (table_of(relative), table_of(squares)))
 
     def stratum_rates(self, stratum: Stratum) -> Rates:
         return self._rates(lambda table: stratum_counts(table, stratum))
@@ -168,26 +161,20 @@ class _Tally:
         return Rates(share(counts[:, 1], totals), sizes)
 
 
-def _worst_cell(
-    tallies: list[_Tally], names: list[Any], classes: list[Any], pos_label: Any
-) -> Cell:
+def _worst_cell(tallies: list[_Tally], names: list[Any], sample: Sample) -> Cell:
     table = np.concatenate([tally.table for tally in tallies])
     accuracies = share(table.diagonal(axis1=1, axis2=2), table.sum(axis=2))
     group, is_positive = divmod(int(np.nanargmin(accuracies)), 2)
-    if len(classes) == 1:
-        label = classes[0]
-    else:
-        positive = positive_index(classes, pos_label)
-        label = classes[positive if is_positive else 1 - positive]
+    label = sample.classes[sample.positive if is_positive else 1 - sample.positive]
     return Cell(names[group], label, float(accuracies[group, is_positive]))
 
 
-def _validate_scores(values: FloatArray, outcomes: Outcomes) -> FloatArray:
-    present = outcomes.weights > 0
+def _validate_scores(values: FloatArray, sample: Sample) -> FloatArray:
+    present = sample.weights > 0
     if not np.isfinite(values[present]).all():
         raise ValueError("scores contains NaN or infinity.")
     # Either class may be the one with positive scores: Delta-hat is the same for both.
-    agrees = ((values > 0) == outcomes.is_selected)[present]
+    agrees = ((values > 0) == sample.is_selected)[present]
     if agrees.any() and not agrees.all():
         warn_caller(
             "The signs of scores do not match y_pred, so Delta-hat does not describe these "
@@ -196,9 +183,9 @@ def _validate_scores(values: FloatArray, outcomes: Outcomes) -> FloatArray:
     return np.where(present, values, 0.0)
 
 
-def _delta_hat(scores: FloatArray, outcomes: Outcomes, partitions: tuple[Groups, ...]) -> float:
+def _delta_hat(scores: FloatArray, sample: Sample, partitions: tuple[Groups, ...]) -> float:
     """Return half the sum of |mean(sign f - f)| over the positives of the worst two groups."""
-    weights = outcomes.weights / outcomes.weights.max() * outcomes.is_positive
+    weights = sample.weights / sample.weights.max() * sample.is_positive
     weighted_errors = weights * (np.where(scores > 0, 1.0, -1.0) - scores)
     bounds = []
     for groups in partitions:

@@ -6,13 +6,13 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import FloatArray
 from fairmargin._base.estimator import Estimator
-from fairmargin._criteria.constraints import strata_of
+from fairmargin._criteria.strata import strata_of
 from fairmargin._data.containers import check_same_index
-from fairmargin._data.groups import encode_groups, group_names
-from fairmargin._data.labels import encode_labels, positive_index
-from fairmargin._data.weights import as_float_column, validate_sample_weight
+from fairmargin._data.groups import group_names
+from fairmargin._data.sample import as_sample
+from fairmargin._data.weights import as_float_column
 from fairmargin.metrics._result import format_name
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._metadata import final_step
@@ -102,20 +102,22 @@ class GroupScoresDisplay:
         `fairness_gap`, and `ax` is as for `plot`.
         """
         strata = strata_of(constraint)
-        check_same_index(
-            y_true=y_true,
-            scores=scores,
-            sensitive_features=sensitive_features,
-            sample_weight=sample_weight,
-        )
+        if sensitive_features is None:
+            raise ValueError("sensitive_features is None, but the plot needs the groups.")
         values = as_float_column(scores, np.size(scores), "scores")
-        weights, present = validate_sample_weight(sample_weight, len(values))
-        codes, classes = encode_labels(y_true, len(values), present=present)
-        is_positive = codes == positive_index(classes.tolist(), pos_label)
-        groups = encode_groups(sensitive_features, len(values), present=present)
-        if not np.isfinite(values[weights > 0]).all():
+        beside: dict[str, Any] = {"y_true": y_true, "scores": scores}
+        sample = as_sample(
+            y_true,
+            sample_weight,
+            sensitive_features,
+            n_rows=len(values),
+            pos_label=pos_label,
+            **beside,
+        )
+        weights = sample.weights
+        if not np.isfinite(values[sample.is_present]).all():
             raise ValueError("scores contains NaN or infinity.")
-        masks = {stratum: stratum.contains(is_positive) & (weights > 0) for stratum in strata}
+        masks = {each: each.contains(sample.is_positive) & sample.is_present for each in strata}
         shown = np.any(list(masks.values()), axis=0)
         has_outliers = False
         if np.ndim(bins) == 0:
@@ -125,7 +127,7 @@ class GroupScoresDisplay:
         edges = np.histogram_bin_edges(values[shown], bins)
         if np.ndim(bins) == 0 and threshold is not None and edges[0] < threshold < edges[-1]:
             edges = _with_edge_at(threshold, edges)
-        partitions = groups.partitions(intersect)
+        partitions = sample.partitions(intersect)
         members = [(part.codes, code) for part in partitions for code in range(len(part.names))]
         shares: dict[str, dict[Any, FloatArray]] = {}
         for stratum, mask in masks.items():

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import FloatArray
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._rules import fold_means, fold_values
 from fairmargin.selection._search import FairSearchCV

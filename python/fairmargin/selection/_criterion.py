@@ -7,10 +7,10 @@ from sklearn import ensemble, multiclass
 
 from fairmargin._base.estimator import Estimator
 from fairmargin._base.parameters import check_flag
-from fairmargin._criteria.constraints import strata_of
+from fairmargin._criteria.rates import Criterion
+from fairmargin._criteria.strata import strata_of
 from fairmargin._data.labels import positive_index
 from fairmargin._warnings import warn_caller
-from fairmargin.selection._evaluate import Criterion
 from fairmargin.selection._structure import parts
 
 # These fit their members on the labels 0 and 1, whatever the caller's are.
@@ -23,8 +23,11 @@ _RECODERS = (
 )
 
 
-def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> Criterion:
-    """Take each setting from the search, or else from the fair estimators in its candidates."""
+def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tuple[Criterion, int]:
+    """Return the criterion, and the position of the positive class.
+
+    Each setting is the search's, or else that of the fair estimators in its candidates.
+    """
     fair = _fair_parts(models, classes)
 
     def resolve(name: str, default: Any) -> Any:
@@ -44,11 +47,8 @@ def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> Cri
                 "equalises may not be those that the search measures. Give both the same pos_label."
             )
             break
-    return Criterion(
-        strata_of(resolve("constraint", "equal_opportunity")),
-        positive,
-        check_flag("intersect", resolve("intersect", True)),
-    )
+    strata = strata_of(resolve("constraint", "equal_opportunity"))
+    return Criterion(strata, check_flag("intersect", resolve("intersect", True))), positive
 
 
 def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) -> int:

@@ -12,41 +12,15 @@ from sklearn import config_context
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
-from fairmargin._backend.records import FloatArray
-from fairmargin._criteria.constraints import Stratum
-from fairmargin._data.groups import Groups
+from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._criteria.rates import Criterion, count_table
+from fairmargin._fitting.paths import fit_path
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
-from fairmargin.metrics._counts import count_table, stratum_rates
-from fairmargin.metrics._gap import warn_of_undefined_rates
 from fairmargin.selection._metadata import fit_arguments, fit_classifier, fit_transformer
 from fairmargin.selection._plan import Batch, Path, is_own_classifier
-from fairmargin.selection._rows import Indices, Rows
+from fairmargin.selection._rows import Rows
 from fairmargin.selection._scoring import Scorer
 from fairmargin.selection._structure import transformers, with_classifier
-
-
-@dataclass(frozen=True, eq=False)
-class Criterion:
-    """The gap that a search measures."""
-
-    strata: tuple[Stratum, ...]
-    #: The position of the positive class among the sorted classes.
-    positive: int
-    intersect: bool
-
-    def partitions(self, rows: Rows) -> tuple[Groups, ...]:
-        return () if rows.groups is None else rows.groups.partitions(self.intersect)
-
-    def tables(self, rows: Rows, is_selected: Any, weights: FloatArray) -> list[FloatArray]:
-        """Return a count table for each partition."""
-        is_positive = rows.label_codes == self.positive
-        return [count_table(g, is_positive, is_selected, weights) for g in self.partitions(rows)]
-
-    def warn_of_missing_groups(self, rows: Rows) -> None:
-        tables = self.tables(rows, False, rows.weights)
-        for table, groups in zip(tables, self.partitions(rows), strict=True):
-            for stratum in self.strata:
-                warn_of_undefined_rates(stratum_rates(table, stratum), stratum, groups)
 
 
 @dataclass(eq=False)
@@ -57,8 +31,8 @@ class Measurement:
     fold: int
     scores: list[float]
     tables: list[FloatArray] = field(default_factory=list)
-    #: The rows' weight, by [is positive, is selected].
-    confusion: FloatArray = field(default_factory=lambda: np.zeros((2, 2)))
+    #: The count table of all groups together.
+    overall: FloatArray = field(default_factory=lambda: np.zeros((1, 2, 2)))
     #: False if the fit, the predictions or the score to choose by raised.
     is_complete: bool = False
     fit_error: str | None = None
@@ -79,7 +53,7 @@ class Evaluator:
     sklearn_config: dict[str, Any]
 
     def run(
-        self, batch: Batch, fold: int, train_rows: Indices, test_rows: Indices
+        self, batch: Batch, fold: int, train_rows: Codes, test_rows: Codes
     ) -> tuple[list[Measurement], list[Notice]]:
         unscored = [np.nan if self.error_score is None else self.error_score] * len(self.scorers)
         by_path = [[Measurement(i, fold, unscored.copy()) for i in p.indices] for p in batch.paths]
@@ -126,8 +100,8 @@ class Evaluator:
             arguments = fit_arguments(classifier, train.metadata)
             # What is left of a path that fails is fitted one by one, to find whose fault it is.
             with suppress(*self._tolerated):
-                for model in classifier._fit_path(
-                    path.parameter, path.values, train.X, train.y, **arguments
+                for model in fit_path(
+                    classifier, path.parameter, path.values, train.X, train.y, **arguments
                 ):
                     yield along[done], model
                     done += 1
@@ -143,16 +117,14 @@ class Evaluator:
     def _measure(self, result: Measurement, model: Any, test: Rows, whole: Any, raw_X: Any) -> None:
         start = time.perf_counter()
         with self._scoring():
-            is_selected = self._selected(model, test)
-            is_positive = test.label_codes == self.criterion.positive
-            result.tables = self.criterion.tables(test, is_selected, test.weights)
-            cells = 2 * is_positive + is_selected
-            result.confusion[:] = np.bincount(cells, test.weights, minlength=4).reshape(2, 2)
+            sample, is_selected = test.sample, self._selected(model, test)
+            result.tables = self.criterion.tables(sample, is_selected)
+            result.overall = count_table(sample, None, is_selected)
             for position, scorer in enumerate(self.scorers):
                 with self._scoring():
                     if scorer is None:
-                        right = (test.weights * (is_selected == is_positive)).sum()
-                        score = float(right / test.weights.sum())
+                        right = (sample.weights * (is_selected == sample.is_positive)).sum()
+                        score = float(right / sample.weights.sum())
                     elif scorer.needs_only_outputs:
                         score = scorer(model, test.X, test.y, test.metadata)
                     else:
@@ -163,12 +135,12 @@ class Evaluator:
 
     def _selected(self, model: Any, test: Rows) -> Any:
         predictions = np.asarray(model.predict(test.X))
-        is_selected = predictions == test.classes[self.criterion.positive]
-        is_rejected = predictions == test.classes[1 - self.criterion.positive]
+        is_selected = predictions == test.sample.classes[test.sample.positive]
+        is_rejected = predictions == test.sample.classes[1 - test.sample.positive]
         if predictions.shape != test.y.shape or not (is_selected | is_rejected).all():
             raise ValueError(
                 f"{type(model).__name__}.predict must give one of the classes "
-                f"{test.classes.tolist()} for each row. FairSearchCV needs a classifier."
+                f"{test.sample.classes.tolist()} for each row. FairSearchCV needs a classifier."
             )
         return is_selected
 

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 from joblib import Parallel, delayed
 
+from fairmargin._base.arrays import Codes
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._plan import Batch
-from fairmargin.selection._rows import Indices
 
 _SECONDS_BETWEEN_LINES = 1.0
 # Figures that a solver reports, as opposed to whole numbers, which may be groups' names.
@@ -19,7 +19,7 @@ _FIGURE = re.compile(r"(?<![\w'])-?\d+(\.\d+(e[-+]?\d+)?|e[-+]?\d+)|(?<=of )\d+"
 def run_jobs(
     evaluator: Evaluator,
     batches: list[Batch],
-    folds: list[tuple[Indices, Indices]],
+    folds: list[tuple[Codes, Codes]],
     *,
     n_jobs: int | None,
     verbose: int,
@@ -47,7 +47,8 @@ def run_jobs(
     validation_notices: list[tuple[int, Notice]] = []
     for fold, (_, test) in enumerate(folds):
         with collect_warnings() as notices:
-            evaluator.criterion.warn_of_missing_groups(evaluator.data.take(test))
+            sample, criterion = evaluator.data.sample.take(test), evaluator.criterion
+            criterion.warn_of_undefined_rates(sample, criterion.tables(sample, False))
         validation_notices += [(fold, notice) for notice in notices]
     _warn_once_each(validation_notices, len(folds), "validation")
     return grid

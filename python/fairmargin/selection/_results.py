@@ -8,12 +8,12 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._criteria.rates import Criterion, share, stratum_counts
+from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
-from fairmargin.metrics._counts import share, spread, stratum_counts, stratum_rates
 from fairmargin.metrics._intervals import Rates, estimate_gap
-from fairmargin.selection._evaluate import Criterion, Measurement
-from fairmargin.selection._rows import Indices, Rows
+from fairmargin.selection._evaluate import Measurement
 from fairmargin.selection._rules import fold_means, fold_values
 
 _CONFIDENCE = 0.95
@@ -66,52 +66,47 @@ def measured_columns(
     scores = np.array([[each.scores for each in row] for row in grid])
     for position, name in enumerate(metrics):
         columns |= _metric_columns(name, scores[:, :, position], best_sign=1)
-    gaps = np.array([[_gap(each.tables, criterion) for each in row] for row in grid])
+    gaps = np.array([[criterion.gap(each.tables) for each in row] for row in grid])
     gaps[list(map(has_failed, grid))] = np.nan
     return columns | _metric_columns("gap", gaps, best_sign=-1)
 
 
 def pooled_columns(
-    grid: list[list[Measurement]], criterion: Criterion, data: Rows, test_folds: list[Indices]
+    grid: list[list[Measurement]], criterion: Criterion, sample: Sample, test_folds: list[Codes]
 ) -> dict[str, Any]:
     """Measure each candidate's gap on all folds' predictions together, with an interval.
 
     A fold's gap is noisy and never negative, so the mean of those overstates a small gap.
     """
     estimates = np.full((len(grid), 3), np.nan)
-    if data.groups is not None:
-        sizes = _independent_rows(criterion, data, test_folds)
+    if sample.groups is not None:
+        sizes = _independent_rows(criterion, sample, test_folds)
         for estimate, row in zip(estimates, grid, strict=True):
             if has_failed(row):
                 continue
             tables = [np.sum(t, axis=0) for t in zip(*(each.tables for each in row), strict=True)]
-            rates = [stratum_rates(table, s) for table in tables for s in criterion.strata]
+            rates = criterion.rates(tables)
             estimate[:] = estimate_gap(list(map(Rates, rates, sizes)), _CONFIDENCE)
     names = ("pooled_test_gap", "pooled_test_gap_low", "pooled_test_gap_high")
     return dict(zip(names, estimates.T.copy(), strict=True))
 
 
 def _independent_rows(
-    criterion: Criterion, data: Rows, test_folds: list[Indices]
+    criterion: Criterion, sample: Sample, test_folds: list[Codes]
 ) -> list[FloatArray]:
     """Return how many rows each group's pooled rate is worth, for each partition and stratum."""
     # A row that several folds validate on is still one row: Kish's effective size allows for it.
-    repeats = np.bincount(np.concatenate(test_folds), minlength=len(data.weights))
-    unit = data.weights.max()
-    weights = repeats * (data.weights / unit)
-    are_counts = (data.weights == np.rint(data.weights)).all()
+    repeats = np.bincount(np.concatenate(test_folds), minlength=len(sample.weights))
+    unit = sample.weights.max()
+    weights = repeats * (sample.weights / unit)
+    are_counts = sample.has_whole_weights
     squares = weights * repeats / unit if are_counts else weights**2
 
     def totals(values: FloatArray) -> list[FloatArray]:
-        tables = criterion.tables(data, False, values)
+        tables = criterion.tables(sample, False, values)
         return [stratum_counts(table, s).sum(axis=1) for table in tables for s in criterion.strata]
 
     return [share(a**2, b) for a, b in zip(totals(weights), totals(squares), strict=True)]
-
-
-def _gap(tables: list[FloatArray], criterion: Criterion) -> float:
-    gaps = [spread(stratum_rates(table, s)) for table in tables for s in criterion.strata]
-    return float(np.max(gaps)) if gaps else np.nan
 
 
 def _metric_columns(name: str, values: FloatArray, best_sign: int) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A search's data, and its division into folds."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
@@ -11,15 +11,11 @@ from sklearn import model_selection
 from sklearn.utils import _safe_indexing
 from sklearn.utils.validation import _check_method_params
 
-from fairmargin._backend.records import FloatArray
-from fairmargin._data.containers import check_same_index, refuse_dask
-from fairmargin._data.groups import Groups, encode_groups
-from fairmargin._data.labels import encode_labels
+from fairmargin._base.arrays import Codes
+from fairmargin._data.containers import refuse_dask
+from fairmargin._data.sample import Sample, as_sample
 from fairmargin._data.sparse import as_csr
-from fairmargin._data.weights import validate_sample_weight
 from fairmargin._warnings import collect_warnings, warn_caller
-
-Indices = NDArray[np.intp]
 
 WEIGHTS = "sample_weight"
 GROUPS = "sensitive_features"
@@ -40,14 +36,11 @@ class Rows:
     y: NDArray[Any]
     #: `sample_weight` and `sensitive_features`, where the caller passed them.
     metadata: dict[str, Any]
-    classes: NDArray[Any]
-    label_codes: Indices
-    weights: FloatArray
-    groups: Groups | None
+    sample: Sample
     #: Further arguments of the classifier's `fit`.
     fit_params: dict[str, Any] = field(default_factory=dict)
 
-    def take(self, rows: Indices, kernel_columns: Indices | None = None) -> "Rows":
+    def take(self, rows: Codes, kernel_columns: Codes | None = None) -> "Rows":
         if kernel_columns is not None and np.shape(self.X) != (len(self.y), len(self.y)):
             raise ValueError(
                 f"A precomputed kernel must be a square matrix; got shape {np.shape(self.X)}."
@@ -59,41 +52,32 @@ class Rows:
             X,
             self.y[rows],
             {name: _safe_indexing(values, rows) for name, values in self.metadata.items()},
-            self.classes,
-            self.label_codes[rows],
-            self.weights[rows],
-            None if self.groups is None else _take_groups(self.groups, rows),
+            self.sample.take(rows),
             _check_method_params(self.y, self.fit_params, rows),
         )
 
 
 def validate_rows(X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> Rows:
     """Check all but the values of `X`, which only the estimator can judge."""
-    if y is None:
-        raise ValueError("FairSearchCV requires y to be passed, but the target y is None.")
-    check_same_index(X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features)
     refuse_dask(X, "X")
-    X = as_csr(X) if sparse.issparse(X) else _indexable(X)
-    n_rows = X.shape[0] if sparse.issparse(X) else len(X)
+    rows = as_csr(X) if sparse.issparse(X) else _indexable(X)
+    n_rows = rows.shape[0] if sparse.issparse(rows) else len(rows)
     if n_rows == 0:
         raise ValueError("X has 0 samples, while a search needs at least 2.")
-    weights, present = validate_sample_weight(sample_weight, n_rows)
-    codes, classes = encode_labels(y, n_rows, present=present)
-    metadata: dict[str, Any] = {} if sample_weight is None else {"sample_weight": weights}
-    groups = None
+    sample = as_sample(y, sample_weight, sensitive_features, n_rows=n_rows, X=X)
+    metadata: dict[str, Any] = {} if sample_weight is None else {WEIGHTS: sample.weights}
     if sensitive_features is not None:
-        groups = encode_groups(sensitive_features, n_rows, present=present)
-        metadata["sensitive_features"] = _indexable(sensitive_features)
-    return Rows(X, classes[codes], metadata, classes, codes, weights, groups)
+        metadata[GROUPS] = _indexable(sensitive_features)
+    return Rows(rows, sample.classes[sample.labels], metadata, sample)
 
 
-def make_folds(cv: Any, data: Rows, split_groups: Any) -> list[tuple[Indices, Indices]]:
+def make_folds(cv: Any, data: Rows, split_groups: Any) -> list[tuple[Codes, Codes]]:
     """Return each fold's training and validation rows, without those that weigh nothing."""
     refuse_dask(split_groups, "groups")
     if isinstance(cv, Integral | None):
         cv = model_selection.StratifiedKFold(5 if cv is None else cv)
     splitter = model_selection.check_cv(cv)
-    has_weight = data.weights > 0
+    has_weight = data.sample.is_present
     if isinstance(splitter, _STRATIFIED):
         rows = np.flatnonzero(has_weight)
         if split_groups is not None:
@@ -115,13 +99,13 @@ def make_folds(cv: Any, data: Rows, split_groups: Any) -> list[tuple[Indices, In
 
 
 def _stratified_splits(
-    splitter: Any, data: Rows, rows: Indices, split_groups: Any
-) -> list[tuple[Indices, Indices]]:
-    labels = data.label_codes[rows]
-    if data.groups is not None:
+    splitter: Any, data: Rows, rows: Codes, split_groups: Any
+) -> list[tuple[Codes, Codes]]:
+    labels = data.sample.labels[rows]
+    if data.sample.groups is not None:
         # Numbered by first row, so that the folds do not depend on the groups' names.
         _, first_rows, cell_of = np.unique(
-            2 * data.groups.codes[rows] + labels, return_index=True, return_inverse=True
+            data.sample.cells[rows], return_index=True, return_inverse=True
         )
         try:
             # Its warning of a small cell would call it a class. The folds' own ones name it.
@@ -132,12 +116,6 @@ def _stratified_splits(
             warn_caller(f"The folds are stratified by label only, as groups are too small: {error}")
             return splits
     return list(splitter.split(rows, labels, split_groups))
-
-
-def _take_groups(groups: Groups, rows: Indices) -> Groups:
-    """Keep every name, so that all folds' count tables have the same shape."""
-    columns = tuple(_take_groups(column, rows) for column in groups.columns)
-    return replace(groups, codes=groups.codes[rows], columns=columns)
 
 
 def _indexable(values: Any) -> Any:

@@ -5,12 +5,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from fairmargin._backend.records import FloatArray
+from fairmargin._base.arrays import FloatArray, Mask
 from fairmargin._base.parameters import check_max_gap, check_number
+from fairmargin._criteria.rates import share
 from fairmargin._warnings import warn_caller
-from fairmargin.metrics._counts import share
 
 # Means of the same fractions, added in another order, must tie.
 _ROUNDING = 1e-12
@@ -121,8 +120,8 @@ def _mean_gaps(cv_results: Mapping[str, Any], metric: str) -> FloatArray:
     return fold_means(np.abs(fold_values(cv_results, metric)))
 
 
-def _comparable(scores: FloatArray, gaps: FloatArray) -> NDArray[np.bool_]:
-    known: NDArray[np.bool_] = np.isfinite(scores) & np.isfinite(gaps)
+def _comparable(scores: FloatArray, gaps: FloatArray) -> Mask:
+    known: Mask = np.isfinite(scores) & np.isfinite(gaps)
     return known
 
 
@@ -136,7 +135,7 @@ def _best_without_gaps(scores: FloatArray) -> int:
     return _first_best(np.isfinite(scores), scores)
 
 
-def _first_best(eligible: NDArray[np.bool_], *merits: FloatArray) -> int:
+def _first_best(eligible: Mask, *merits: FloatArray) -> int:
     for merit in merits:
         eligible = eligible & (merit >= merit[eligible].max() - _ROUNDING)
     return int(eligible.argmax())

@@ -18,10 +18,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fairmargin._base.parameters import check_flag
+from fairmargin._criteria.merit import Merit
 from fairmargin._data.containers import check_same_index, is_dask, refuse_dask
 from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.weights import validate_sample_weight
-from fairmargin._fitting.diagnosis import Merit
 from fairmargin._fitting.scoring import Classifier
 from fairmargin._warnings import warn_caller
 from fairmargin.selection._criterion import resolve_criterion, resolve_positive
@@ -262,27 +262,28 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         batches = plan_batches(self.estimator, candidates)
         models = [configure(self.estimator, each) for each in candidates]
         _refuse_groups_at_prediction(models)
-        classes = data.classes.tolist()
-        criterion = resolve_criterion(self, models, classes)
+        classes = data.sample.classes.tolist()
+        criterion, positive = resolve_criterion(self, models, classes)
+        data = replace(data, sample=replace(data.sample, positive=positive))
         folds = make_folds(self.cv, data, split_groups)
         scorers = [
-            None if scoring == "accuracy" else Scorer(scoring, classes, criterion.positive)
+            None if scoring == "accuracy" else Scorer(scoring, classes, positive)
             for scoring in metrics.values()
         ]
         evaluator = Evaluator(data, criterion, scorers, error_score, get_config())
         grid = run_jobs(evaluator, batches, folds, n_jobs=self.n_jobs, verbose=self.verbose)
         report_failures(grid, error_score)
 
-        self.classes_ = data.classes
+        self.classes_ = data.sample.classes
         self.n_splits_ = len(folds)
         self.cv_results_ = (
             parameter_columns(candidates)
             | measured_columns(grid, list(metrics), criterion)
-            | pooled_columns(grid, criterion, data, [test for _, test in folds])
+            | pooled_columns(grid, criterion, data.sample, [test for _, test in folds])
         )
         self._choose(rule, score, grid)
-        confusion = np.sum([each.confusion for each in grid[self.best_index_]], axis=0)
-        if data.groups is not None and Merit(confusion / confusion.sum()).is_hollow:
+        overall = np.sum([each.overall for each in grid[self.best_index_]], axis=0)
+        if data.sample.groups is not None and Merit(overall).is_hollow:
             warn_caller(
                 f"The chosen candidate, {self.best_params_}, hardly beats a model that predicts "
                 "one class for every validation row, so a small gap says little. If others score "

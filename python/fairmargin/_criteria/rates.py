@@ -1,0 +1,99 @@
+"""The one definition of a rate: a share of the weight in a table of counts.
+
+`table[group, label, prediction]` is the total weight of such rows, with 1 for positive and 0 for
+negative. The tables of separate batches of rows add up to the table of all of them.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.strata import Stratum
+from fairmargin._data.groups import Groups
+from fairmargin._data.sample import Sample, cell_codes
+from fairmargin._warnings import warn_caller
+
+
+def count_table(
+    sample: Sample, groups: Groups | None, selected: Any, weights: FloatArray | None = None
+) -> FloatArray:
+    """Sum the weights by group, label and prediction. Without `groups`, all rows are in one.
+
+    `selected` is a mask or, where entries stand for many rows, each one's selected share.
+    """
+    weights = sample.weights if weights is None else weights
+    if np.asarray(selected).dtype != bool:
+        hits = count_table(sample, groups, True, weights * selected)
+        return hits + count_table(sample, groups, False, weights * (1 - selected))
+    cells = cell_codes(sample.is_positive, None if groups is None else groups.codes)
+    size = 4 if groups is None else 4 * len(groups.names)
+    return np.asarray(np.bincount(2 * cells + selected, weights, size), float).reshape(-1, 2, 2)
+
+
+def stratum_counts(table: FloatArray, stratum: Stratum) -> FloatArray:
+    """Return `counts[group, prediction]` within a stratum."""
+    counts: FloatArray = table[:, list(stratum.labels)].sum(axis=1)
+    return counts
+
+
+def share(part: FloatArray, whole: FloatArray) -> FloatArray:
+    """Divide, with NaN where there is nothing to divide by."""
+    shares: FloatArray = np.divide(part, whole, out=np.full(part.shape, np.nan), where=whole > 0)
+    return shares
+
+
+def stratum_rates(table: FloatArray, stratum: Stratum) -> FloatArray:
+    """Return the share of each group's rows in a stratum that are predicted positive."""
+    counts = stratum_counts(table, stratum)
+    return share(counts[:, 1], counts.sum(axis=1))
+
+
+def spread(rates: FloatArray) -> float:
+    """Return the largest minus the smallest defined rate, or NaN if there aren't two."""
+    defined = rates[~np.isnan(rates)]
+    return float(np.ptp(defined)) if len(defined) > 1 else np.nan
+
+
+def warn_of_undefined_rates(rates: FloatArray, stratum: Stratum, groups: Groups) -> None:
+    """Say which groups a gap leaves out, and why it is NaN if it is."""
+    undefined = np.flatnonzero(np.isnan(rates))
+    has_gap = len(rates) - len(undefined) > 1
+    if len(undefined):
+        cause = f"There are no {stratum.rows_name} in {groups.describe(undefined)}"
+    elif not has_gap:
+        cause = f"There is only one group ({groups.describe([0])})"
+    else:
+        return
+    effect = "covers the other groups only" if has_gap else "is NaN: it needs two groups' rates"
+    warn_caller(f"{cause}, so the gap in {stratum.rate_name} {effect}.")
+
+
+@dataclass(frozen=True)
+class Criterion:
+    """A gap to measure."""
+
+    strata: tuple[Stratum, ...]
+    intersect: bool
+
+    def tables(
+        self, sample: Sample, selected: Any, weights: FloatArray | None = None
+    ) -> list[FloatArray]:
+        """Return a count table for each partition."""
+        return [
+            count_table(sample, g, selected, weights) for g in sample.partitions(self.intersect)
+        ]
+
+    def rates(self, tables: list[FloatArray]) -> list[FloatArray]:
+        """Return the groups' rates for each partition and stratum."""
+        return [stratum_rates(table, stratum) for table in tables for stratum in self.strata]
+
+    def gap(self, tables: list[FloatArray]) -> float:
+        # An unknown gap could be the largest, so NaN must win.
+        return float(np.max(list(map(spread, self.rates(tables))))) if tables else np.nan
+
+    def warn_of_undefined_rates(self, sample: Sample, tables: list[FloatArray]) -> None:
+        for table, groups in zip(tables, sample.partitions(self.intersect), strict=True):
+            for stratum in self.strata:
+                warn_of_undefined_rates(stratum_rates(table, stratum), stratum, groups)

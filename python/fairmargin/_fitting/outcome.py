@@ -1,0 +1,49 @@
+"""What a solver found, and what that comes to on the training rows."""
+
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from fairmargin._backend.records import Certificate
+from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.constraints import Constraints
+from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.rates import count_table
+from fairmargin._data.sample import Sample
+
+
+class Solution(NamedTuple):
+    certificate: Certificate
+    #: Whether each training row is put in `classes_[1]`; for a Dask cell, the share of its rows.
+    predictions: NDArray[Any]
+    #: The same out of fold, where `gap_` is measured so.
+    held_out: NDArray[Any] | None = None
+
+
+class Measures(NamedTuple):
+    gap: float
+    merit: Merit
+
+
+class Outcome:
+    def __init__(
+        self, solution: Solution, sample: Sample, constraints: Constraints, class_weight: FloatArray
+    ) -> None:
+        order = [1 - sample.positive, sample.positive]
+
+        def measure(predictions: NDArray[Any]) -> Measures:
+            if sample.positive == 0:
+                predictions = ~predictions if predictions.dtype == bool else 1 - predictions
+            partitions = dict.fromkeys(band.groups for band in constraints.bands)
+            tables = {groups: count_table(sample, groups, predictions) for groups in partitions}
+            table = (
+                next(iter(tables.values())) if tables else count_table(sample, None, predictions)
+            )
+            return Measures(constraints.gap(tables), Merit(table, class_weight[order]))
+
+        self.constraints = constraints
+        #: The negative class, and the positive one.
+        self.classes = sample.classes[order].tolist()
+        self.own = measure(solution.predictions)
+        self.held_out = None if solution.held_out is None else measure(solution.held_out)
+        self.gap, self.merit = self.held_out or self.own

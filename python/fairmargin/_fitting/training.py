@@ -1,0 +1,35 @@
+"""Reads the arguments of `fit`, from memory or from Dask's workers."""
+
+from typing import Any
+
+from fairmargin._dask._training import DistributedRows
+from fairmargin._data.containers import is_dask
+from fairmargin._data.features import as_matrix, record_features
+from fairmargin._data.sample import Sample, as_sample
+
+
+def training_rows(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    sensitive_features: Any,
+    *,
+    takes_dask: bool,
+    is_labelled: bool = True,
+) -> tuple[Any, Sample]:
+    """Return the features and the sample, and record the features' names on `estimator`.
+
+    For Dask collections these are `DistributedRows` and the sample of their cells.
+    """
+    options: dict[str, Any] = {"pos_label": estimator.pos_label, "is_labelled": is_labelled}
+    rows: Any
+    if takes_dask and is_dask(X):
+        rows = DistributedRows(X, y if is_labelled else None, sample_weight, sensitive_features)
+        sample, X = rows.cells.sample(**options), rows.header
+    else:
+        rows = as_matrix(X, estimator)
+        n_rows = rows.shape[0]
+        sample = as_sample(y, sample_weight, sensitive_features, n_rows=n_rows, X=X, **options)
+    record_features(estimator, X)
+    return rows, sample

@@ -1,0 +1,38 @@
+"""Reads the arguments that all metrics share, from memory or from Dask's workers."""
+
+from typing import Any
+
+from fairmargin._base.arrays import FloatArray
+from fairmargin._dask._cells import cells_of
+from fairmargin._data.containers import is_dask
+from fairmargin._data.sample import Sample, as_sample
+from fairmargin._data.weights import as_float_column
+
+
+def read_outcomes(
+    y_true: Any,
+    y_pred: Any,
+    sensitive_features: Any,
+    sample_weight: Any,
+    pos_label: Any,
+    scores: Any = None,
+) -> tuple[Sample, FloatArray | None]:
+    """Return a sample with predictions and groups, and its scores if there are any."""
+    if sensitive_features is None:
+        raise ValueError("sensitive_features is None, but a fairness metric needs the groups.")
+    if y_pred is None:
+        raise ValueError("y_pred must be an array-like with one entry for each row; got None.")
+    arguments = {
+        "y_true": y_true,
+        "y_pred": y_pred,
+        "sensitive_features": sensitive_features,
+        "sample_weight": sample_weight,
+        "scores": scores,
+    }
+    if any(map(is_dask, arguments.values())):
+        cells = cells_of(**arguments)
+        return cells.sample(pos_label=pos_label), cells.scores
+    sample = as_sample(
+        y_true, sample_weight, sensitive_features, pos_label=pos_label, y_pred=y_pred, scores=scores
+    )
+    return sample, None if scores is None else as_float_column(scores, len(sample.labels), "scores")
