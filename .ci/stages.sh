@@ -26,6 +26,13 @@ stage_format() {
   sources '*.cpp' '*.hpp' '*.h' '*.cu' '*.cuh' | xargs clang-format --dry-run --Werror
 }
 
+stage_layers() {
+  PYTHONPATH=python lint-imports --no-cache
+  python .ci/check_includes.py
+  # A private module belongs in a layer's folder, unless pickles name it.
+  (($(sources 'python/fairmargin/_*' | grep -cE '^python/fairmargin/_[a-z][^/]*$') <= 10))
+}
+
 stage_links() {
   python docs/scripts/check_links.py
 }

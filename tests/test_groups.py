@@ -3,6 +3,7 @@ import enum
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -49,6 +50,8 @@ def encode(values):
         pl.Series(TEXT, dtype=pl.Categorical),
         pl.Series(TEXT, dtype=pl.Enum(["a", "unused", "b", "c"])),
         pl.DataFrame({"s": TEXT}),
+        pa.chunked_array([TEXT[:1], TEXT[1:]]),
+        pa.table({"s": NUMBERS}),
     ],
 )
 def test_every_container_gives_codes_in_sorted_order(values):
@@ -99,6 +102,7 @@ PAIRS = [("m", 1), ("f", 2), ("m", 2), ("m", 1)]
         pd.MultiIndex.from_tuples(PAIRS),
         pd.DataFrame(PAIRS, columns=["same", "same"]),
         pl.DataFrame(PAIRS, orient="row"),
+        pl.DataFrame(PAIRS, orient="row").to_arrow(),
         pl.DataFrame(PAIRS, orient="row").to_struct(),
     ],
 )

@@ -185,7 +185,7 @@ def test_the_verdict_says_which_outcome_it_counts(show, approved, refused):
 LEVELS = ["low", "middle", "high"]
 
 
-@pytest.mark.parametrize("kind", ["categorical", "series", "frame", "polars", "dask"])
+@pytest.mark.parametrize("kind", ["categorical", "series", "frame", "polars", "dask", "arrow"])
 def test_an_ordered_category_keeps_its_order(kind):
     pd = pytest.importorskip("pandas")
     codes = np.arange(60) % 3
@@ -194,6 +194,10 @@ def test_an_ordered_category_keeps_its_order(kind):
     if kind == "polars":
         pl = pytest.importorskip("polars")
         groups = pl.Series(list(groups), dtype=pl.Enum([*LEVELS, "unused"]))
+    elif kind == "arrow":
+        groups = pd.Series(
+            pd.arrays.ArrowExtensionArray(pytest.importorskip("pyarrow").array(groups))
+        )
     elif kind == "dask":
         groups = pytest.importorskip("dask.dataframe").from_pandas(pd.Series(groups), 4)
     elif kind != "categorical":

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit
 
-from fairmargin import _core
+from fairmargin._backend import core
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import LinearSettings, Problem
 from fairmargin._base.arrays import FloatArray
@@ -62,10 +62,10 @@ class LinearClassifier(FairClassifier):
         if isinstance(rows := problem.X, DistributedRows):
             run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
             cells = problem._replace(X=rows.typical_rows())
-            result = _core.fit_linear_in_blocks(cells, run, settings, threads)
+            result = core.fit_linear_in_blocks(cells, run, settings, threads)
             predictions: Any = selected_shares(rows, result["weights"], result["intercept"])
         else:
-            result = _core.fit_linear(problem, settings, threads)
+            result = core.fit_linear(problem, settings, threads)
             predictions = result["scores"] > 0
         self.coef_ = result["weights"][np.newaxis]
         self.intercept_ = np.array([result["intercept"]])

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import Tags, assert_all_finite
 
-from fairmargin import _core
+from fairmargin._backend import core
 from fairmargin._backend.execution import Execution, execution
 from fairmargin._backend.gpu import NoGpuError, open_gpu
 from fairmargin._backend.records import Kernel, KernelSvmResult, KernelSvmSettings, Problem
@@ -157,7 +157,7 @@ class FairSVC(FairClassifier):
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
         settings = self._settings(sample, problem.X)
-        result = _core.fit_kernel_svm(problem, settings, self._execution(settings.kernel))
+        result = core.fit_kernel_svm(problem, settings, self._execution(settings.kernel))
         if settings.kernel.kind == "rbf" and problem.constraints.bands and not settings.landmarks:
             _warn_if_rows_are_isolated(result)
         return self._store(problem, settings.kernel, result)
@@ -172,12 +172,12 @@ class FairSVC(FairClassifier):
         where = self._execution(settings.kernel)
         if parameter == "C":
             scales = np.array(values, dtype=np.float64)
-            results = iter(_core.fit_kernel_svm_path(problem, scales, settings, where))
+            results = iter(core.fit_kernel_svm_path(problem, scales, settings, where))
             return lambda model, step: model._store(step, settings.kernel, next(results))
 
         def solve_from_the_last(model: Self, step: Problem) -> Solution:
             nonlocal settings
-            result = _core.fit_kernel_svm(step, settings, where)
+            result = core.fit_kernel_svm(step, settings, where)
             settings = settings._replace(warm_start=result["alpha"])
             return model._store(step, settings.kernel, result)
 
@@ -267,7 +267,7 @@ class FairSVC(FairClassifier):
         n_features: int = X.shape[1]
         if check_choice("gamma", self.gamma, ["scale", "auto"]) == "auto":
             return 1 / n_features
-        variance = _core.entry_variance(X, np.ascontiguousarray(weights), execution(self.n_jobs))
+        variance = core.entry_variance(X, np.ascontiguousarray(weights), execution(self.n_jobs))
         return 1 / (n_features * variance) if variance else 1.0
 
     def _store(self, problem: Problem, kernel: Kernel, result: KernelSvmResult) -> Solution:
@@ -303,7 +303,7 @@ class FairSVC(FairClassifier):
         support = self.support_vectors_
         if not sparse.issparse(support):
             support = np.require(support, np.float64, ["ALIGNED"])
-        scores = _core.kernel_scores(kernel, support, coefficients, X, where)
+        scores = core.kernel_scores(kernel, support, coefficients, X, where)
         return scores + check_number("intercept_", self.intercept_[0])
 
 

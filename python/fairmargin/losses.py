@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin import _core
+from fairmargin._backend import core
 from fairmargin._backend.array_libraries import GpuArrays, gpu_library
 from fairmargin._backend.loss_kernel import (
     CROSS_ENTROPY,
@@ -188,7 +188,7 @@ def _loss(
     # The kernel reports other codings as it goes, so 0/1 labels cost no pass of their own.
     try:
         result = run(labels) if labels.dtype.kind in "biuf" else None
-    except _core.LabelError:
+    except core.LabelError:
         result = None
     if result is None:
         result = run(_recode(labels, weights))

@@ -3,14 +3,16 @@
 import os
 from functools import cache
 from numbers import Integral
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+import threadpoolctl
 from joblib import cpu_count
 
-from fairmargin import _core
+from fairmargin._backend import core
 
 # In the order of the core's InstructionSet.
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")
+_MOST_THREADS = 1024
 
 
 class Execution(NamedTuple):
@@ -26,7 +28,7 @@ def execution(n_jobs: int | None = None) -> Execution:
 
 
 def supported_instruction_sets() -> tuple[str, ...]:
-    return INSTRUCTION_SETS[: _core.best_instruction_set() + 1]
+    return INSTRUCTION_SETS[: core.best_instruction_set() + 1]
 
 
 def _instruction_set() -> int:
@@ -41,13 +43,42 @@ def _instruction_set() -> int:
 
 def _thread_count(n_jobs: int | None) -> int:
     if n_jobs is None:
-        # The variable may list one count for each level of nesting.
-        limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-        cores = _usable_cores()
-        return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
+        return _ThreadLimit.limit or _default_threads()
     if not isinstance(n_jobs, Integral) or n_jobs == 0:
         raise ValueError(f"n_jobs must be None or a non-zero integer, not {n_jobs!r}.")
-    return min(int(n_jobs), 1024) if n_jobs > 0 else max(1, _usable_cores() + 1 + int(n_jobs))
+    return (
+        min(int(n_jobs), _MOST_THREADS) if n_jobs > 0 else max(1, _usable_cores() + 1 + int(n_jobs))
+    )
+
+
+def _default_threads() -> int:
+    # The variable may list one count for each level of nesting.
+    limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    cores = _usable_cores()
+    return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
+
+
+class _ThreadLimit(threadpoolctl.LibController):  # type: ignore[misc]
+    """Lets `threadpool_limits` set the threads of the calls whose `n_jobs` is None."""
+
+    user_api = internal_api = "fairmargin"
+    filename_prefixes = ("_core.",)
+    check_symbols = ("fairmargin_version",)  # Other packages have a `_core` too.
+    limit: ClassVar[int | None] = None
+
+    def get_num_threads(self) -> int:
+        return _thread_count(None)
+
+    def set_num_threads(self, num_threads: int) -> None:
+        # A limit is lifted by setting the old number, which must then follow the environment again.
+        is_default = num_threads < 1 or num_threads == _default_threads()
+        _ThreadLimit.limit = None if is_default else min(num_threads, _MOST_THREADS)
+
+    def get_version(self) -> str:
+        return core.__version__
+
+
+threadpoolctl.register(_ThreadLimit)
 
 
 def _usable_cores() -> int:

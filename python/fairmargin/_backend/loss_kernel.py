@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin import _core
+from fairmargin._backend import core
 from fairmargin._backend.array_libraries import NUMPY, NumpyArrays
 
 # In the order of the core's LossKind.
@@ -82,7 +82,7 @@ def evaluate(
     ]
     exported = tuple([None if flat is None else library.export(flat) for flat in columns + outputs])
     where = library.execution(logits, n_jobs)
-    total = _core.evaluate_loss(exported[:4], options, scale, exported[4:], where)
+    total = core.evaluate_loss(exported[:4], options, scale, exported[4:], where)
     if logits.ndim != 1:
         shape = logits.shape
         outputs = [

@@ -5,7 +5,7 @@ from functools import reduce
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin import _core
+from fairmargin._backend import core
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Problem
 from fairmargin._base.arrays import FloatArray
@@ -69,7 +69,7 @@ def _selected_shares(block: Block, weights: FloatArray, intercept: float) -> Flo
     cells, shares, X = block.membership.cells, block.membership.shares, block.X
     if not (present := shares > 0).all():  # The absent rows may hold anything.
         cells, shares, X = cells[present], shares[present], X[present]
-    scores = _core.linear_scores(X, _aligned(weights), intercept, execution(1))
+    scores = core.linear_scores(X, _aligned(weights), intercept, execution(1))
     n_cells = len(block.cells.weights)
     return np.asarray(np.bincount(cells, shares * (scores > 0), n_cells), dtype=np.float64)
 
@@ -89,7 +89,7 @@ def _run_pass(
     """Run a pass on the block's rows, given the terms of its cells."""
     with np.errstate(invalid="ignore"):  # The core refuses what overflows.
         costs = block.spread(costs) * block.membership.shares
-    return _core.run_block_pass(
+    return core.run_block_pass(
         Problem(block.X, block.spread(signs), costs, block.constraints(constraints), epsilon),
         None if strengths is None else block.spread(strengths),
         _aligned(program),

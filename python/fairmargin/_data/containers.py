@@ -1,10 +1,18 @@
-"""Takes columns out of lists, arrays and data frames, without importing pandas or polars."""
+"""Takes columns out of lists, arrays and, through narwhals, any library's data frames."""
 
 import sys
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import narwhals as nw
 import numpy as np
+from narwhals.dependencies import (
+    get_pandas,
+    is_into_dataframe,
+    is_into_series,
+    is_pandas_like_dataframe,
+    is_pandas_like_series,
+)
 from numpy.typing import NDArray
 
 from fairmargin._base.arrays import Mask
@@ -48,12 +56,13 @@ def refuse_dask(value: object, name: str) -> None:
         )
 
 
-def check_same_index(**inputs: object) -> None:
+def check_same_index(**inputs: Any) -> None:
     """Refuse pandas inputs whose rows pair up differently by label than by position."""
+    natives = {name: nw.to_native(value, pass_through=True) for name, value in inputs.items()}
     indexes = [
-        (name, value.index)  # type: ignore[attr-defined]
-        for name, value in inputs.items()
-        if is_instance_of(value, "pandas", "Series") or is_instance_of(value, "pandas", "DataFrame")
+        (name, value.index)
+        for name, value in natives.items()
+        if is_pandas_like_series(value) or is_pandas_like_dataframe(value)
     ]
     for name, index in indexes[1:]:
         first_name, first_index = indexes[0]
@@ -76,26 +85,28 @@ def check_length(column: Any, n_rows: int, name: str) -> None:
 
 
 def split_columns(data: Any, name: str) -> list[tuple[str, Any]]:
-    """Return (title, column) pairs. A column is a 1-D array, or a pandas or polars Series."""
+    """Return (title, column) pairs. A column is a 1-D array, or a narwhals Series."""
     if type(data) is np.ndarray and data.ndim == 1 and data.dtype.kind not in "OV":
         return [("", data)]
     if isinstance(data, Columns):
         return data.titled
     refuse_dask(data, name)
-    if any(is_instance_of(data, "pandas", kind) for kind in ("Categorical", "CategoricalIndex")):
-        data = sys.modules["pandas"].Series(data)
-    if is_instance_of(data, "pandas", "DataFrame"):
-        return [(str(title), column) for title, column in data.items()]
-    if is_instance_of(data, "polars", "DataFrame"):
-        return [(column.name, column) for column in data.get_columns()]
-    if is_instance_of(data, "polars", "Series"):
-        if not data.dtype.is_nested():
-            return [("", data)]
-        if hasattr(data.dtype, "fields"):
-            return split_columns(data.struct.unnest(), name)
-        data = data.to_list()
-    elif is_instance_of(data, "pandas", "Series") and data.dtype != object:
-        return [("", data)]
+    data = nw.to_native(data, pass_through=True)
+    if is_pandas_like_dataframe(data):  # narwhals refuses repeated titles, which do no harm here.
+        return [(str(title), _as_series(column)) for title, column in data.items()]
+    if is_instance_of(data, "pandas", "Categorical") or is_instance_of(
+        data, "pandas", "CategoricalIndex"
+    ):
+        data = get_pandas().Series(data)
+    if is_into_dataframe(data):
+        return [(each.name, each) for each in nw.from_native(data, eager_only=True).iter_columns()]
+    if is_into_series(data) and not (is_pandas_like_series(data) and data.dtype == object):
+        series = _as_series(data)
+        if not series.dtype.is_nested():
+            return [("", series)]
+        if isinstance(series.dtype, nw.Struct):
+            return [(field.name, series.struct.field(field.name)) for field in series.dtype.fields]
+        data = series.to_list()
 
     array = _as_array(data, name)
     if array.ndim == 1 and array.dtype.names:
@@ -117,20 +128,28 @@ def category_orders(data: Any, name: str) -> list[list[Any] | None]:
     """Return, for each column, its categories if the user has put them in an order."""
     if isinstance(data, Columns) and data.orders is not None:
         return data.orders
-    dtypes = [column.dtype for _, column in split_columns(data, name)]
-    return [
-        dtype.categories.to_list()
-        if is_instance_of(dtype, "polars", "Enum") or getattr(dtype, "ordered", False)
-        else None
-        for dtype in dtypes
-    ]
+    columns = split_columns(data, name)
+    return [_order(each) if isinstance(each, nw.Series) else None for _, each in columns]
+
+
+def _order(column: nw.Series[Any]) -> list[Any] | None:
+    if isinstance(column.dtype, nw.Enum):  # So are pandas' ordered categories.
+        return list(column.dtype.categories)
+    native = column.to_native()
+    if column.implementation.is_pyarrow():
+        arrow_type = native.type
+    else:
+        arrow_type = getattr(native.dtype, "pyarrow_dtype", None)
+    if getattr(arrow_type, "ordered", False):
+        return list(column.to_arrow().dictionary.to_pylist())
+    return None
 
 
 def select_rows(column: Any, keep: Mask | None) -> Any:
     """Return the rows of a column where `keep` is true, or all of them if it is None."""
     if keep is None:
         return column
-    return column.filter(keep) if is_instance_of(column, "polars", "Series") else column[keep]
+    return column[np.flatnonzero(keep) if isinstance(column, nw.Series) else keep]
 
 
 def restore_rows(codes: NDArray[Scalar], keep: Mask | None) -> NDArray[Scalar]:
@@ -140,6 +159,11 @@ def restore_rows(codes: NDArray[Scalar], keep: Mask | None) -> NDArray[Scalar]:
     restored = np.zeros(len(keep), dtype=codes.dtype)
     restored[keep] = codes
     return restored
+
+
+def _as_series(data: Any) -> nw.Series[Any]:
+    series: nw.Series[Any] = nw.from_native(data, series_only=True)
+    return series
 
 
 def _as_array(data: Any, name: str) -> NDArray[Any]:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._base.arrays import Codes
-from fairmargin._data.containers import is_instance_of
 
 Factors = tuple[Codes, NDArray[Any]]
 
@@ -32,14 +32,17 @@ def factorize(column: Any, name: str, limit: int) -> Factors:
         raise ValueError(f"{name} has no rows.")
     if isinstance(column, np.ndarray):
         return _factorize_array(column, name, limit)
-    if is_instance_of(column, "polars", "Series"):
-        return _factorize_polars(column, name, limit)
-    if isinstance(column.dtype, np.dtype):
-        return _factorize_array(column.to_numpy(), name, limit)
-    codes, values = column.factorize()
-    if codes.min() < 0:
+    if column.implementation.is_pandas_like():
+        return _factorize_pandas(column.to_native(), name, limit)
+    if column.null_count():
         raise _missing_error(name)
-    return _sort_values(codes, values.tolist(), name, limit)
+    if column.dtype not in (nw.String, nw.Categorical, nw.Enum):
+        return _factorize_array(column.to_numpy(), name, limit)
+    text = column.cast(nw.String)
+    _check_count(len(distinct := text.unique()), name, limit)
+    values = distinct.to_list()
+    codes = text.replace_strict(values, list(range(len(values))), return_dtype=nw.Int32)
+    return _sort_values(codes.to_numpy(), values, name, limit)
 
 
 def check_one_kind(values: Sequence[Any], name: str) -> None:
@@ -115,17 +118,15 @@ def _factorize_objects(items: list[Any], name: str, limit: int) -> Factors:
     return _sort_values(codes, list(code_of), name, limit)
 
 
-def _factorize_polars(column: Any, name: str, limit: int) -> Factors:
-    polars = sys.modules["polars"]
-    if column.null_count():
-        raise _missing_error(name)
-    if column.dtype not in (polars.String, polars.Categorical, polars.Enum):
+def _factorize_pandas(column: Any, name: str, limit: int) -> Factors:
+    """pandas' own hashing keeps intervals, periods and time zones, and is faster than a join."""
+    if isinstance(column.dtype, np.dtype):
         return _factorize_array(column.to_numpy(), name, limit)
-    text = column.cast(polars.String)
-    values = text.unique()
-    _check_count(len(values), name, limit)
-    codes = text.cast(polars.Enum(values)).to_physical().to_numpy()
-    return _sort_values(codes, values.to_list(), name, limit)
+    codes, values = column.factorize()
+    if codes.min() < 0:
+        raise _missing_error(name)
+    codes, used = _factorize_array(codes, name, limit)  # Arrow also lists unused categories.
+    return _sort_values(codes, values[used].tolist(), name, limit)
 
 
 def _sort_values(codes: NDArray[Any], values: list[Any], name: str, limit: int) -> Factors:

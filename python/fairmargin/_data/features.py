@@ -6,11 +6,12 @@ X is not scanned for NaN or infinity here: the core finds them as it reads the v
 import reprlib
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
-from fairmargin._data.containers import is_instance_of, refuse_dask
+from fairmargin._data.containers import refuse_dask
 from fairmargin._data.sparse import as_csr
 
 _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
@@ -19,20 +20,25 @@ _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 def record_features(estimator: Any, X: Any) -> None:
     """Set `n_features_in_`, and `feature_names_in_` if the columns have names."""
     validate_data(estimator, X, reset=True, skip_check_array=True)
-    if is_instance_of(X, "polars", "DataFrame"):  # scikit-learn sees polars 2's names from 1.9 on.
-        estimator.feature_names_in_ = np.array(X.columns, dtype=object)
+    if names := _foreign_names(X):
+        estimator.feature_names_in_ = np.array(names, dtype=object)
 
 
 def check_features(estimator: Any, X: Any) -> None:
     """Refuse columns other than those that `record_features` saw."""
-    names = getattr(estimator, "feature_names_in_", None)
-    if names is None or not is_instance_of(X, "polars", "DataFrame"):
+    if not (names := _foreign_names(X)) or not hasattr(estimator, "feature_names_in_"):
         validate_data(estimator, X, reset=False, skip_check_array=True)
-    elif X.columns != names.tolist():
+    elif names != (expected := estimator.feature_names_in_.tolist()):
         raise ValueError(
             "The feature names should match those that were passed during fit, in the same order: "
-            f"expected {reprlib.repr(names.tolist())}, got {reprlib.repr(X.columns)}."
+            f"expected {reprlib.repr(expected)}, got {reprlib.repr(names)}."
         )
+
+
+def _foreign_names(X: Any) -> list[str]:
+    """Before 1.9, scikit-learn may miss the names of a frame that is not pandas'."""
+    is_foreign = nw.dependencies.is_into_dataframe(X) and not nw.dependencies.is_pandas_dataframe(X)
+    return nw.from_native(X, eager_only=True).columns if is_foreign else []
 
 
 def validate_features(estimator: Any, X: Any) -> Any:

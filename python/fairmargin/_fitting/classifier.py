@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 
-from fairmargin import _core
+from fairmargin._backend import core
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Problem
 from fairmargin._base.arrays import FloatArray
@@ -118,7 +118,7 @@ class FairClassifier(Classifier, ABC):
 
     def _linear_scores(self, X: Any, weights: ArrayLike) -> FloatArray:
         weights = np.require(weights, np.float64, ["C", "ALIGNED"])
-        return _core.linear_scores(X, weights, float(self.intercept_[0]), execution(self.n_jobs))
+        return core.linear_scores(X, weights, float(self.intercept_[0]), execution(self.n_jobs))
 
     def _path_solver(
         self, sample: Sample, problem: Problem, parameter: str, values: Sequence[float]
