@@ -164,3 +164,18 @@ def test_a_stray_row_that_would_dominate_the_loss_is_named():
     assert "'Mael'" in fit_noting(FBIClassifier(), X, y, names)
     with pytest.warns(FairnessWarning, match="few rows of one label in group 'Mael'"):
         unbalance_ratios(y, names)
+
+
+@pytest.mark.parametrize(("name", "gamma"), [("german", 0.3), ("adult", 2.0)])
+def test_reciting_is_told_from_learning_on_real_data(tasks, name, gamma):
+    task = getattr(tasks, name)()
+    data = task.X[:1500], task.y[:1500], task.groups[:1500]
+    assert "on new rows" in fit_noting(narrow := FairSVC(gamma=gamma), *data)
+    assert balanced_accuracy_score(task.y_test, narrow.predict(task.X_test)) < 0.55
+    assert "on new rows" not in fit_noting(FairSVC(C=1000), *data)
+
+
+def test_a_lopsided_class_weight_is_not_blamed_on_the_constraint():
+    text = fit_noting(FairLogisticRegression(class_weight={0: 500}), *base(1000))
+    assert "not the cause" in text
+    assert "milder class_weight" in text

@@ -365,6 +365,8 @@ def test_score_reads_rows_as_fit_does(name):
     model, is_known = fit(name, X, y, groups), np.arange(200) > 20
     expected = (model.predict(X) == y)[is_known].mean()
     assert model.score(X, np.where(is_known, y, np.nan), is_known) == pytest.approx(expected)
+    unrelated = pd.Series(y, index=np.arange(1000, 1200))
+    assert model.score(pd.DataFrame(X), unrelated) == model.score(X, y)
     with pytest.raises(ValueError, match="indexes"):
         model.score(pd.DataFrame(X), pd.Series(y).sample(frac=1, random_state=0))
     with pytest.raises(ValueError, match=r"(?i)mix"):

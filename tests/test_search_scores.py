@@ -12,8 +12,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import VotingClassifier
 from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.feature_selection import RFECV
+from sklearn.linear_model import LogisticRegression, RidgeClassifierCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, TunedThresholdClassifierCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -191,3 +192,22 @@ def test_a_choice_that_hardly_beats_a_constant_is_warned_of():
         search(Oracle(enough // 2 - 1))
     with pytest.warns(FairnessWarning, match="hardly beats"):
         search(Oracle(enough), weights=np.where(Oracle(enough).predict(X), 0.3, 1))
+
+
+def test_an_inner_scorer_of_another_class_is_warned_of():
+    def tuned(scoring):
+        return TunedThresholdClassifierCV(FairLogisticRegression(), scoring=scoring, cv=2)
+
+    with pytest.warns(FairnessWarning, match="counts the label 1.*pos_label=2"):
+        search(tuned("f1"), y=y + 1)
+    told = search(tuned(metrics.make_scorer(metrics.f1_score, pos_label=2)), y=y + 1)
+    assert (told.predict(X) == search(tuned("f1")).predict(X) + 1).all()
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+@pytest.mark.parametrize(
+    "model", [RidgeClassifierCV(), RFECV(FairLogisticRegression(), cv=2)], ids=repr
+)
+def test_classifiers_with_a_default_scorer_of_their_own(model):
+    found = search(model, weights=1.0 + np.arange(len(y)) % 3)
+    assert found.best_score_ == pytest.approx(found.score(X, y), abs=0.1)

@@ -25,7 +25,8 @@ from fairmargin._data.labels import factorize_labels, label_column
 from fairmargin._data.sample import as_sample, cell_codes
 from fairmargin._data.weights import validate_sample_weight
 from fairmargin._fitting.scoring import Classifier
-from fairmargin._ratios import cell_ratios, ratios_of_cells
+from fairmargin._ratios import cell_ratios, ratios_of_cells, warn_of_stray_cells
+from fairmargin._warnings import warn_caller
 
 
 def group_codes(sensitive_features: Any, n_rows: int, weights: Any, **beside: Any) -> Codes:
@@ -34,6 +35,7 @@ def group_codes(sensitive_features: Any, n_rows: int, weights: Any, **beside: An
     )
     if sample.groups is None:
         raise ValueError("sensitive_features is None, so there are no groups to attach.")
+    warn_of_stray_cells(sample)
     return sample.groups.codes
 
 
@@ -306,6 +308,15 @@ def entry(per_set: Any, position: int) -> Any:
     if isinstance(per_set, Mapping):
         return per_set.get(position)
     return per_set[position] if per_set is not None and position < len(per_set) else None
+
+
+def warn_of_raw_scores(metrics: list[Any]) -> None:
+    if any(map(callable, metrics)):
+        warn_caller(
+            "Under a custom objective such as the FBI-loss, a metric function gets raw scores, not "
+            "probabilities. If it needs those, apply scipy.special.expit in it.",
+            UserWarning,
+        )
 
 
 def positive_scale(value: Any) -> float:

@@ -68,19 +68,25 @@ def unbalance_ratios(
 
 def cell_ratios(sample: Sample) -> FloatArray:
     """Return the ratio of each of `sample.cells`, and warn if a few rows get a huge one."""
-    cells = sample.cells
-    ratios = ratios_of_cells(np.bincount(cells, sample.weights))
-    if sample.groups is not None and ratios.max() >= _HUGE_RATIO:
-        counts = sample.is_present if sample.summary is None else sample.summary.row_counts
-        stray = np.flatnonzero((np.bincount(cells, counts) < HANDFUL) & (ratios >= _HUGE_RATIO))
-        if len(stray):
-            names = sample.groups.describe(np.unique(stray // 2))
-            warn_caller(
-                f"There are few rows of one label in {names}, "
-                f"whose mistakes count up to {ratios[stray].max():,.0f} times as much at xi=1. "
-                "Check for a misspelt name, and merge or drop such groups."
-            )
+    ratios = ratios_of_cells(np.bincount(sample.cells, sample.weights))
+    if ratios.max() >= _HUGE_RATIO:
+        warn_of_stray_cells(sample)
     return ratios
+
+
+def warn_of_stray_cells(sample: Sample) -> None:
+    cells = sample.cells
+    sizes = np.bincount(cells, sample.weights)
+    counts = np.bincount(
+        cells, sample.is_present if sample.summary is None else sample.summary.row_counts
+    )
+    stray = np.flatnonzero((counts > 0) & (counts < HANDFUL) & (sizes <= sizes.max() / _HUGE_RATIO))
+    if sample.groups is not None and len(stray):
+        warn_caller(
+            f"There are few rows of one label in {sample.groups.describe(np.unique(stray // 2))}, "
+            f"whose mistakes count up to {sizes.max() / sizes[stray].min():,.0f} times as much at "
+            "xi=1. Check for a misspelt name, and merge or drop such groups."
+        )
 
 
 def ratios_of_cells(sizes: NDArray[Any]) -> FloatArray:

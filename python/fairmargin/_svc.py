@@ -13,6 +13,8 @@ from fairmargin._backend.gpu import NoGpuError, open_gpu
 from fairmargin._backend.records import Kernel, KernelSvmResult, KernelSvmSettings, Problem
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice, check_integer, check_number
+from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.rates import count_table
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.classifier import FairClassifier
 from fairmargin._fitting.diagnosis import Advice
@@ -23,9 +25,9 @@ from fairmargin._warnings import warn_caller
 _KERNELS = ("rbf", "linear", "poly", "precomputed")
 #: About how many cold fits the warm-started search out of fold is worth.
 _FITS_UNDER_MAX_GAP = 10
-#: A row is isolated if all others together add less than this share of its own term to its score.
-_NEGLIGIBLE_REACH = 0.01
-_MOST_ISOLATED = 0.75
+#: A model recites if, without their own terms, under this share of the rows that it takes from the
+#: intercept's class would still be taken. Sound fits of six real data sets kept 0.68 or more.
+_LEAST_REACHED = 0.4
 
 
 class FairSVC(FairClassifier):
@@ -158,8 +160,8 @@ class FairSVC(FairClassifier):
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
         settings = self._settings(sample, problem.X)
         result = core.fit_kernel_svm(problem, settings, self._execution(settings.kernel))
-        if settings.kernel.kind == "rbf" and problem.constraints.bands and not settings.landmarks:
-            _warn_if_rows_are_isolated(result)
+        if settings.kernel.kind == "rbf" and problem.constraints.bands:
+            _warn_if_it_recites(result, sample)
         return self._store(problem, settings.kernel, result)
 
     def _path_solver(
@@ -328,18 +330,19 @@ def _fitted_scores(result: KernelSvmResult) -> FloatArray:
     return result["fitted_scores"] if len(result["fitted_scores"]) else result["scores"]
 
 
-def _warn_if_rows_are_isolated(result: KernelSvmResult) -> None:
-    """An RBF model may only recite its rows: K(x, x) is 1, and all other values next to 0."""
+def _warn_if_it_recites(result: KernelSvmResult, sample: Sample) -> None:
+    """An RBF model's own term in a row's score is its coefficient, and a new row has none."""
     if len(result["fitted_scores"]):
         return  # The held-out rows show it.
-    scores, own_terms = result["scores"], result["coefficients"]
-    from_others = np.abs(scores - result["intercept"] - own_terms)
-    if (from_others < _NEGLIGIBLE_REACH * np.abs(own_terms)).sum() > _MOST_ISOLATED * np.isfinite(
-        scores
-    ).sum():
+    scores, default = result["scores"], result["intercept"] > 0
+    own, as_if_new = scores > 0, scores > result["coefficients"]
+    taken, reached = (sample.weights[each != default].sum() for each in (own, as_if_new))
+    if reached >= _LEAST_REACHED * taken:
+        return
+    if Merit(count_table(sample, None, as_if_new == sample.positive)).is_hollow:
         warn_caller(
             "The fitted model is constant, or nearly so, on new rows: the kernel is so narrow that "
-            "it does not reach from one training row to the next. So gap_ says nothing. Lower "
+            "it hardly reaches from one training row to the next. So gap_ says nothing. Lower "
             "gamma, or scale the features."
         )
 

@@ -20,6 +20,7 @@ from fairmargin._boosting import (
     group_codes,
     positive_scale,
     probabilities,
+    warn_of_raw_scores,
 )
 from fairmargin._data.containers import check_length, count_rows
 from fairmargin._data.weights import resolve_class_weight
@@ -108,6 +109,10 @@ class FBILGBMClassifier(BoostedClassifier):
         booster = lightgbm.LGBMClassifier() if booster is None else booster
         params = booster.get_params(deep=False)
         _warn_of_ignored(params, _BUILTIN_ONLY)
+        if _setting(params, ("boosting", "boost", "boosting_type")) in ("rf", "random_forest"):
+            raise ValueError(
+                "LightGBM's random forest takes no custom objective, and so no FBI-loss."
+            )
         # An alias would win over our objective, and `set_params` cannot remove one.
         booster = type(booster)(**{key: params[key] for key in params if key not in _OBJECTIVE[1:]})
         # With a custom objective, LightGBM fails if this filter leaves a small data set no feature.
@@ -244,6 +249,7 @@ def _choose_metrics(booster: Any, training: Training, fit_params: dict[str, Any]
     in_settings = _metric_list(_setting(booster.get_params(), _METRIC))
     in_call = _metric_list(fit_params.get("eval_metric"))
     metrics = [metric for metric in in_call if metric not in in_settings] + in_settings
+    warn_of_raw_scores(metrics if training.evaluation_sizes else [])
     if not in_settings and not training.xi:
         metrics.append("binary_logloss")  # The built-in objective's, even beside an `eval_metric`.
     if not in_settings and not in_call:

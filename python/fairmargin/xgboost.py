@@ -15,6 +15,7 @@ from fairmargin._boosting import (
     group_codes,
     positive_scale,
     probabilities,
+    warn_of_raw_scores,
 )
 
 __all__ = ["FBIObjective", "FBIXGBClassifier", "attach_groups", "predict_proba"]
@@ -87,6 +88,7 @@ class FBIXGBClassifier(BoostedClassifier):
                 # XGBoost needs a probability that is neither 0 nor 1 in float32.
                 booster.base_score = float(expit(np.clip(training.best_constant, -16, 16)))
         metric = booster.eval_metric
+        warn_of_raw_scores([metric] if training.evaluation_sizes else [])
         if training.xi and metric is None:
             # XGBoost still records its log loss, and stops on the last metric, which is this.
             booster.eval_metric = fbi_loss

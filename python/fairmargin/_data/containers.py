@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any, TypeVar
 
 import narwhals as nw
@@ -73,6 +74,18 @@ def check_same_index(**inputs: Any) -> None:
                 "correspond. Align them with .loc or .reindex, or use .to_numpy() to pair rows "
                 "by position."
             )
+
+
+def check_not_shuffled(**inputs: Any) -> None:
+    """Refuse only an index that is another's in a new order. Unrelated ones pair by position."""
+    frames = {
+        name: value
+        for name, value in inputs.items()
+        if nw.dependencies.is_pandas_like_index(getattr(value, "index", None))
+    }
+    for (first, a), (second, b) in combinations(frames.items(), 2):
+        if not a.index.equals(b.index) and a.index.isin(b.index).all():
+            check_same_index(**{first: a, second: b})
 
 
 def check_length(column: Any, n_rows: int, name: str) -> None:

@@ -1,6 +1,6 @@
 """Tells a user when a fit has not converged, misses its bound or is hollow, and why."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +23,9 @@ _LIKELY_CAUSES = {
 # Beyond its smallest group's noise, a refit's gap may exceed its folds' by this much unremarked.
 _TOLERATED_EXCESS_GAP = 0.04
 # A group of this many rows is never blamed, however tight the bound.
-_AMPLE_ROWS = 100
+_AMPLE_ROWS = 30
+# The constraint is blamed only if it costs this much of TPR - FPR.
+_MATERIAL_LIFT = 0.05
 
 
 class Advice(NamedTuple):
@@ -62,13 +64,12 @@ def check_bound(outcome: Outcome, max_gap: float) -> bool:
             f"The fit missed max_gap={max_gap:g}: the least gap that it found is "
             f"{outcome.gap:.4g}. {advice}"
         )
-    fewest = min((band.sizes.min() for band in outcome.constraints.bands), default=0)
-    noise = 0.5 / np.sqrt(max(fewest, HANDFUL))
+    noise = 0.5 / np.sqrt(max(_fewest_rows(outcome.constraints), HANDFUL))
     if outcome.own.gap > max(outcome.gap, max_gap) + _TOLERATED_EXCESS_GAP + noise:
         warn_caller(
             f"On the training rows, predict has a gap of {outcome.own.gap:.3f}, far above the gap_ "
             f"of {outcome.gap:.3f} that was measured out of fold. So do not rely on gap_: measure "
-            "the gap on new rows, and try a lower C or gamma, or a linear model."
+            "the gap on new rows, and try a lower gamma, or a linear model."
         )
     return not is_missed
 
@@ -87,15 +88,18 @@ def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcom
         cause = _improve_the_learner(merit, advice, model.class_weight)
     else:
         free = fit_freely().merit
+        is_to_blame = not free.is_hollow and free.lift > merit.lift + _MATERIAL_LIFT
         cause = (
             "So a small gap does not show that it is fair. The constraint "
-            f"{'is not' if free.is_hollow else 'is'} the cause: without it the balanced accuracy "
+            f"{'is' if is_to_blame else 'is not'} the cause: without it the balanced accuracy "
             f"is {free.balanced_accuracy:.3f}. "
         )
-        if free.is_hollow:
-            cause += _improve_the_learner(free, advice, model.class_weight)
-        else:
+        if is_to_blame:
             cause += _loosen_the_constraint(outcome.constraints, advice, model.max_gap)
+            if merit.has_rare_class and model.class_weight is None:
+                cause += " As one class is rare, class_weight='balanced' may help too."
+        else:
+            cause += _improve_the_learner(free, advice, model.class_weight)
     selected = merit.rate(ALL_ROWS)
     degree = "nearly so" if merit.is_nearly_constant else "hardly better"
     warn_caller(
@@ -110,13 +114,15 @@ def _improve_the_learner(merit: Merit, advice: Advice, class_weight: Any) -> str
     text = f"{advice.remedy}, or scale or add features."
     if merit.has_rare_class and class_weight is None:
         return f"One class is rare, so set class_weight='balanced'. {text}"
-    return text
+    return f"Try a milder class_weight. {text}" if isinstance(class_weight, Mapping) else text
 
 
 def _loosen_the_constraint(constraints: Constraints, advice: Advice, max_gap: float | None) -> str:
     loosen = "raise epsilon, or use max_gap" if max_gap is None else "raise max_gap"
     if coarse := _coarse_groups(constraints, max_gap):
         return f"{coarse} Merge or drop such groups, or {loosen}."
+    if max_gap is not None and max_gap * (fewest := _fewest_rows(constraints)) < 1:
+        return f"The bound is finer than one row in the smallest group's {fewest}: raise max_gap."
     n_equations = sum(len(band.codes) - 1 for band in constraints.bands)
     if 2 * n_equations >= advice.dimensions:
         return (
@@ -127,6 +133,10 @@ def _loosen_the_constraint(constraints: Constraints, advice: Advice, max_gap: fl
         "What tells the classes apart also tells the groups apart: add features that predict "
         f"within each group, or {loosen}."
     )
+
+
+def _fewest_rows(constraints: Constraints) -> int:
+    return int(min((band.sizes.min() for band in constraints.bands), default=0))
 
 
 def _coarse_groups(constraints: Constraints, max_gap: float | None) -> str:

@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 
 from fairmargin._base.estimator import Estimator
 from fairmargin._dask._cells import cells_of
-from fairmargin._data.containers import check_same_index, is_dask
+from fairmargin._data.containers import check_not_shuffled, is_dask
 from fairmargin._data.factorize import check_one_kind
 from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.weights import validate_sample_weight
@@ -20,7 +20,7 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         """Return the weighted share of the rows that `predict` gets right."""
         if y is None:
             raise ValueError("score requires y to be passed, but the target y is None.")
-        check_same_index(X=X, y=y, sample_weight=sample_weight)
+        check_not_shuffled(X=X, y=y, sample_weight=sample_weight)
         labels: Any = y
         predictions = self.predict(X)
         if any(map(is_dask, (predictions, y, sample_weight))):

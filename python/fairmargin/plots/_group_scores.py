@@ -178,7 +178,12 @@ def _bulk(scores: FloatArray, threshold: float | None) -> tuple[float, float]:
     low = np.quantile(scores, _TAIL, method="higher")
     high = np.quantile(scores, 1 - _TAIL, method="lower")
     if (span := high - low) <= 0:
-        return scores.min(), scores.max()
+        distinct = np.unique(scores)  # Nearly all scores tie, so the others set the scale.
+        return (
+            _bulk(distinct, threshold)
+            if 3 < len(distinct) < len(scores)
+            else tuple(distinct[[0, -1]])
+        )
     near = scores[(low - span <= scores) & (scores <= high + span)]
     low, high = near.min(), near.max()
     if threshold is not None:  # An outlier must stay on its own side of the threshold.

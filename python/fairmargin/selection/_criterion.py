@@ -11,6 +11,7 @@ from fairmargin._criteria.rates import Criterion
 from fairmargin._criteria.strata import strata_of
 from fairmargin._data.labels import positive_index
 from fairmargin._warnings import warn_caller
+from fairmargin.selection._scoring import counts_another_class
 from fairmargin.selection._structure import parts
 
 # These fit their members on the labels 0 and 1, whatever the caller's are.
@@ -47,6 +48,15 @@ def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tup
                 "equalises may not be those that the search measures. Give both the same pos_label."
             )
             break
+    for part, labels in _labelled_parts(models, classes):
+        is_foreign = not isinstance(part, Estimator)
+        if is_foreign and counts_another_class(getattr(part, "scoring", None), labels, positive):
+            warn_caller(
+                f"The search's positive class is {classes[positive]!r}, but the scoring of its "
+                f"{type(part).__name__} counts the label 1. Give that a scorer from "
+                f"make_scorer(..., pos_label={labels[positive]!r})."
+            )
+            break
     strata = strata_of(resolve("constraint", "equal_opportunity"))
     return Criterion(strata, check_flag("intersect", resolve("intersect", True))), positive
 
@@ -65,13 +75,13 @@ def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) 
 
 def _fair_parts(models: Iterable[Any], classes: list[Any]) -> list[tuple[Any, list[Any]]]:
     """Return this library's estimators, each with the labels that it is fitted on."""
+    return [each for each in _labelled_parts(models, classes) if isinstance(each[0], Estimator)]
+
+
+def _labelled_parts(models: Iterable[Any], classes: list[Any]) -> list[tuple[Any, list[Any]]]:
     found = list(parts(list(models), frozen=True))
     recoded = {id(each) for part in found if isinstance(part, _RECODERS) for each in parts(part)}
-    return [
-        (part, [0, 1] if id(part) in recoded else classes)
-        for part in found
-        if isinstance(part, Estimator)
-    ]
+    return [(part, [0, 1] if id(part) in recoded else classes) for part in found]
 
 
 def _agreed(name: str, values: list[Any], default: Any) -> Any:

@@ -7,8 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 from sklearn import config_context, get_config
+from sklearn.base import is_classifier
 from sklearn.ensemble import AdaBoostClassifier, StackingClassifier
 from sklearn.exceptions import UnsetMetadataPassedError
+from sklearn.feature_selection import RFECV
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
@@ -73,7 +75,7 @@ def _fit(step: Any, method: str, X: Any, y: Any, metadata: dict[str, Any], /, **
             arguments = {name: metadata[name] for name in routed | named}
             try:
                 result = call(arguments, True)
-            except UnsetMetadataPassedError:  # A default scorer, as RFECV's, cannot be asked.
+            except UnsetMetadataPassedError:  # A default scorer cannot be asked.
                 if GROUPS in routed:
                     raise
             else:
@@ -125,6 +127,8 @@ def _request_for_members(step: Any, method: str, metadata: dict[str, Any]) -> se
                     other.add_request(param=name, alias=other is request.score)
         store_request(member, request)
     for part in (step, *members):
+        if isinstance(part, RFECV) and part.scoring is None and is_classifier(part.estimator):
+            part.scoring = "accuracy"  # Its default scorer cannot request anything.
         if not _is_consumer(part) and getattr(part, "scoring", None) is not None:
             part.scoring = requesting_scorers(part.scoring)
     # `TransformerMixin.fit_transform` hands its arguments to `fit`, but routers do not say so.
@@ -264,6 +268,8 @@ def _is_consumer(step: Any) -> bool:
 
 def _routing(step: Any) -> Any:
     try:
-        return get_routing_for_object(step)
+        # With routing off, RidgeCV's answer recurses without end.
+        with config_context(enable_metadata_routing=True):
+            return get_routing_for_object(step)
     except NotImplementedError:  # Some meta-estimators, such as AdaBoost, refuse to say.
         return None

@@ -65,6 +65,20 @@ def requesting_scorers(scoring: Any) -> Any:
     return scorer
 
 
+def counts_another_class(scoring: Any, labels: list[Any], positive: int) -> bool:
+    """Whether an inner search's scorer takes 1 for the positive class, although it is not."""
+    is_named = isinstance(scoring, str) and scoring in get_scorer_names()
+    scorer = get_scorer(scoring) if is_named else scoring
+    if labels[positive] == 1 or getattr(scorer, "_response_method", None) != "predict":
+        return False
+    return _with_positive_class(scorer, labels, positive) is not scorer and _takes_one(scorer)
+
+
+def _takes_one(scorer: Any) -> bool:
+    parameter = inspect.signature(scorer._score_func).parameters.get("pos_label")
+    return parameter is None or parameter.default == 1
+
+
 def _requests(scorer: Any) -> dict[str, Any]:
     return dict(getattr(getattr(get_routing_for_object(scorer), "score", None), "requests", {}))
 

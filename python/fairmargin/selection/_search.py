@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairmargin._base.parameters import check_flag
 from fairmargin._criteria.merit import Merit
-from fairmargin._data.containers import check_same_index, is_dask, refuse_dask
+from fairmargin._data.containers import check_not_shuffled, is_dask, refuse_dask
 from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.weights import validate_sample_weight
 from fairmargin._fitting.scoring import Classifier
@@ -232,7 +232,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         best, classes = self._best(), np.asarray(self.classes_).tolist()
         models = (configure(self.estimator, each) for each in self.cv_results_["params"])
         scorer = Scorer(scoring, classes, resolve_positive(self.pos_label, models, classes))
-        check_same_index(X=X, y=y, **metadata)
+        check_not_shuffled(X=X, y=y, **metadata)
         labels = label_column(y, "y")
         weights, present = validate_sample_weight(sample_weight, len(labels))
         if sample_weight is not None:
