@@ -194,6 +194,7 @@ def test_a_choice_that_hardly_beats_a_constant_is_warned_of():
         search(Oracle(enough), weights=np.where(Oracle(enough).predict(X), 0.3, 1))
 
 
+@pytest.mark.filterwarnings("ignore:There are few")
 def test_an_inner_scorer_of_another_class_is_warned_of():
     def tuned(scoring):
         return TunedThresholdClassifierCV(FairLogisticRegression(), scoring=scoring, cv=2)
@@ -204,7 +205,7 @@ def test_an_inner_scorer_of_another_class_is_warned_of():
     assert (told.predict(X) == search(tuned("f1")).predict(X) + 1).all()
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning:sklearn")
+@pytest.mark.filterwarnings("ignore:The fitted model is constant", "ignore:There are few")
 @pytest.mark.parametrize(
     "model", [RidgeClassifierCV(), RFECV(FairLogisticRegression(), cv=2)], ids=repr
 )
