@@ -1,5 +1,5 @@
 # Compiles the hot loops (*.simd.cpp) once for each instruction set and adds them to `target`.
-# See cpp/src/simd/dispatch.hpp for the rules that those files obey.
+# See cpp/src/base/simd/dispatch.hpp for the rules that those files obey.
 function(fairmargin_add_simd_sources target)
   set(sets Baseline)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$" AND NOT CMAKE_OSX_ARCHITECTURES MATCHES "arm64")

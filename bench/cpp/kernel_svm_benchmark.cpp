@@ -4,9 +4,9 @@
 #include <memory>
 #include <vector>
 
+#include "base/simd/dispatch.hpp"
 #include "kernel/feature_kernel.hpp"
 #include "samples.hpp"
-#include "simd/dispatch.hpp"
 #include "svm/smo.hpp"
 
 namespace fairmargin {
@@ -62,7 +62,7 @@ void inner_smo(benchmark::State& state) {
   }
   const std::vector<Real> diagonal(size, 1);
   std::vector<double> lower(size), upper(size), beta(size);
-  std::vector<Real> residuals(size), rise_bars(size), fall_bars(size);
+  std::vector<Real> residuals(size), rise_penalties(size), fall_penalties(size);
   Index steps = 0;
   for ([[maybe_unused]] auto iteration : state) {
     for (Index i = 0; i < size; ++i) {
@@ -70,8 +70,8 @@ void inner_smo(benchmark::State& state) {
       beta[i] = 0.0;
       residuals[i] = positive ? 1 : -1;
       (positive ? upper : lower)[i] = residuals[i];
-      rise_bars[i] = positive ? 0 : kBarred<Real>;
-      fall_bars[i] = positive ? kBarred<Real> : 0;
+      rise_penalties[i] = positive ? 0 : kPenaltyAtBound<Real>;
+      fall_penalties[i] = positive ? kPenaltyAtBound<Real> : 0;
     }
     steps = smo.run({.size = size,
                      .kernel = tile.data(),
@@ -80,8 +80,8 @@ void inner_smo(benchmark::State& state) {
                      .upper = upper.data(),
                      .beta = beta.data(),
                      .residuals = residuals.data(),
-                     .rise_bars = rise_bars.data(),
-                     .fall_bars = fall_bars.data()},
+                     .rise_penalties = rise_penalties.data(),
+                     .fall_penalties = fall_penalties.data()},
                     1e-3, 100 * size);
   }
   state.counters["per_step"] = seconds_each(steps);

@@ -1,7 +1,7 @@
 #include "fairmargin/linear.hpp"
 
+#include "api/linear_blocks.hpp"
 #include "convert.hpp"
-#include "linear/linear_blocks.hpp"
 #include "module.hpp"
 
 namespace fairmargin::bindings {
@@ -25,7 +25,7 @@ LinearSettings as_settings(py::handle object) {
 }
 
 /// From a `fairmargin._native.Problem` whose rows are cells, and whose X is the sample.
-BlockedProblem as_blocked_problem(py::handle object) {
+ProblemSummary as_problem_summary(py::handle object) {
   const Problem cells = as_problem(object);
   return {.sample = cells.features,
           .signs = cells.signs,
@@ -63,7 +63,7 @@ void bind_linear(py::module_& module) {
   });
   module.def("fit_linear_in_blocks",
              [](py::handle cells, py::handle run, py::handle settings, py::handle execution) {
-               return fields_of(without_gil(fit_linear_in_blocks, as_blocked_problem(cells),
+               return fields_of(without_gil(fit_linear_in_blocks, as_problem_summary(cells),
                                             as_pass_runner(run), as_settings(settings),
                                             as_execution(execution)));
              });

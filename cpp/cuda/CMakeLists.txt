@@ -1,4 +1,4 @@
-# The CUDA back end. It links nothing of the core: see cpp/src/device/accelerator.hpp.
+# The CUDA back end. It links nothing of the core: see cpp/src/api/accelerator.hpp.
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "device/accelerator.hpp"
+#include "api/accelerator.hpp"
 #include "device_rows.cuh"
 #include "tile_kernels.cuh"
 

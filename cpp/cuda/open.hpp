@@ -4,7 +4,7 @@
 #include <memory>
 #include <stdexcept>
 
-#include "device/accelerator.hpp"
+#include "api/accelerator.hpp"
 
 namespace fairmargin::cuda {
 

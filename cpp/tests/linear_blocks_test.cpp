@@ -1,4 +1,4 @@
-#include "linear/linear_blocks.hpp"
+#include "api/linear_blocks.hpp"
 
 #include <gtest/gtest.h>
 
@@ -135,7 +135,7 @@ TEST(LinearBlocks, NeedNoHessianForWideRows) {
 TEST(LinearBlocks, RefuseDamagedMessages) {
   const FairTask task(30, 3, 2, 1.0);
   const Problem whole = task.problem();
-  const BlockedProblem problem{.sample = whole.features,
+  const ProblemSummary problem{.sample = whole.features,
                                .signs = task.signs,
                                .costs = task.costs,
                                .band_starts = task.band_starts};

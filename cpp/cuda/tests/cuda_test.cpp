@@ -160,13 +160,14 @@ struct Round {
 
     const Index stride = Team::chunk_count(tile_rows, kTilePadding) * kTilePadding;
     std::vector<Real> factors(2 * stride), residuals(stride);
-    std::vector<Real> rise_bars(stride, kBarred<Real>), fall_bars = rise_bars;
+    std::vector<Real> rise_penalties(stride, kPenaltyAtBound<Real>),
+        fall_penalties = rise_penalties;
     for (Index i = 0; i < tile_rows; ++i) {
       factors[i] = static_cast<Real>(0.01 * responses[i]);
       factors[stride + i] = static_cast<Real>(0.01 * responses[i + 1]);
       residuals[i] = static_cast<Real>(active.residuals()[i]);
-      if (state.can_rise(i)) rise_bars[i] = 0;
-      if (state.can_fall(i)) fall_bars[i] = 0;
+      if (state.can_rise(i)) rise_penalties[i] = 0;
+      if (state.can_fall(i)) fall_penalties[i] = 0;
     }
     backend.load_tile(index_range(tile_rows), factors, stride);
     steps = backend.pair_steps({.size = stride,
@@ -176,8 +177,8 @@ struct Round {
                                 .upper = state.upper.data(),
                                 .beta = state.beta.data(),
                                 .residuals = residuals.data(),
-                                .rise_bars = rise_bars.data(),
-                                .fall_bars = fall_bars.data()},
+                                .rise_penalties = rise_penalties.data(),
+                                .fall_penalties = fall_penalties.data()},
                                0.01, 12);
     const Real* last_row = backend.tile_values() + (tile_rows - 1) * stride;
     tile_outputs.assign(last_row, last_row + tile_rows);

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
+#include "base/team.hpp"
 #include "data/row_reader.hpp"
-#include "parallel/team.hpp"
 
 namespace fairmargin {
 

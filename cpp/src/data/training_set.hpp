@@ -3,9 +3,9 @@
 #include <memory>
 #include <vector>
 
+#include "base/bands.hpp"
 #include "data/rows.hpp"
 #include "fairmargin/problem.hpp"
-#include "qp/bands.hpp"
 
 namespace fairmargin {
 

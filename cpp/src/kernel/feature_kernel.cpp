@@ -6,7 +6,7 @@
 #include <numeric>
 #include <stdexcept>
 
-#include "simd/dispatch.hpp"
+#include "base/simd/dispatch.hpp"
 
 namespace fairmargin {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "simd/dispatch.hpp"
+#include "base/simd/dispatch.hpp"
 
 namespace fairmargin {
 

@@ -2,10 +2,10 @@
 
 #include <vector>
 
+#include "base/simd/aligned.hpp"
+#include "base/team.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/tile_kernels.hpp"
-#include "parallel/team.hpp"
-#include "simd/aligned.hpp"
 
 namespace fairmargin {
 

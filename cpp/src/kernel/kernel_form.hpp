@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/host_device.hpp"
 #include "data/rows.hpp"
-#include "device/host_device.hpp"
 #include "fairmargin/kernel_svm.hpp"
 
 namespace fairmargin {

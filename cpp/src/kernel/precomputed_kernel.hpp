@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "base/team.hpp"
 #include "fairmargin/matrix.hpp"
 #include "kernel/kernel_matrix.hpp"
-#include "parallel/team.hpp"
 
 namespace fairmargin {
 

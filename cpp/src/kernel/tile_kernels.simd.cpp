@@ -1,6 +1,6 @@
 #include "kernel/tile_kernels.hpp"
 
-#include "simd/exp2.hpp"
+#include "base/simd/exp2.hpp"
 
 namespace fairmargin {
 namespace {

@@ -6,6 +6,19 @@
 namespace fairmargin {
 namespace {
 
+/// kLoss at the model, and Σ αᵢ zᵢ for each class with these αᵢ. For wide rows only.
+Sums sums_with_duals(RowSweep& sweep, MarginLoss loss, const Vector& model,
+                     const std::vector<double>& alpha) {
+  return sweep.run(2, Curvature::kNone, [&](const RowBlock& block, Sums& sums) {
+    BlockValues margins;
+    sweep.kernels().margins(block, model.data(), margins.data());
+    BlockTerms terms;
+    sweep.loss_terms(loss, block, margins.data(), terms.out());
+    sums.scalars[Sums::kLoss] += head(terms.values.data(), block).sum();
+    sweep.kernels().add_rows(block, &alpha[block.first], sums.vectors.data(), sweep.width());
+  });
+}
+
 /// The dual has two kinds of coupling that single coordinates cannot respect. The constraints'
 /// multipliers are one more block, solved exactly after each epoch. Σ yα = 0 is handled by the
 /// method of multipliers: within an epoch the intercept moves like a weight with a weak penalty.
@@ -70,10 +83,10 @@ class CoordinateDescent {
     return gap;
   }
 
-  void certify(LinearFit& fit, LocalRows& rows, MarginLoss loss) {
+  void certify(LinearFit& fit, RowSweep& rows, MarginLoss loss) {
     Vector model = model_;
     model[model.size() - 1] -= intercept_rate_ * imbalance_;  // as the last epoch left it
-    Sums sums = rows.with_duals(loss, model, alpha_);
+    Sums sums = sums_with_duals(rows, loss, model, alpha_);
     for (Index i = 0; i < data_->size(); ++i) {
       if (alpha_[i] == 0.0) continue;
       const double term = alpha_[i] * (squared_ ? 1.0 - 0.25 * alpha_[i] / data_->costs[i] : 1.0);
@@ -126,9 +139,9 @@ class CoordinateDescent {
 
 }  // namespace
 
-std::vector<double> run_coordinate_descent(LinearFit& fit, LocalRows& rows, const TrainingSet& data,
-                                           MarginLoss loss, Index max_epochs) {
-  CoordinateDescent descent(fit, data, loss);
+std::vector<double> run_coordinate_descent(LinearFit& fit, RowSweep& rows, MarginLoss loss,
+                                           Index max_epochs) {
+  CoordinateDescent descent(fit, rows.data(), loss);
   descent.certify(fit, rows, loss);
   double check_below = fit.tolerance;
   for (Index epoch = 1; epoch <= max_epochs && fit.goes_on(); ++epoch) {

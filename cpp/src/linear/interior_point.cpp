@@ -7,8 +7,8 @@ namespace fairmargin {
 
 // barrier_kernels.hpp has the derivation. The constraints need no barrier of their own: every
 // direction ends at a feasible model, so every step along it is feasible too.
-void run_interior_point(LinearFit& fit, Curvature curvature) {
-  RowSums& rows = *fit.rows;
+void run_interior_point(LinearFit& fit, LossPasses& rows, BarrierPasses& barrier,
+                        Curvature curvature) {
   NewtonSystem system(rows, fit.bands, curvature, *fit.team);
   Vector model = Vector::Zero(rows.width());
   Vector multipliers = Vector::Zero(fit.bands.means());
@@ -18,7 +18,7 @@ void run_interior_point(LinearFit& fit, Curvature curvature) {
           .vectors.bottomRows<1>()
           .transpose()
           .cwiseAbs();
-  rows.barrier_start((0.5 * class_costs.minCoeff() / class_costs).max(1e-4));
+  barrier.start((0.5 * class_costs.minCoeff() / class_costs).max(1e-4));
   double length = 0.0;
   bool near_the_end = false;
   double best_gap = 1.0;
@@ -26,7 +26,7 @@ void run_interior_point(LinearFit& fit, Curvature curvature) {
   Index steps = 0;
   for (int idle = 0; idle < 8;) {
     const bool with_dual = near_the_end || fit.progress || fit.out_of_budget();
-    Sums sums = rows.barrier_advance(length, curvature, with_dual);
+    Sums sums = barrier.advance(length, curvature, with_dual);
     const double objective = fit.offer_model(model, sums);
     if (with_dual) fit.offer_dual(sums, multipliers);
     if (!std::isfinite(objective) || !fit.goes_on()) break;
@@ -40,7 +40,7 @@ void run_interior_point(LinearFit& fit, Curvature curvature) {
     system.set(std::move(sums.curvature), fit.normals, 1e-6);
     const Vector means = fit.means_at(model);
     const Vector right = sums.vectors.col(2) - weights_of(model);
-    const Sums predicted = rows.barrier_predict(system.solve(right, means));
+    const Sums predicted = barrier.predict(system.solve(right, means));
     const double reach = 1.0 / std::max(1.0, predicted.inverse_step);
     const double left =
         1.0 - reach + reach * reach * predicted.scalars[Sums::kComplementarity] / complementarity;
@@ -52,7 +52,7 @@ void run_interior_point(LinearFit& fit, Curvature curvature) {
     const Vector direction =
         system.solve(right + mu * predicted.vectors.col(0) + predicted.vectors.col(1), means);
     if (!direction.allFinite()) break;
-    length = std::min(1.0, 0.999 / rows.barrier_correct(direction, mu).inverse_step);
+    length = std::min(1.0, 0.999 / barrier.correct(direction, mu).inverse_step);
     model += length * direction;
     multipliers += length * (system.multipliers() - multipliers);
     near_the_end =

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "linear/row_sums.hpp"
+#include "linear/passes/sums.hpp"
 
 namespace fairmargin {
 

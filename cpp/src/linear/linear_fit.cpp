@@ -6,11 +6,9 @@
 
 namespace fairmargin {
 
-LinearFit::LinearFit(RowSums& row_sums, const Bands& mean_bands, Team& threads)
-    : LinearFit(mean_bands.means() > 0 ? row_sums.mean_rows() : Matrix(row_sums.width(), 0),
-                mean_bands, threads) {
-  rows = &row_sums;
-}
+LinearFit::LinearFit(LossPasses& rows, const Bands& mean_bands, Team& threads)
+    : LinearFit(mean_bands.means() > 0 ? rows.mean_rows() : Matrix(rows.width(), 0), mean_bands,
+                threads) {}
 
 LinearFit::LinearFit(const Matrix& mean_rows, Bands mean_bands, Team& threads)
     : team(&threads),

@@ -12,9 +12,9 @@ namespace fairmargin {
 /// What the linear solvers share: the problem, the budget, and the best bounds on the optimum.
 struct LinearFit {
   /// Starts from the zero model, which is feasible.
-  LinearFit(RowSums& row_sums, const Bands& mean_bands, Team& threads);
+  LinearFit(LossPasses& rows, const Bands& mean_bands, Team& threads);
 
-  /// The same for a method that makes its own sums. `mean_rows` is as from RowSums.
+  /// The same for a method that makes its own sums. `mean_rows` is as from LossPasses.
   LinearFit(const Matrix& mean_rows, Bands mean_bands, Team& threads);
 
   /// Takes note of a feasible model and of its kLoss. Returns its objective.
@@ -35,7 +35,6 @@ struct LinearFit {
   [[nodiscard]] Vector means_at(const Vector& candidate) const;
   [[nodiscard]] Certificate certificate() const;
 
-  RowSums* rows = nullptr;
   Team* team;
   Bands bands;
   Matrix normals;  ///< each mean's row less the first of its band; the intercept's entry is zero
@@ -54,10 +53,11 @@ struct LinearFit {
 };
 
 /// Newton's method with a line search, from fit.model, for a loss with a continuous slope.
-void run_newton(LinearFit& fit, MarginLoss loss, Curvature curvature);
+void run_newton(LinearFit& fit, NewtonPasses& rows, MarginLoss loss, Curvature curvature);
 
 /// Mehrotra's predictor-corrector method for the hinge loss, from the zero model. Its count of
 /// iterations hardly depends on C or on the columns' scales.
-void run_interior_point(LinearFit& fit, Curvature curvature);
+void run_interior_point(LinearFit& fit, LossPasses& rows, BarrierPasses& barrier,
+                        Curvature curvature);
 
 }  // namespace fairmargin

@@ -4,7 +4,7 @@
 
 #include "fairmargin/linear.hpp"
 #include "linear/linear_fit.hpp"
-#include "linear/local_rows.hpp"
+#include "linear/rows/local_rows.hpp"
 
 namespace fairmargin {
 
@@ -15,21 +15,22 @@ constexpr Index kWidestFactored = 3000;
 MarginLoss margin_loss_of(const LinearSettings& settings, std::size_t costs);
 
 /// A fit that is ready to be solved. Under max_gap it is unconstrained.
-LinearFit begin_fit(RowSums& rows, const Bands& bands, const LinearSettings& settings, Team& team);
+LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& settings,
+                    Team& team);
 
 /// Brings a solved fit within max_gap, if that is set, and returns all but the scores.
-LinearResult end_fit(LinearFit& fit, const Bands& bands, const Shift& shift,
-                     const LinearSettings& settings, MarginLoss loss, Curvature curvature);
+LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Bands& bands,
+                     const Shift& shift, const LinearSettings& settings, MarginLoss loss,
+                     Curvature curvature);
 
 /// Whether the model's Hessian is small enough to be formed and factored at each iteration.
-Curvature curvature_for(const LocalRows& rows);
+Curvature curvature_for(const RowSweep& rows);
 
 /// Picks the method by the loss and the data's shape, and runs it. For the hinge loss it returns
 /// the dual variables.
-std::vector<double> solve_linear(LinearFit& fit, LocalRows& rows, const TrainingSet& data,
-                                 MarginLoss loss);
+std::vector<double> solve_linear(LinearFit& fit, LocalRows& rows, MarginLoss loss);
 
 /// The fit's model on the caller's own features and rows.
-LinearResult result_of(const LinearFit& fit, LocalRows& rows, const TrainingSet& data);
+LinearResult result_of(const LinearFit& fit, RowSweep& rows);
 
 }  // namespace fairmargin

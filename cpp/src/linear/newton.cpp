@@ -11,15 +11,15 @@ constexpr Index kMostSteps = 1000;
 
 }  // namespace
 
-void run_newton(LinearFit& fit, MarginLoss loss, Curvature curvature) {
+void run_newton(LinearFit& fit, NewtonPasses& rows, MarginLoss loss, Curvature curvature) {
   const bool convex = loss != MarginLoss::kFbi;
-  NewtonSystem system(*fit.rows, fit.bands, curvature, *fit.team);
+  NewtonSystem system(rows, fit.bands, curvature, *fit.team);
   Vector model = fit.model;
   Index steps = 0;
   double gain = 1.0;  // that the last step promised, relative to the objective
   for (int blind_steps = 0; blind_steps < 4;) {
     const MarginLoss variant = !convex && gain < 1e-3 ? MarginLoss::kFbiExactHessian : loss;
-    Sums sums = fit.rows->derivatives(variant, model, curvature);
+    Sums sums = rows.derivatives(variant, model, curvature);
     const double objective = fit.offer_model(model, sums);
     if (!std::isfinite(objective)) return;
     // The last multipliers may already prove the model optimal, and save a solve.
@@ -44,9 +44,9 @@ void run_newton(LinearFit& fit, MarginLoss loss, Curvature curvature) {
       ++blind_steps;
     } else {
       if (!(slope < 0.0)) return;
-      fit.rows->aim(direction);
-      length = line_search([&](double step) { return fit.rows->along(loss, step); }, model,
-                           direction, sums.scalars[Sums::kLoss], slope, fit.longest_step());
+      rows.set_line(direction);
+      length = line_search([&](double step) { return rows.along(loss, step); }, model, direction,
+                           sums.scalars[Sums::kLoss], slope, fit.longest_step());
       if (length == 0.0) return;
     }
     model += length * direction;

@@ -9,7 +9,7 @@ constexpr Index kMostProductsPerSolve = 500;
 
 }  // namespace
 
-NewtonSystem::NewtonSystem(RowSums& rows, Bands bands, Curvature curvature, Team& team)
+NewtonSystem::NewtonSystem(LossPasses& rows, Bands bands, Curvature curvature, Team& team)
     : rows_(&rows), team_(&team), curvature_(curvature), bands_(std::move(bands), team) {}
 
 void NewtonSystem::set(Matrix curvature, const Matrix& normals, double accuracy) {

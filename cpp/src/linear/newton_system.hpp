@@ -1,6 +1,6 @@
 #pragma once
 
-#include "linear/row_sums.hpp"
+#include "linear/passes/passes.hpp"
 #include "qp/band_solver.hpp"
 
 namespace fairmargin {
@@ -16,7 +16,7 @@ namespace fairmargin {
 /// are, it is feasible and leads downhill.
 class NewtonSystem {
  public:
-  NewtonSystem(RowSums& rows, Bands bands, Curvature curvature, Team& team);
+  NewtonSystem(LossPasses& rows, Bands bands, Curvature curvature, Team& team);
 
   /// For kFull, which needs no rows.
   NewtonSystem(Bands bands, Team& team) : team_(&team), bands_(std::move(bands), team) {}
@@ -36,7 +36,7 @@ class NewtonSystem {
   Vector solve_factored(const Vector& right, const Vector& means);
   void approximate_inverse(const Vector& right, Index column);
 
-  RowSums* rows_ = nullptr;
+  LossPasses* rows_ = nullptr;
   Team* team_;
   Curvature curvature_ = Curvature::kFull;
   BandSolver bands_;
@@ -50,11 +50,5 @@ class NewtonSystem {
   double accuracy_ = 0.0;
   Index products_ = 0;
 };
-
-/// The regulariser's gradient: the model with its intercept set to zero.
-inline Vector weights_of(Vector model) {
-  model[model.size() - 1] = 0.0;
-  return model;
-}
 
 }  // namespace fairmargin

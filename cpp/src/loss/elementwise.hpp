@@ -10,10 +10,10 @@
 #include <limits>
 #include <type_traits>
 
-#include "device/host_device.hpp"
+#include "base/host_device.hpp"
 
 #ifdef FAIRMARGIN_SIMD_SET
-#include "simd/math.hpp"
+#include "base/simd/math.hpp"
 #endif
 
 namespace fairmargin::elementwise {

@@ -6,9 +6,9 @@
 #include <cstring>
 #include <limits>
 
+#include "base/simd/math.hpp"
+#include "base/simd/vector.hpp"
 #include "loss/elementwise.hpp"
-#include "simd/math.hpp"
-#include "simd/vector.hpp"
 
 namespace fairmargin::loss {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/simd/dispatch.hpp"
 #include "qp/cholesky.hpp"
-#include "simd/dispatch.hpp"
 
 namespace fairmargin {
 namespace {

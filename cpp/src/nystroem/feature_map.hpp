@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "base/algebra.hpp"
 #include "data/training_set.hpp"
 #include "kernel/feature_kernel.hpp"
-#include "qp/algebra.hpp"
 
 namespace fairmargin {
 

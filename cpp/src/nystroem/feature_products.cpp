@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "simd/dispatch.hpp"
-#include "svm/dual_state.hpp"
+#include "base/simd/dispatch.hpp"
+#include "base/sparse_vector.hpp"
 
 namespace fairmargin {
 namespace {

@@ -12,7 +12,7 @@ namespace {
 /// Below this the Hessian would lose the regulariser to rounding. The anchors do the rest.
 constexpr double kFinestSmoothing = 1e-7;
 
-/// As RowSums::mean_rows.
+/// As LossPasses::mean_rows.
 Matrix mean_rows(const TrainingSet& data, FeatureMap& map) {
   const Index count = data.bands.means();
   Matrix kernel_means(map.width(), count);
@@ -33,10 +33,10 @@ Matrix mean_rows(const TrainingSet& data, FeatureMap& map) {
 }  // namespace
 
 LandmarkFit::LandmarkFit(const TrainingSet& data, std::vector<Index> landmarks,
-                         const KernelSvmSettings& settings, const std::vector<double>& lots,
+                         const KernelSvmSettings& settings, const std::vector<double>& draws,
                          Team& team)
     : data_(&data),
-      lots_(&lots),
+      draws_(&draws),
       map_(settings.kernel, data, std::move(landmarks), team),
       fit_(mean_rows(data, map_), data.bands, team) {
   fit_.tolerance = std::max(settings.tolerance, 1e-11);
@@ -55,10 +55,10 @@ void LandmarkFit::start_from(const LandmarkFit& earlier) {
 }
 
 std::vector<double> LandmarkFit::descend(const SparseVector& costs, double rough) {
-  SmoothedHinge hinge(*data_, map_, costs, *lots_, *fit_.team);
+  SmoothedHinge hinge(*data_, map_, costs, *draws_, *fit_.team);
   hinge.smoothing = smoothing_;
   Vector model = fit_.model;
-  hinge.aim(model);
+  hinge.set_line(model);
   hinge.move(1.0);
   fit_.objective = std::numeric_limits<double>::infinity();
   fit_.lower_bound = 0.0;
@@ -83,7 +83,7 @@ std::vector<double> LandmarkFit::descend(const SparseVector& costs, double rough
     const double blur = sums.scalars[Sums::kComplementarity];
     if (hinge.smoothing <= rough && gain < blur) break;
 
-    hinge.aim(direction);
+    hinge.set_line(direction);
     const auto along = [&](double length) { return hinge.along(length); };
     // The objective cannot show a gain this small, but the gradient still shrinks.
     const bool blind = gain < 1e-13 * objective;

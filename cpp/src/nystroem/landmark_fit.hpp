@@ -2,9 +2,9 @@
 
 #include <vector>
 
+#include "base/sparse_vector.hpp"
 #include "linear/linear_fit.hpp"
 #include "nystroem/feature_map.hpp"
-#include "svm/dual_state.hpp"
 
 namespace fairmargin {
 
@@ -13,7 +13,7 @@ namespace fairmargin {
 class LandmarkFit {
  public:
   LandmarkFit(const TrainingSet& data, std::vector<Index> landmarks,
-              const KernelSvmSettings& settings, const std::vector<double>& lots, Team& team);
+              const KernelSvmSettings& settings, const std::vector<double>& draws, Team& team);
 
   /// Takes over a fit whose landmarks are the first of these.
   void start_from(const LandmarkFit& earlier);
@@ -27,7 +27,7 @@ class LandmarkFit {
 
  private:
   const TrainingSet* data_;
-  const std::vector<double>* lots_;
+  const std::vector<double>* draws_;
   FeatureMap map_;
   LinearFit fit_;
   double smoothing_ = 4.0;  ///< to start with; more than 2 curves every row at the zero model

@@ -17,7 +17,7 @@ constexpr double kLeastNovelty = 1e-9;
 
 struct Entrant {
   Index stratum;
-  double lot;
+  double draw;
   Index row;
   double turn = 0.0;  ///< those with the earliest are taken
 };
@@ -25,11 +25,11 @@ struct Entrant {
 /// The landmarks, then rows that the dual model uses, then any others.
 std::vector<Index> candidates_for(const std::vector<Index>& landmarks,
                                   const std::vector<double>& coefficients, const TrainingSet& data,
-                                  Index count, const std::vector<double>& lots) {
+                                  Index count, const std::vector<double>& draws) {
   std::vector<Index> rows = SparseVector::of(data.costs).rows;
   const auto last = rows.begin() + std::min<Index>(count, std::ssize(rows));
   std::ranges::partial_sort(rows, last, {}, [&](Index i) {
-    return std::pair(coefficients[i] * data.signs[i] <= 0.0, lots[i]);
+    return std::pair(coefficients[i] * data.signs[i] <= 0.0, draws[i]);
   });
   rows.erase(last, rows.end());
   rows.insert(rows.begin(), landmarks.begin(), landmarks.end());
@@ -40,7 +40,7 @@ std::vector<Index> candidates_for(const std::vector<Index>& landmarks,
 
 std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet& data,
                                       const KernelSvmSettings& settings,
-                                      const std::vector<double>& lots) {
+                                      const std::vector<double>& draws) {
   const std::span<const Index> strata = settings.landmark_strata;
   if (!strata.empty() && strata.size() != problem.costs.size()) {
     throw std::invalid_argument("The landmarks' strata need one number for each row.");
@@ -50,9 +50,9 @@ std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet&
     if (problem.costs[row] == 0.0) continue;
     const Index i = data.merged_into[row];
     const Index stratum = strata.empty() ? Index{problem.signs[row] > 0} : strata[row];
-    entrants.push_back({.stratum = stratum, .lot = lots[i], .row = i});
+    entrants.push_back({.stratum = stratum, .draw = draws[i], .row = i});
   }
-  const auto identity = [](const Entrant& each) { return std::pair(each.stratum, each.lot); };
+  const auto identity = [](const Entrant& each) { return std::pair(each.stratum, each.draw); };
   std::ranges::sort(entrants, {}, identity);
   entrants.erase(std::ranges::unique(entrants, {}, identity).begin(), entrants.end());
 
@@ -68,7 +68,7 @@ std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet&
     first = last;
   }
   std::ranges::sort(finalists, {},
-                    [](const Entrant& each) { return std::pair(each.turn, each.lot); });
+                    [](const Entrant& each) { return std::pair(each.turn, each.draw); });
   const Index wanted =
       std::ssize(entrants) <= settings.landmarks
           ? settings.landmarks
@@ -77,7 +77,7 @@ std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet&
   std::set<double> taken;
   for (const Entrant& entrant : finalists) {
     if (std::ssize(landmarks) == wanted) break;
-    if (taken.insert(entrant.lot).second) landmarks.push_back(entrant.row);
+    if (taken.insert(entrant.draw).second) landmarks.push_back(entrant.row);
   }
   return landmarks;
 }
@@ -87,12 +87,12 @@ std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet&
 // dual model.
 void add_best_landmarks(std::vector<Index>& landmarks, const std::vector<double>& coefficients,
                         const TrainingSet& data, const KernelSvmSettings& settings,
-                        const std::vector<double>& lots, Team& team) {
+                        const std::vector<double>& draws, Team& team) {
   const Index given = std::ssize(landmarks);
   const Index wanted = std::min(settings.landmarks, data.size());
   if (given >= wanted) return;
   const std::vector<Index> candidates =
-      candidates_for(landmarks, coefficients, data, kCandidatesPerLandmark * wanted, lots);
+      candidates_for(landmarks, coefficients, data, kCandidatesPerLandmark * wanted, draws);
   const Index count = std::ssize(candidates);
   FeatureKernel<double> kernel(settings.kernel, data.rows, data.rows, team);
   const std::array one{1.0};

@@ -14,7 +14,7 @@ namespace fairmargin {
 /// small groups and the rarer class are well covered.
 std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet& data,
                                       const KernelSvmSettings& settings,
-                                      const std::vector<double>& lots);
+                                      const std::vector<double>& draws);
 
 /// Adds landmarks up to settings.landmarks, or until they span the candidates to within rounding.
 ///
@@ -23,6 +23,6 @@ std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet&
 /// is the candidate that captures most of what is left of that part (orthogonal matching pursuit).
 void add_best_landmarks(std::vector<Index>& landmarks, const std::vector<double>& coefficients,
                         const TrainingSet& data, const KernelSvmSettings& settings,
-                        const std::vector<double>& lots, Team& team);
+                        const std::vector<double>& draws, Team& team);
 
 }  // namespace fairmargin

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "base/team.hpp"
 #include "fairmargin/kernel_svm.hpp"
 #include "kernel/kernel_matrix.hpp"
-#include "parallel/team.hpp"
 
 namespace fairmargin {
 

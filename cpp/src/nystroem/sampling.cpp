@@ -7,21 +7,21 @@
 namespace fairmargin {
 
 // From the caller's own entries, since the training set's shift depends on the order of the rows.
-std::vector<double> draw_lots(const Problem& problem, const TrainingSet& data, Team& team) {
+std::vector<double> uniform_draws(const Problem& problem, const TrainingSet& data, Team& team) {
   const Shift none;
   std::vector<RowReader> readers(team.size(), RowReader(problem.features, none));
-  std::vector<double> lots(data.size());
+  std::vector<double> draws(data.size());
   team.for_chunks(data.size(), 1024, [&](Index begin, Index end, int worker) {
     for (Index i = begin; i < end; ++i) {
       const std::uint64_t hash = hash_of(readers[worker].read(data.original_row[i]), 1.0);
-      lots[i] = 0x1p-53 * static_cast<double>(hash >> 11U);
+      draws[i] = 0x1p-53 * static_cast<double>(hash >> 11U);
     }
   });
-  return lots;
+  return draws;
 }
 
 SparseVector thinned(const SparseVector& rows, Index enough, const TrainingSet& data,
-                     const std::vector<double>& lots) {
+                     const std::vector<double>& draws) {
   const auto side_of = [&](std::size_t k) { return data.signs[rows.rows[k]] > 0 ? 1 : 0; };
   std::array<Index, 2> counts{};
   std::array<double, 2> totals{};
@@ -37,7 +37,7 @@ SparseVector thinned(const SparseVector& rows, Index enough, const TrainingSet& 
   SparseVector sample;
   for (std::size_t k = 0; k < rows.rows.size(); ++k) {
     const double threshold = thresholds[side_of(k)];
-    if (rows.values[k] > threshold * lots[rows.rows[k]]) {
+    if (rows.values[k] > threshold * draws[rows.rows[k]]) {
       sample.add(rows.rows[k], std::max(rows.values[k], threshold));
     }
   }

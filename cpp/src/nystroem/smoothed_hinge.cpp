@@ -7,10 +7,10 @@
 namespace fairmargin {
 
 SmoothedHinge::SmoothedHinge(const TrainingSet& data, FeatureMap& map, const SparseVector& costs,
-                             const std::vector<double>& lots, Team& team)
+                             const std::vector<double>& draws, Team& team)
     : data_(&data),
       map_(&map),
-      lots_(&lots),
+      draws_(&draws),
       team_(&team),
       products_(map, data.size(), team),
       rows_(costs.rows),
@@ -20,7 +20,7 @@ SmoothedHinge::SmoothedHinge(const TrainingSet& data, FeatureMap& map, const Spa
       alpha_(rows_.size()),
       kernel_sums_(Matrix::Zero(map.width(), 2)) {}
 
-void SmoothedHinge::aim(const Vector& direction) {
+void SmoothedHinge::set_line(const Vector& direction) {
   margin_changes_ = map_->scores(map_->expand(direction), rows_);
   for (std::size_t k = 0; k < rows_.size(); ++k) margin_changes_[k] *= data_->signs[rows_[k]];
 }
@@ -92,7 +92,7 @@ Matrix SmoothedHinge::curvature() {
     if (0.0 < share && share < 1.0) curved.add(rows_[k], costs_[k]);
   }
   const SparseVector sample =
-      thinned(curved, std::max<Index>(2000, 5 * map_->width()), *data_, *lots_);
+      thinned(curved, std::max<Index>(2000, 5 * map_->width()), *data_, *draws_);
   std::vector<double> weights(data_->size());
   for (std::size_t k = 0; k < sample.rows.size(); ++k) weights[sample.rows[k]] = sample.values[k];
   Matrix sum = products_.with_weights(std::move(weights)) / smoothing;

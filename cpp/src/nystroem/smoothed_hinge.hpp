@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "linear/row_sums.hpp"
+#include "linear/passes/sums.hpp"
 #include "nystroem/feature_products.hpp"
 #include "nystroem/sampling.hpp"
 
@@ -20,10 +20,10 @@ class SmoothedHinge {
  public:
   /// `costs` names the rows of `data` that count. It starts at the zero model.
   SmoothedHinge(const TrainingSet& data, FeatureMap& map, const SparseVector& costs,
-                const std::vector<double>& lots, Team& team);
+                const std::vector<double>& draws, Team& team);
 
   /// Sets the line of along() and move(), through the current model.
-  void aim(const Vector& direction);
+  void set_line(const Vector& direction);
 
   /// The smooth loss as kLoss, and kSlope.
   [[nodiscard]] Sums along(double length) const;
@@ -52,7 +52,7 @@ class SmoothedHinge {
 
   const TrainingSet* data_;
   FeatureMap* map_;
-  const std::vector<double>* lots_;
+  const std::vector<double>* draws_;
   Team* team_;
   FeatureProducts products_;
   std::vector<Index> rows_;

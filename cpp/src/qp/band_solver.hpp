@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "qp/bands.hpp"
+#include "base/bands.hpp"
 #include "qp/face.hpp"
 
 namespace fairmargin {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "parallel/team.hpp"
-#include "qp/algebra.hpp"
+#include "base/algebra.hpp"
+#include "base/team.hpp"
 
 namespace fairmargin {
 

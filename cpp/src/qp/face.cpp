@@ -22,25 +22,25 @@ std::vector<Exchange> exchanges_of(const FaceProblem& problem, const Vector& x) 
   return exchanges;
 }
 
-struct Blocked {
+struct Advance {
   double length = 1.0;
-  Index variable = -1;
+  Index stopped_by = -1;  ///< the variable that reached its bound, if any did
 };
 
 /// Moves x along `direction`, by a whole step or to the first bound.
-Blocked advance(const FaceProblem& problem, const Vector& direction, Vector& x) {
+Advance advance(const FaceProblem& problem, const Vector& direction, Vector& x) {
   const auto bound = [&](Index i) {
     return direction[i] > 0 ? problem.upper[i] : problem.lower[i];
   };
-  Blocked blocked;
+  Advance step;
   for (Index i = 0; i < x.size(); ++i) {
     if (direction[i] == 0.0) continue;
     const double length = (bound(i) - x[i]) / direction[i];
-    if (length < blocked.length) blocked = {.length = length, .variable = i};
+    if (length < step.length) step = {.length = length, .stopped_by = i};
   }
-  x = (x + blocked.length * direction).cwiseMax(problem.lower).cwiseMin(problem.upper);
-  if (blocked.variable >= 0) x[blocked.variable] = bound(blocked.variable);
-  return blocked;
+  x = (x + step.length * direction).cwiseMax(problem.lower).cwiseMin(problem.upper);
+  if (step.stopped_by >= 0) x[step.stopped_by] = bound(step.stopped_by);
+  return step;
 }
 
 }  // namespace
@@ -87,13 +87,13 @@ double descend_on_face(FaceProblem problem, Vector residual, Vector& x, Team& te
         direction[exchanges[k].falls] -= amounts[k];
       }
       work += 2.0 * squared;
-      const Blocked blocked = advance(problem, direction, x);
-      if (blocked.variable < 0) return work;
-      for (std::vector<Index>& group : problem.groups) std::erase(group, blocked.variable);
-      const auto found = std::ranges::find(exchanges, blocked.variable, &Exchange::rises);
+      const Advance step = advance(problem, direction, x);
+      if (step.stopped_by < 0) return work;
+      for (std::vector<Index>& group : problem.groups) std::erase(group, step.stopped_by);
+      const auto found = std::ranges::find(exchanges, step.stopped_by, &Exchange::rises);
       if (found == exchanges.end()) break;
       // A fraction of a Newton step leaves the rest of the slope.
-      slope *= 1.0 - blocked.length;
+      slope *= 1.0 - step.length;
       slope[found - exchanges.begin()] = 0.0;
       factor.remove(found - exchanges.begin());
     }

@@ -21,8 +21,10 @@ inline bool ActiveSet::stays(Index position, const Violation& violation) const {
   const double reach = 0.6 * violation.width();
   const double residual = residuals_[position];
   const Index row = rows_[position];
-  const bool may_rise = residual - bar_unless(state_->can_rise(row)) >= violation.middle() - reach;
-  const bool may_fall = residual + bar_unless(state_->can_fall(row)) <= violation.middle() + reach;
+  const bool may_rise =
+      residual - infinity_unless(state_->can_rise(row)) >= violation.middle() - reach;
+  const bool may_fall =
+      residual + infinity_unless(state_->can_fall(row)) <= violation.middle() + reach;
   // Not ||, whose branch would be mispredicted.
   return (static_cast<int>(may_rise) | static_cast<int>(may_fall)) != 0;
 }

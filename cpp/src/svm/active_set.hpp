@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "base/sparse_vector.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "svm/dual_state.hpp"
 

@@ -7,7 +7,8 @@
 #include <span>
 #include <vector>
 
-#include "device/host_device.hpp"
+#include "base/host_device.hpp"
+#include "base/sparse_vector.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "svm/active_set.hpp"
 #include "svm/smo.hpp"

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "simd/dispatch.hpp"
+#include "base/simd/dispatch.hpp"
 #include "svm/violators.hpp"
 
 namespace fairmargin {
@@ -42,8 +42,8 @@ Measurement CpuBackend<Real>::measure(ActiveSet& active, std::span<const double>
     for (Index k = begin; k < end; ++k) {
       const bool rises = state.can_rise(rows[k]);
       const bool falls = state.can_fall(rows[k]);
-      highest = std::max(highest, residuals[k] - bar_unless(rises));
-      lowest = std::min(lowest, residuals[k] + bar_unless(falls));
+      highest = std::max(highest, residuals[k] - infinity_unless(rises));
+      lowest = std::min(lowest, residuals[k] + infinity_unless(falls));
       part.free_count += static_cast<Index>(rises) & static_cast<Index>(falls);
       part.total += residuals[k];
     }

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
+#include "base/simd/aligned.hpp"
 #include "kernel/kernel_cache.hpp"
-#include "simd/aligned.hpp"
 #include "svm/backend.hpp"
 
 namespace fairmargin {

@@ -52,27 +52,9 @@ struct Violation {
 
 /// Zero or infinity, to rule a residual out of a search without a branch, which would be
 /// mispredicted half the time.
-inline double bar_unless(bool allowed) {
+inline double infinity_unless(bool allowed) {
   constexpr auto kInfinity = std::bit_cast<std::uint64_t>(std::numeric_limits<double>::infinity());
   return std::bit_cast<double>(kInfinity & (static_cast<std::uint64_t>(allowed) - 1));
 }
-
-/// The rows and values of a sparse vector, in the form that kernel products take.
-struct SparseVector {
-  std::vector<Index> rows;
-  std::vector<double> values;
-
-  void add(Index row, double value) {
-    if (value == 0.0) return;
-    rows.push_back(row);
-    values.push_back(value);
-  }
-
-  static SparseVector of(std::span<const double> dense) {
-    SparseVector sparse;
-    for (Index row = 0; row < std::ssize(dense); ++row) sparse.add(row, dense[row]);
-    return sparse;
-  }
-};
 
 }  // namespace fairmargin

@@ -2,36 +2,38 @@
 
 #include <memory>
 
-#include "fairmargin/linear.hpp"
+#include "kernel/kernel_data.hpp"
 #include "svm/decomposition.hpp"
-#include "svm/kernel_data.hpp"
+#include "svm/device_backends.hpp"
 #include "svm/solution.hpp"
 
 namespace fairmargin {
 
-/// One problem's kernel SVM, for one cost scale after another. It decides the precision.
-///
-/// float32 kernel values are twice as fast, and good enough unless the coefficients are large. So
-/// the solver starts in float32 where that may do, checks a sample of the final scores in float64,
-/// and carries on in float64 if they are off by a fair part of the tolerance.
+/// One problem's kernel SVM, for one cost scale after another. It runs the decomposition in
+/// float32 or float64, as precision.hpp decides.
 class KernelSvmSolver {
  public:
-  /// The results have scores for the `scored` rows too, though they cost nothing. Without an
-  /// accelerator, the solver runs on the CPU.
+  /// The results have scores for the `scored` rows too, though they cost nothing. Without a
+  /// device, the solver runs on the CPU.
   KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings, Team& team,
-                  const Accelerator* accelerator, Indices scored = {});
+                  const DeviceBackends* device, Indices scored = {});
 
   /// Solves with the problem's costs multiplied by `cost_scale`, starting from the last solution.
   KernelSvmResult solve(double cost_scale);
 
+  /// Solves at the last cost scale, from another solver's alpha for each row of data().
+  KernelSvmResult solve_from(std::span<const double> alpha, Index iterations_spent);
+
+  [[nodiscard]] const KernelData& data() const { return data_; }
+  [[nodiscard]] Index max_iterations() const { return max_iterations_; }
+
  private:
   [[nodiscard]] std::unique_ptr<KernelMatrix<double>> precise_kernel() const;
-  [[nodiscard]] double rough_seconds() const;
-  [[nodiscard]] bool float32_may_do() const;
-  [[nodiscard]] double sampled_score_error(const Solution& solution) const;
-  [[nodiscard]] bool sampled_kernel_is_indefinite() const;
-  [[nodiscard]] double gap_with_rounding(const Solution& solution, double score_error) const;
-  LinearResult start_from_primal();
+  /// Calls use(kernel) with the float64 decomposition's, or else with one made for the call.
+  template <class Use>
+  auto with_precise_kernel(const Use& use) const;
+  [[nodiscard]] double score_error_of(const Solution& solution) const;
+  [[nodiscard]] bool kernel_is_indefinite() const;
   KernelSvmResult solve_dual();
   void leave_float32();
   template <class Real>
@@ -45,7 +47,7 @@ class KernelSvmSolver {
   const Problem* problem_;
   const KernelSvmSettings* settings_;
   Team* team_;
-  const Accelerator* accelerator_;
+  const DeviceBackends* device_;
   KernelData data_;
   DualState state_;
   double cost_scale_ = 1.0;

@@ -8,17 +8,33 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 #include <stdexcept>
 #include <utility>
 
+#include "data/constraint_entries.hpp"
 #include "data/training_set.hpp"
 #include "qp/band_solver.hpp"
-#include "svm/folds.hpp"
+#include "rates/folds.hpp"
+#include "rates/incumbent.hpp"
+#include "rates/thresholds.hpp"
 
 namespace fairmargin {
 namespace {
 
 constexpr int kMostRounds = 16;
+// A gap far inside the bound has cost more accuracy than it had to, so it gets more rounds.
+constexpr double kFarInsideShare = 0.4;  ///< of max_gap
+constexpr int kLastRoundIfFarInside = 7;
+// Held-out rates are noisy, so each round targets a share of max_gap, smaller than the last.
+constexpr double kFirstTargetShare = 0.75;
+constexpr double kTargetDecay = 0.93;
+/// Of a step that would leave a class no cost.
+constexpr int kMostHalvings = 20;
+/// The floor under r (1 - r), without which a rate near 0 or 1 would ask for a huge step.
+constexpr double kLeastRateSlope = 0.1;
+/// The factor by which one noisy step may change the response.
+constexpr double kMostResponseChange = 3.0;
 
 class CrossValidator {
  public:
@@ -110,28 +126,27 @@ class CrossValidator {
 
 struct Trial {
   Vector multipliers;
-  std::vector<double> scores;
-  Vector rates;
-  double offset = 0.0;  ///< added to the intercept
-  double gap = 0.0;
-  double error_cost = 0.0;
+  std::vector<double> scores;  ///< held out, and without the offset
+  double offset = 0.0;         ///< added to the intercept
 };
 
-Trial measure(const Problem& problem, const Bands& bands, const Vector& multipliers,
-              std::vector<double> scores, double offset = 0.0) {
-  for (double& score : scores) score += offset;
-  Trial trial{.multipliers = multipliers,
-              .scores = std::move(scores),
-              .rates = Vector::Zero(bands.means()),
-              .offset = offset};
-  for_each_entry(problem.constraints, [&](Index mean, Index row, double coefficient) {
-    if (trial.scores[row] > 0) trial.rates[mean] += coefficient;
-  });
-  trial.gap = bands.widest(trial.rates.data());
-  for (std::size_t row = 0; row < trial.scores.size(); ++row) {
-    if ((trial.scores[row] > 0) != (problem.signs[row] > 0)) trial.error_cost += problem.costs[row];
+/// Other thresholds count only if they are within the bounds, and beat a constant model.
+void try_thresholds(const Problem& problem, const RateBounds& bounds, std::vector<Trial> trials,
+                    Incumbent<Trial>& best, Team& team) {
+  double worst_useful = std::numeric_limits<double>::infinity();
+  for (const double score : kConstantScores) {
+    const std::vector scores(problem.costs.size(), score);
+    worst_useful = std::min(worst_useful, measure_rates(problem, scores).error_cost);
   }
-  return trial;
+  for (Trial& trial : trials) {
+    team.poll();
+    for (const double offset : offsets_within_margin()) {
+      trial.offset = offset;
+      const Rates rates = measure_rates(problem, with_offset(trial.scores, offset));
+      if (bounds.gap(rates) < bounds.max_gap() && rates.error_cost < worst_useful)
+        best.offer(trial, rates);
+    }
+  }
 }
 
 /// A first guess at -∂rates/∂λ. Changing a group's costs by a share κ moves its log-odds by about
@@ -141,17 +156,17 @@ Matrix guess_response(const Problem& problem, const Vector& rates) {
   for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
     total_costs[mean] += problem.costs[row];
   });
-  const Vector slopes = (rates.array() * (1.0 - rates.array())).max(0.1);
+  const Vector slopes = (rates.array() * (1.0 - rates.array())).max(kLeastRateSlope);
   return slopes.cwiseQuotient(total_costs.cwiseMax(1e-100)).asDiagonal();
 }
 
-/// The BFGS update, damped so that one noisy step changes the response at most threefold.
+/// The BFGS update, damped by kMostResponseChange.
 void update_response(Matrix& response, const Vector& step, Vector fall) {
   const Vector expected = product(response, step);
   const double promised = step.dot(expected);
   if (!(promised > 0.0)) return;
   const double ratio = step.dot(fall) / promised;
-  const double trusted = std::clamp(ratio, 1.0 / 3, 3.0);
+  const double trusted = std::clamp(ratio, 1.0 / kMostResponseChange, kMostResponseChange);
   if (trusted != ratio) fall = expected + (trusted - 1.0) / (ratio - 1.0) * (fall - expected);
   response += product(fall, fall.transpose()) / (trusted * promised) -
               product(expected, expected.transpose()) / promised;
@@ -163,69 +178,59 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
                                        const PlainFit& plain_fit, Team& team) {
   const double max_gap = settings.max_gap.value_or(1.0);
   if (!(max_gap >= 0.0)) throw std::invalid_argument("max_gap must not be negative or NaN.");
-  const Bands bands = TrainingSet(problem, Preparation::kNoFeatures, team).bands;
-  CrossValidator validator(problem, settings, plain_fit,
-                           deal_folds(problem, settings.kernel, team));
-  Vector multipliers = Vector::Zero(bands.means());
+  const RateBounds bounds(TrainingSet(problem, Preparation::kNoFeatures, team).bands, max_gap);
+  const bool has_features = settings.kernel.kind != KernelKind::kPrecomputed;
+  CrossValidator validator(problem, settings, plain_fit, deal_folds(problem, has_features, team));
+  Vector multipliers = Vector::Zero(bounds.rate_count());
   if (!validator.keeps_both_classes(multipliers)) {
     throw std::invalid_argument(
         "max_gap is measured out of fold, which needs two distinct rows a class.");
   }
   KernelSvmResult result = validator.fit(multipliers, kFolds);
-  Trial last = measure(problem, bands, multipliers, validator.held_out_scores(multipliers));
-  Trial best = last;
-  std::vector<Trial> trials;
-  const auto rank = [&](const Trial& trial) {
-    return std::pair(std::max(trial.gap, max_gap - 1e-12), trial.error_cost);
-  };
+  Trial last{.multipliers = multipliers, .scores = validator.held_out_scores(multipliers)};
+  Rates rates = measure_rates(problem, last.scores);
+  Incumbent<Trial> best(bounds);
+  best.offer(last, rates);
+  std::vector<Trial> tilted;
 
-  Matrix response = guess_response(problem, last.rates);
+  Matrix response = guess_response(problem, rates.values);
   for (int round = 0; round < kMostRounds; ++round) {
-    if (settings.progress) settings.progress(validator.iterations, last.gap);
-    // A gap far inside the bound has cost more accuracy than it had to, so it gets more rounds.
-    if (best.gap < max_gap && (round == 0 || round > 7 || best.gap > 0.4 * max_gap)) break;
-    BandSolver solver({.starts = bands.starts, .epsilon = max_gap * 0.75 * std::pow(0.93, round)},
-                      team);
+    if (settings.progress) settings.progress(validator.iterations, bounds.gap(rates));
+    if (best.gap() < max_gap &&
+        (round == 0 || round > kLastRoundIfFarInside || best.gap() > kFarInsideShare * max_gap)) {
+      break;
+    }
+    const double target = max_gap * kFirstTargetShare * std::pow(kTargetDecay, round);
+    BandSolver solver(bounds.bands_of_width(target), team);
     solver.set_gram(response, 1e-14);
-    multipliers = solver.solve(last.rates + product(response, last.multipliers));
-    for (int halving = 0; halving < 20 && !validator.keeps_both_classes(multipliers); ++halving) {
+    multipliers = solver.solve(rates.values + product(response, last.multipliers));
+    for (int halving = 0; halving < kMostHalvings && !validator.keeps_both_classes(multipliers);
+         ++halving) {
       multipliers = 0.5 * (multipliers + last.multipliers);
     }
     if (!validator.keeps_both_classes(multipliers)) break;
-    Trial next = measure(problem, bands, multipliers, validator.held_out_scores(multipliers));
-    update_response(response, next.multipliers - last.multipliers, last.rates - next.rates);
+    Trial next{.multipliers = multipliers, .scores = validator.held_out_scores(multipliers)};
+    Rates next_rates = measure_rates(problem, next.scores);
+    update_response(response, next.multipliers - last.multipliers,
+                    rates.values - next_rates.values);
     last = std::move(next);
-    if (rank(last) < rank(best)) best = last;
-    trials.push_back(last);
+    rates = std::move(next_rates);
+    best.offer(last, rates);
+    tilted.push_back(last);
   }
-  if (best.gap > max_gap) {
-    // Other thresholds within the margin cost no refit. They count if they beat a constant model.
-    const auto constant_error = [&](double score) {
-      return measure(problem, bands, multipliers, std::vector(problem.costs.size(), score))
-          .error_cost;
-    };
-    const double worst_useful = std::min(constant_error(-1.0), constant_error(1.0));
-    for (const Trial& trial : trials) {
-      team.poll();
-      for (int step = -20; step <= 20; ++step) {
-        Trial moved = measure(problem, bands, trial.multipliers, trial.scores, 0.04 * step);
-        if (moved.gap < max_gap && moved.error_cost < worst_useful && rank(moved) < rank(best)) {
-          best = std::move(moved);
-        }
-      }
-    }
-  }
+  if (best.gap() > max_gap) try_thresholds(problem, bounds, std::move(tilted), best, team);
 
-  const bool is_tilted = !best.multipliers.isZero(0.0);
-  if (is_tilted) result = validator.fit(best.multipliers, kFolds);
+  const Trial& chosen = best.candidate();
+  const bool is_tilted = !chosen.multipliers.isZero(0.0);
+  if (is_tilted) result = validator.fit(chosen.multipliers, kFolds);
   // Only the free model is known to be the best, and only if it is within the bound.
-  if (is_tilted || best.offset != 0.0 || best.gap > max_gap + 1e-12) {
+  if (is_tilted || chosen.offset != 0.0 || best.gap() > max_gap + kRateRounding) {
     result.certificate.status = Status::kSearched;
   }
   if (validator.status != Status::kOptimal) result.certificate.status = validator.status;
-  result.intercept += best.offset;
-  result.fitted_scores = std::exchange(result.scores, std::move(best.scores));
-  for (double& score : result.fitted_scores) score += best.offset;
+  result.intercept += chosen.offset;
+  result.fitted_scores = with_offset(std::move(result.scores), chosen.offset);
+  result.scores = with_offset(chosen.scores, chosen.offset);
   result.certificate.iterations = validator.iterations;
   result.kernel_evaluations = validator.evaluations;
   return result;

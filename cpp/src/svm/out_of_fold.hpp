@@ -2,8 +2,8 @@
 
 #include <functional>
 
+#include "base/team.hpp"
 #include "fairmargin/kernel_svm.hpp"
-#include "parallel/team.hpp"
 
 namespace fairmargin {
 

@@ -1,7 +1,7 @@
 // The arithmetic of one SMO step, which moves an amount from a falling variable to a rising one.
 #pragma once
 
-#include "device/host_device.hpp"
+#include "base/host_device.hpp"
 
 namespace fairmargin {
 

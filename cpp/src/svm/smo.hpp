@@ -12,10 +12,10 @@ constexpr Index kTilePadding = 32;
 /// Added to a residual to rule its variable out of a search. Finite, so that it stays a number
 /// when a position is written into its low bits.
 template <class Real>
-constexpr Real kBarred = static_cast<Real>(sizeof(Real) == 4 ? 1e30 : 1e290);
+constexpr Real kPenaltyAtBound = static_cast<Real>(sizeof(Real) == 4 ? 1e30 : 1e290);
 
 /// A dense dual problem, as in DualState. `size` is a multiple of kTilePadding, and the padding is
-/// barred both ways.
+/// ruled out both ways.
 template <class Real>
 struct SmoProblem {
   Index size;
@@ -25,8 +25,8 @@ struct SmoProblem {
   const double* upper;
   double* beta;
   Real* residuals;
-  Real* rise_bars;  ///< kBarred where beta is at its upper bound, else 0
-  Real* fall_bars;  ///< the same for the lower bound
+  Real* rise_penalties;  ///< kPenaltyAtBound where beta is at its upper bound, else 0
+  Real* fall_penalties;  ///< the same for the lower bound
 };
 
 template <class Real>

@@ -1,6 +1,6 @@
 #include "svm/smo.hpp"
 
-#include "simd/vector.hpp"
+#include "base/simd/vector.hpp"
 #include "svm/pair_step.hpp"
 
 namespace fairmargin {
@@ -26,7 +26,7 @@ FAIRMARGIN_INLINE Index argmax(Index size, Key key) {
     positions += static_cast<Word<Real>>(kLanes<Real>);
     return bit_cast<Vector<Real>>(bits);
   };
-  Vector<Real> best = broadcast(-4 * kBarred<Real>);
+  Vector<Real> best = broadcast(-4 * kPenaltyAtBound<Real>);
   for (Index first = 0; first < size; first += 2 * kLanes<Real>) {
     const Vector<Real> even = tagged(first);
     best = simd::max(simd::max(even, tagged(first + kLanes<Real>)), best);
@@ -37,11 +37,11 @@ FAIRMARGIN_INLINE Index argmax(Index size, Key key) {
 template <class Real>
 Index run(const SmoProblem<Real>& problem, double tolerance, Index max_steps) {
   const SmoProblem<Real> p = problem;  // a copy that the stores below cannot alias
-  Index i =
-      argmax<Real>(p.size, [&](Index k) { return load(p.residuals + k) - load(p.rise_bars + k); });
+  Index i = argmax<Real>(
+      p.size, [&](Index k) { return load(p.residuals + k) - load(p.rise_penalties + k); });
 
   for (Index step = 0; step < max_steps; ++step) {
-    if (p.rise_bars[i] != 0) return step;
+    if (p.rise_penalties[i] != 0) return step;
     const Real* row_i = p.kernel + i * p.size;
     const Real top = p.residuals[i];
     const Real diagonal_i = p.diagonal[i];
@@ -51,12 +51,13 @@ Index run(const SmoProblem<Real>& problem, double tolerance, Index max_steps) {
     Vector<Real> widest{};
     const Index j = argmax<Real>(p.size, [&](Index k) {
       const Vector<Real> gap =
-          simd::max(top - load(p.residuals + k) - load(p.fall_bars + k), Vector<Real>{});
+          simd::max(top - load(p.residuals + k) - load(p.fall_penalties + k), Vector<Real>{});
       const Vector<Real> curvature = load(p.diagonal + k) + diagonal_i - 2 * load(row_i + k);
       widest = simd::max(gap, widest);
       return gap * gap / simd::max(curvature, broadcast(least));
     });
-    if (simd::max_lane(widest) <= tolerance || p.fall_bars[j] != 0 || !(p.residuals[j] < top)) {
+    if (simd::max_lane(widest) <= tolerance || p.fall_penalties[j] != 0 ||
+        !(p.residuals[j] < top)) {
       return step;
     }
 
@@ -66,10 +67,10 @@ Index run(const SmoProblem<Real>& problem, double tolerance, Index max_steps) {
     const double amount = pair_amount(top - p.residuals[j], curvature, room_i, room_j);
     p.beta[i] = leaves_room(amount, room_i) ? p.beta[i] + amount : p.upper[i];
     p.beta[j] = leaves_room(amount, room_j) ? p.beta[j] - amount : p.lower[j];
-    p.rise_bars[i] = p.beta[i] < p.upper[i] ? 0 : kBarred<Real>;
-    p.fall_bars[i] = p.beta[i] > p.lower[i] ? 0 : kBarred<Real>;
-    p.rise_bars[j] = p.beta[j] < p.upper[j] ? 0 : kBarred<Real>;
-    p.fall_bars[j] = p.beta[j] > p.lower[j] ? 0 : kBarred<Real>;
+    p.rise_penalties[i] = p.beta[i] < p.upper[i] ? 0 : kPenaltyAtBound<Real>;
+    p.fall_penalties[i] = p.beta[i] > p.lower[i] ? 0 : kPenaltyAtBound<Real>;
+    p.rise_penalties[j] = p.beta[j] < p.upper[j] ? 0 : kPenaltyAtBound<Real>;
+    p.fall_penalties[j] = p.beta[j] > p.lower[j] ? 0 : kPenaltyAtBound<Real>;
 
     const Real* row_j = p.kernel + j * p.size;
     const auto moved = static_cast<Real>(amount);
@@ -77,7 +78,7 @@ Index run(const SmoProblem<Real>& problem, double tolerance, Index max_steps) {
       const Vector<Real> residual =
           load(p.residuals + k) - moved * (load(row_i + k) - load(row_j + k));
       simd::store(p.residuals + k, residual);
-      return residual - load(p.rise_bars + k);
+      return residual - load(p.rise_penalties + k);
     });
   }
   return max_steps;

@@ -22,14 +22,14 @@ void TileSolver<Real>::load(Indices rows, const Matrix& face_coordinates) {
   backend_->load_tile(rows, std::span<const Real>(factors.data(), factors.size()), stride_);
 }
 
-/// Sets the bars from beta, and moves the residuals that matter to zero, where they have the most
-/// digits. Only their differences count, as the variables' sum is fixed.
+/// Sets the penalties from beta, and moves the residuals that matter to zero, where they have the
+/// most digits. Only their differences count, as the variables' sum is fixed.
 template <class Real>
 Violation TileSolver<Real>::centre_residuals() {
   Violation violation;
   for (Index i = 0; i < beta_.size(); ++i) {
-    problem_.rise_bars[i] = beta_[i] < upper_[i] ? 0 : kBarred<Real>;
-    problem_.fall_bars[i] = beta_[i] > lower_[i] ? 0 : kBarred<Real>;
+    problem_.rise_penalties[i] = beta_[i] < upper_[i] ? 0 : kPenaltyAtBound<Real>;
+    problem_.fall_penalties[i] = beta_[i] > lower_[i] ? 0 : kPenaltyAtBound<Real>;
     const double residual = problem_.residuals[i];
     if (beta_[i] < upper_[i])
       violation.highest_rising = std::max(violation.highest_rising, residual);
@@ -95,7 +95,7 @@ TileStep TileSolver<Real>::solve(const DualState& state, const Vector& residuals
   const Index size = std::ssize(rows_);
   Real* vectors = vectors_.reserve(3 * stride_);
   std::fill_n(vectors, stride_, Real{0});
-  std::fill_n(vectors + stride_, 2 * stride_, kBarred<Real>);
+  std::fill_n(vectors + stride_, 2 * stride_, kPenaltyAtBound<Real>);
   lower_.resize(size);
   upper_.resize(size);
   beta_.resize(size);
@@ -106,8 +106,8 @@ TileStep TileSolver<Real>::solve(const DualState& state, const Vector& residuals
               .upper = upper_.data(),
               .beta = beta_.data(),
               .residuals = vectors,
-              .rise_bars = vectors + stride_,
-              .fall_bars = vectors + 2 * stride_};
+              .rise_penalties = vectors + stride_,
+              .fall_penalties = vectors + 2 * stride_};
   for (Index i = 0; i < size; ++i) {
     problem_.residuals[i] = static_cast<Real>(residuals[i]);
     lower_[i] = state.lower[rows_[i]];

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "parallel/team.hpp"
-#include "qp/algebra.hpp"
-#include "simd/aligned.hpp"
+#include "base/algebra.hpp"
+#include "base/simd/aligned.hpp"
+#include "base/team.hpp"
 #include "svm/backend.hpp"
 
 namespace fairmargin {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "svm/marks.hpp"
+#include "svm/position_set.hpp"
 
 namespace fairmargin {
 namespace {
@@ -27,7 +27,7 @@ void keep_most_urgent(Candidates& candidates, Index count) {
 Violators find_violators(const DualState& state, const ActiveSet& active,
                          const Violation& violation, Indices kept, Index count, Team& team) {
   const Index size = active.size();
-  Marks taken(size);
+  PositionSet taken(size);
   for (const Index position : kept) taken.add(position);
   const auto collect = [&](Index begin, Index end, Index stride, std::array<double, 2> least) {
     const double width = violation.width();
@@ -36,8 +36,8 @@ Violators find_violators(const DualState& state, const ActiveSet& active,
     for (Index k = begin; k < end; k += stride) {
       const Index row = active.rows()[k];
       const double noise = tie_breaker(row, width);
-      const double rise = noise + active.residuals()[k] - bar_unless(state.can_rise(row));
-      const double fall = noise - active.residuals()[k] - bar_unless(state.can_fall(row));
+      const double rise = noise + active.residuals()[k] - infinity_unless(state.can_rise(row));
+      const double fall = noise - active.residuals()[k] - infinity_unless(state.can_fall(row));
       if (rise >= least[0] && !taken.has(k)) found[0].push_back({.urgency = rise, .position = k});
       if (fall >= least[1] && !taken.has(k)) found[1].push_back({.urgency = fall, .position = k});
     }

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "parallel/team.hpp"
+#include "base/team.hpp"
 #include "svm/backend.hpp"
 
 namespace fairmargin {

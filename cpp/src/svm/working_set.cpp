@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "data/rows.hpp"
-#include "svm/marks.hpp"
+#include "svm/position_set.hpp"
 
 namespace fairmargin {
 
@@ -15,7 +15,7 @@ std::vector<Index> WorkingSet::select(RowBackend& backend, ActiveSet& active,
     return index_range(active.size());
   }
 
-  Marks taken(active.size());
+  PositionSet taken(active.size());
   std::vector<Index> kept;
   for (auto [row, position] : previous_) {
     if (std::ssize(kept) >= size / 2) break;

@@ -1,0 +1,65 @@
+// The entry points of the kernel SVM, which choose the solver.
+#include "fairmargin/kernel_svm.hpp"
+
+#include <cmath>
+#include <numeric>
+#include <stdexcept>
+
+#include "api/accelerator.hpp"
+#include "api/linear_kernel.hpp"
+#include "kernel/feature_kernel.hpp"
+#include "nystroem/nystroem_solver.hpp"
+#include "svm/kernel_svm_solver.hpp"
+#include "svm/out_of_fold.hpp"
+
+namespace fairmargin {
+namespace {
+
+void check_device(const KernelSvmSettings& settings, const Execution& execution) {
+  if (!execution.accelerator) return;
+  check_device_kernel(settings.kernel);
+  if (settings.landmarks > 0) throw std::invalid_argument("Landmark models do not run on a GPU.");
+}
+
+}  // namespace
+
+KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings,
+                               const Execution& execution) {
+  check_device(settings, execution);
+  Team team(execution);
+  const PlainFit fit_once = [&](const Problem& part, const KernelSvmSettings& own, Indices scored) {
+    if (own.landmarks > 0) return fit_nystroem(part, own, team, scored);
+    KernelSvmSolver solver(part, own, team, execution.accelerator, scored);
+    if (own.kernel.kind == KernelKind::kLinear) {
+      return solve_linear_kernel(solver, own.tolerance, team);
+    }
+    return solver.solve(1.0);
+  };
+  if (settings.max_gap && !problem.constraints.rows.empty()) {
+    return fit_with_bounded_rates(problem, settings, fit_once, team);
+  }
+  return fit_once(problem, settings, {});
+}
+
+std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
+                                                 std::span<const double> cost_scales,
+                                                 const KernelSvmSettings& settings,
+                                                 const Execution& execution) {
+  if (settings.max_gap || settings.landmarks > 0 || settings.kernel.kind == KernelKind::kLinear) {
+    throw std::invalid_argument("A path takes no max_gap, no landmarks and no linear kernel.");
+  }
+  check_device(settings, execution);
+  Team team(execution);
+  KernelSvmSolver solver(problem, settings, team, execution.accelerator);
+  const double total_cost = std::accumulate(problem.costs.begin(), problem.costs.end(), 0.0);
+  std::vector<KernelSvmResult> path;
+  for (const double scale : cost_scales) {
+    if (!(scale > 0.0) || !std::isnormal(scale * total_cost)) {
+      throw std::invalid_argument("C times the weights must be positive, and must not overflow.");
+    }
+    path.push_back(solver.solve(scale));
+  }
+  return path;
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,22 @@
+#include "fairmargin/linear.hpp"
+#include "linear/linear_solver.hpp"
+
+namespace fairmargin {
+
+LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
+                        const Execution& execution) {
+  const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
+  Team team(execution);
+  const TrainingSet data(problem, Preparation::kShifted, team,
+                         loss == MarginLoss::kFbi ? settings.strengths : std::span<const double>{});
+  require_both_classes(data);
+  LocalRows rows(data, team);
+  LinearFit fit = begin_fit(*rows.passes.newton, data.bands, settings, team);
+  solve_linear(fit, rows, loss);
+  LinearResult result =
+      end_fit(fit, rows.passes, data.bands, data.shift, settings, loss, curvature_for(rows.sweep));
+  result.scores = data.expand(rows.sweep.scores(fit.model));
+  return result;
+}
+
+}  // namespace fairmargin

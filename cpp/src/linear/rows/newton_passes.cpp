@@ -1,0 +1,92 @@
+#include <cmath>
+#include <memory>
+
+#include "linear/rows/local_rows.hpp"
+
+namespace fairmargin {
+namespace {
+
+class LocalNewtonPasses final : public NewtonPasses {
+ public:
+  explicit LocalNewtonPasses(RowSweep& sweep)
+      : sweep_(&sweep), margins_(sweep.costs().size()), margin_changes_(sweep.costs().size()) {}
+
+  [[nodiscard]] Index width() const override { return sweep_->width(); }
+
+  Matrix mean_rows() override {
+    const Index count = std::ssize(sweep_->data().means);
+    Matrix means = Matrix::Zero(width(), 2 * count);
+    sweep_->team().for_each(count, [&](Index k, int /*worker*/) {
+      const ScoreMean& mean = sweep_->data().means[k];
+      for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
+        const Row<double>& row = (*sweep_->data().rows)[mean.rows[entry]];
+        for (Index j = 0; j < row.size; ++j) {
+          const double term = mean.coefficients[entry] * row.values[j];
+          means(row.columns[j], k) += term;
+          means(row.columns[j], count + k) += std::abs(term);
+        }
+      }
+    });
+    return means;
+  }
+
+  Sums derivatives(MarginLoss loss, const Vector& model, Curvature curvature) override {
+    return sweep_->run(2, curvature, [&](const RowBlock& block, Sums& sums) {
+      double* margins = &margins_[block.first];
+      sweep_->kernels().margins(block, model.data(), margins);
+      BlockTerms terms;
+      sweep_->loss_terms(loss, block, margins, terms.out());
+      const auto values = head(terms.values.data(), block).array();
+      sums.scalars[Sums::kLoss] += values.sum();
+      // Fenchel's equality gives the conjugate at a slope of the loss.
+      add_dual_terms(
+          block, values + head(terms.pulls.data(), block).array() * head(margins, block).array(),
+          sums);
+      sweep_->kernels().add_rows(block, terms.pulls.data(), sums.vectors.data(), width());
+      sweep_->add_curvature(block, terms.curvatures.data(), curvature, sums);
+    });
+  }
+
+  Vector curvature_product(const Vector& direction) override {
+    const Sums total = sweep_->run(1, Curvature::kNone, [&](const RowBlock& block, Sums& sums) {
+      BlockValues weights;
+      sweep_->kernels().margins(block, direction.data(), weights.data());
+      for (Index i = 0; i < block.count; ++i) weights[i] *= sweep_->curvatures()[block.first + i];
+      sweep_->kernels().add_rows(block, weights.data(), sums.vectors.data(), 0);
+    });
+    return total.vectors;
+  }
+
+  void set_line(const Vector& direction) override {
+    sweep_->run(0, Curvature::kNone, [&](const RowBlock& block, Sums& /*sums*/) {
+      sweep_->kernels().margins(block, direction.data(), &margin_changes_[block.first]);
+    });
+  }
+
+  Sums along(MarginLoss loss, double length) override {
+    return sweep_->run(0, Curvature::kNone, [&](const RowBlock& block, Sums& sums) {
+      const double* changes = &margin_changes_[block.first];
+      BlockValues margins{};
+      for (Index i = 0; i < block.count; ++i)
+        margins[i] = margins_[block.first + i] + length * changes[i];
+      BlockTerms terms;
+      sweep_->loss_terms(loss, block, margins.data(), terms.out());
+      sums.scalars[Sums::kLoss] += head(terms.values.data(), block).sum();
+      sums.scalars[Sums::kSlope] -= head(terms.pulls.data(), block).dot(head(changes, block));
+    });
+  }
+
+ private:
+  RowSweep* sweep_;
+  // One padded value a row:
+  Vector margins_;
+  Vector margin_changes_;
+};
+
+}  // namespace
+
+std::unique_ptr<NewtonPasses> local_newton_passes(RowSweep& sweep) {
+  return std::make_unique<LocalNewtonPasses>(sweep);
+}
+
+}  // namespace fairmargin

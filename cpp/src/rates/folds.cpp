@@ -1,0 +1,66 @@
+#include "rates/folds.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "data/constraint_entries.hpp"
+#include "data/training_set.hpp"
+
+namespace fairmargin {
+namespace {
+
+/// Rows count as equal by chance if more than one in so many of the repeated ones has a twin with
+/// the other label.
+constexpr Index kRepeatsPerDispute = 10;
+
+/// For each row, a number that it shares with the rows that must be in its fold.
+///
+/// Copies made by resampling stay together, or a model could recite its held-out rows. Rows that
+/// are equal by chance, as in categorical data, must not: new rows will be equal to them too. Only
+/// chance gives equal rows different labels, which tells the two cases apart.
+std::vector<Index> inseparable_rows(const Problem& problem, bool has_features, Team& team) {
+  const Index rows = std::ssize(problem.signs);
+  if (!has_features) return index_range(rows);
+  const std::vector<std::int8_t> same_signs(rows, 1);
+  Problem unlabelled = problem;
+  unlabelled.signs = same_signs;
+  const TrainingSet distinct(unlabelled, Preparation::kShifted, team);
+
+  std::vector<std::array<Index, 2>> counts(distinct.size());
+  for (Index row = 0; row < rows; ++row) {
+    const Index i = distinct.merged_into[row];
+    if (i != TrainingSet::kIgnored) ++counts[i][problem.signs[row] > 0 ? 1 : 0];
+  }
+  Index repeated = 0;
+  Index disputed = 0;
+  for (const auto [negatives, positives] : counts) {
+    if (negatives + positives > 1) repeated += negatives + positives;
+    if (negatives > 0 && positives > 0) disputed += negatives + positives;
+  }
+  return kRepeatsPerDispute * disputed > repeated ? index_range(rows) : distinct.merged_into;
+}
+
+}  // namespace
+
+std::vector<Index> deal_folds(const Problem& problem, bool has_features, Team& team) {
+  std::vector<Index> cells(problem.costs.size());
+  for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
+    if (cells[row] == 0) cells[row] = mean + 1;
+  });
+  std::vector<Index> order = index_range(std::ssize(cells));
+  std::erase_if(order, [&](Index row) { return problem.costs[row] == 0.0 && cells[row] == 0; });
+  std::ranges::stable_sort(order, {},
+                           [&](Index row) { return std::pair(problem.signs[row], cells[row]); });
+  std::vector<Index> folds(cells.size(), -1);
+  const std::vector<Index> units = inseparable_rows(problem, has_features, team);
+  std::vector<Index> unit_folds(cells.size(), -1);
+  Index dealt = 0;
+  for (const Index row : order) {
+    Index& fold = unit_folds[units[row]];
+    if (fold < 0) fold = dealt++ % kFolds;
+    folds[row] = fold;
+  }
+  return folds;
+}
+
+}  // namespace fairmargin
