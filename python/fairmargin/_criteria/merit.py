@@ -1,6 +1,7 @@
 """Whether predictions beat a constant, whose gap is 0 under every criterion."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,7 +29,7 @@ class Merit:
     def rate(self, stratum: Stratum) -> float:
         return float(stratum_rates(self.table.sum(axis=0, keepdims=True), stratum)[0])
 
-    @property
+    @cached_property
     def lift(self) -> float:
         return self.rate(POSITIVES) - self.rate(NEGATIVES)
 
@@ -44,12 +45,11 @@ class Merit:
     def has_rare_class(self) -> bool:
         return bool(self.table.sum(axis=(0, 2)).min() < _RARE_CLASS * self.table.sum())
 
-    @property
+    @cached_property
     def is_hollow(self) -> bool:
+        if self.lift > _DOUBTFUL_LIFT + 1e-12:
+            return False
         costs = self.table.sum(axis=0) / self.table.sum() * np.reshape(self.class_weight, (2, 1))
         errors, constants_errors = costs[0, 1] + costs[1, 0], costs.sum(axis=1).min()
         is_no_better = errors > (1 - _FEW_ERRORS_AVOIDED) * constants_errors
-        is_doubtful = self.is_nearly_constant or is_no_better
-        return bool(
-            self.lift < _NEGLIGIBLE_LIFT or (is_doubtful and self.lift <= _DOUBTFUL_LIFT + 1e-12)
-        )
+        return bool(self.lift < _NEGLIGIBLE_LIFT or self.is_nearly_constant or is_no_better)

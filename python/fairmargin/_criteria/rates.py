@@ -12,7 +12,7 @@ import numpy as np
 from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.strata import Stratum
 from fairmargin._data.groups import Groups
-from fairmargin._data.sample import Sample, cell_codes
+from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
 
 
@@ -27,14 +27,16 @@ def count_table(
     if np.asarray(selected).dtype != bool:
         hits = count_table(sample, groups, True, weights * selected)
         return hits + count_table(sample, groups, False, weights * (1 - selected))
-    cells = cell_codes(sample.is_positive, None if groups is None else groups.codes)
-    size = 4 if groups is None else 4 * len(groups.names)
-    return np.asarray(np.bincount(2 * cells + selected, weights, size), float).reshape(-1, 2, 2)
+    places = np.uint8(2) * sample.is_positive + selected  # In bytes, for as long as possible.
+    size = 4
+    if groups is not None:
+        places, size = 4 * groups.codes + places, 4 * len(groups.names)
+    return np.asarray(np.bincount(places, weights, size), float).reshape(-1, 2, 2)
 
 
 def stratum_counts(table: FloatArray, stratum: Stratum) -> FloatArray:
     """Return `counts[group, prediction]` within a stratum."""
-    counts: FloatArray = table[:, list(stratum.labels)].sum(axis=1)
+    counts: FloatArray = table[:, stratum.labels[0]] if len(stratum.labels) == 1 else table.sum(1)
     return counts
 
 

@@ -59,7 +59,11 @@ def refuse_dask(value: object, name: str) -> None:
 
 def check_same_index(**inputs: Any) -> None:
     """Refuse pandas inputs whose rows pair up differently by label than by position."""
-    natives = {name: nw.to_native(value, pass_through=True) for name, value in inputs.items()}
+    natives = {
+        name: nw.to_native(value, pass_through=True)
+        for name, value in inputs.items()
+        if not isinstance(value, np.ndarray | None)
+    }
     indexes = [
         (name, value.index)
         for name, value in natives.items()

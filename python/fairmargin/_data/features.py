@@ -19,6 +19,9 @@ _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
 
 def record_features(estimator: Any, X: Any) -> None:
     """Set `n_features_in_`, and `feature_names_in_` if the columns have names."""
+    if _is_ready(X) and not hasattr(estimator, "feature_names_in_"):
+        estimator.n_features_in_ = X.shape[1]  # Looking for names would cost a small fit a tenth.
+        return
     validate_data(estimator, X, reset=True, skip_check_array=True)
     if names := _foreign_names(X):
         estimator.feature_names_in_ = np.array(names, dtype=object)

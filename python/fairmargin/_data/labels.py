@@ -99,8 +99,9 @@ def encode_outcomes(
         label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
         check_one_kind([*classes, label], "y_true and pos_label")
         positive = int(label != classes[0])
-    labels = np.array(list(map(classes.index, true_names)))[true_codes]
-    predictions = np.array(list(map(classes.index, pred_names)))[pred_codes]
+    # A column with one class has only the code 0, which that class may not have among both's.
+    labels = true_codes if true_names[0] == classes[0] else true_codes + 1
+    predictions = pred_codes if pred_names[0] == classes[0] else pred_codes + 1
     return labels, predictions, np.fromiter(classes, dtype=object), positive
 
 
