@@ -31,6 +31,13 @@ def check_max_gap(value: object) -> float:
     return max_gap
 
 
+def check_share(name: str, value: object) -> float:
+    share = check_number(name, value, at_least=0)
+    if share > 1:
+        raise ValueError(f"{name} must be from 0 to 1, as 0.8 for 80%, not {value!r}.")
+    return share
+
+
 def check_integer(name: str, value: object, *, at_least: int, at_most: int | None = None) -> int:
     """Return `value` as an int, cut down to what 64 bits hold."""
     if isinstance(value, Integral) and not isinstance(value, bool):

@@ -17,7 +17,7 @@ from fairmargin._warnings import warn_caller
 
 
 def count_table(
-    sample: Sample, groups: Groups | None, selected: Any, weights: FloatArray | None = None
+    sample: Sample, groups: Groups | None, selected: Any, weights: Any = None
 ) -> FloatArray:
     """Sum the weights by group, label and prediction. Without `groups`, all rows are in one.
 

@@ -17,6 +17,11 @@ class Stratum:
     #: What the share of its rows that are predicted positive is called.
     rate_name: str
 
+    @property
+    def key(self) -> str:
+        """The rate's name in rules and reports."""
+        return self.rate_name.replace(" ", "_")
+
     def contains(self, is_positive: Mask) -> Mask:
         """Return a mask of the stratum's rows."""
         if len(self.labels) == 2:
@@ -27,6 +32,8 @@ class Stratum:
 POSITIVES = Stratum((1,), "positive rows", "true positive rate")
 NEGATIVES = Stratum((0,), "negative rows", "false positive rate")
 ALL_ROWS = Stratum((0, 1), "rows", "selection rate")
+
+STRATA = {stratum.key: stratum for stratum in (ALL_ROWS, POSITIVES, NEGATIVES)}
 
 CRITERIA: dict[str, tuple[Stratum, ...]] = {
     "equal_opportunity": (POSITIVES,),

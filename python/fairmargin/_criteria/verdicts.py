@@ -1,0 +1,74 @@
+"""Says whether predictions keep a rule."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.bands import Band
+from fairmargin._criteria.rule_sets import Rule, limits_of, stratum_of
+from fairmargin._data.groups import Groups
+from fairmargin.rules import MaxGap, MinRatio, Overall
+
+# 0.6 / 0.75 is just below 0.8.
+_ROUNDING = 1e-12
+
+#: The count table of each band's partition. That of all rows together is under None.
+Tables = Mapping[Groups | None, FloatArray]
+
+
+class Verdict(NamedTuple):
+    rule: Rule
+    #: False also where the rows have no such rates to measure.
+    holds: bool
+    #: The gap, the ratio, or the rate that is nearest to its limit or furthest beyond it.
+    value: float
+    #: How far a rate would have to move for the rule to hold. Infinite if it can't be measured.
+    excess: float
+    #: The value in words, with the groups that decide it.
+    text: str
+
+
+def judge(rule: Rule, bands: Iterable[Band], tables: Tables) -> Verdict:
+    """Return the verdict of the band that comes off worst."""
+    is_overall, is_comparison = isinstance(rule, Overall), isinstance(rule, MaxGap | MinRatio)
+    verdicts = [
+        _on_band(rule, band, band.rates(tables[band.groups]))
+        for band in bands
+        if band.stratum is stratum_of(rule)
+        and (band.groups is None) == is_overall
+        and len(band.codes) > is_comparison
+    ]
+    cause = "two groups" if is_comparison else "the rows" if is_overall else "a group"
+    unknown = f"it needs {cause} with a {stratum_of(rule).rate_name}"
+    return max(
+        verdicts,
+        key=lambda verdict: (not verdict.holds, verdict.excess),
+        default=Verdict(rule, False, np.nan, np.inf, unknown),
+    )
+
+
+def _on_band(rule: Rule, band: Band, rates: FloatArray) -> Verdict:
+    lowest, highest = int(rates.argmin()), int(rates.argmax())
+    low, high, limits = float(rates[lowest]), float(rates[highest]), limits_of([rule])
+
+    def at(position: int) -> str:
+        codes = band.codes[[position]]
+        where = "overall" if band.groups is None else f"in {band.groups.describe(codes)}"
+        return f"{rates[position]:.4g} {where}"
+
+    too_low, too_high = limits.at_least - low, high - limits.at_most
+    name = band.stratum.rate_name
+    if isinstance(rule, MaxGap):
+        value, excess = high - low, high - low - rule.gap
+        text = f"the gap is {value:.4g}, as the {name} runs from {at(lowest)} to {at(highest)}"
+    elif isinstance(rule, MinRatio):
+        value = low / high if high else np.nan
+        excess = max(rule.ratio * high - low, too_low if high == 0 else -np.inf)
+        text = f"the ratio is {value:.4g}, as the {name} runs from {at(lowest)} to {at(highest)}"
+    else:
+        is_floor = rule.at_most is None or (rule.at_least is not None and too_low >= too_high)
+        value, excess = (low, too_low) if is_floor else (high, too_high)
+        text = f"the {name} is {at(lowest if is_floor else highest)}"
+    return Verdict(rule, bool(excess <= _ROUNDING), value, excess, text)
