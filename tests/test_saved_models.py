@@ -185,7 +185,7 @@ def test_the_core_checks_sparse_matrices_itself(part, damage):
     bad = SimpleNamespace(format="csr", shape=X.shape, **parts | {part: damage(parts[part])})
     model = fit("rbf", X, Y, GROUPS)
     sample, problem = model._prepare(X, Y, None, GROUPS)
-    problem, settings = problem._replace(X=bad), model._settings(sample, X)
+    problem, settings = problem._replace(X=bad), model._settings(sample, problem)
     kernel, ones = Kernel("rbf", 1.0, 0.0, 3), np.ones(len(X))
     for function, *arguments in [
         (_core.entry_variance, bad, ones),

@@ -84,10 +84,13 @@ const void* capsule_contents(py::handle capsule, const char* name);
 /// Borrows a float32 or float64 array, or a SciPy CSR matrix.
 MatrixView as_matrix(py::handle object);
 
-/// Borrows from a `fairmargin._native.Problem`.
+/// Borrows from a `fairmargin._backend.records.Problem`.
 Problem as_problem(py::handle object);
 
-/// Reads a `fairmargin._execution.Execution`, and makes the call answer Ctrl-C.
+/// Copies the `rate_limits` of a solver's settings: five numbers a band, or None.
+std::vector<RateLimits> as_rate_limits(py::handle settings);
+
+/// Reads a `fairmargin._backend.execution.Execution`, and makes the call answer Ctrl-C.
 Execution as_execution(py::handle object);
 
 /// Wraps a Python callable, or None, for calls made without the GIL. The caller keeps it alive.

@@ -23,17 +23,18 @@ Kernel as_kernel(py::handle object) {
           .degree = attribute(object, "degree").cast<int>()};
 }
 
-KernelSvmSettings as_settings(py::handle object) {
+KernelSvmSettings as_settings(py::handle object, std::span<const RateLimits> limits) {
   return {.kernel = as_kernel(attribute(object, "kernel")),
           .tolerance = attribute(object, "tol").cast<double>(),
           .cache_megabytes = attribute(object, "cache_size").cast<double>(),
           .max_iterations = attribute(object, "max_iter").cast<Index>(),
-          .max_gap = attribute(object, "max_gap").cast<std::optional<double>>(),
+          .max_gap = {},
           .landmarks = attribute(object, "landmarks").cast<Index>(),
           .landmark_strata = as_optional_span<Index>(attribute(object, "landmark_strata")),
           .warm_start = as_optional_span<double>(attribute(object, "warm_start")),
           .progress = as_callback<Index, double>(attribute(object, "progress")),
-          .forecast = as_callback<double>(attribute(object, "forecast"))};
+          .forecast = as_callback<double>(attribute(object, "forecast")),
+.rate_limits = limits};
 }
 
 py::dict to_dict(const KernelSvmResult& result) {
@@ -55,14 +56,14 @@ py::dict to_dict(const KernelSvmResult& result) {
 void bind_kernel_svm(py::module_& module) {
   load_numpy();
   module.def("fit_kernel_svm", [](py::handle problem, py::handle settings, py::handle execution) {
-    return to_dict(without_gil(fit_kernel_svm, as_problem(problem), as_settings(settings),
+    return to_dict(without_gil(fit_kernel_svm, as_problem(problem), as_settings(settings, as_rate_limits(settings)),
                                as_execution(execution)));
   });
   module.def("fit_kernel_svm_path", [](py::handle problem, py::handle cost_scales,
                                        py::handle settings, py::handle execution) {
     const std::vector<KernelSvmResult> path =
         without_gil(fit_kernel_svm_path, as_problem(problem), as_span<double>(cost_scales),
-                    as_settings(settings), as_execution(execution));
+                    as_settings(settings, as_rate_limits(settings)), as_execution(execution));
     py::list results = from_python(PyList_New, 0);
     for (const KernelSvmResult& result : path) results.append(to_dict(result));
     return results;

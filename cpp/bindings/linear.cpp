@@ -15,23 +15,14 @@ LinearLoss loss_named(const std::string& name) {
   throw py::value_error("Unknown loss '" + name + "'.");
 }
 
-LinearSettings as_settings(py::handle object) {
+LinearSettings as_settings(py::handle object, std::span<const RateLimits> limits) {
   return {.loss = loss_named(attribute(object, "loss").cast<std::string>()),
           .strengths = as_optional_span<double>(attribute(object, "strengths")),
           .tolerance = attribute(object, "tol").cast<double>(),
           .max_iterations = attribute(object, "max_iter").cast<Index>(),
-          .max_gap = attribute(object, "max_gap").cast<std::optional<double>>(),
-          .progress = as_callback<Index, double>(attribute(object, "progress"))};
-}
-
-/// From a `fairmargin._native.Problem` whose rows are cells, and whose X is the sample.
-ProblemSummary as_problem_summary(py::handle object) {
-  const Problem cells = as_problem(object);
-  return {.sample = cells.features,
-          .signs = cells.signs,
-          .costs = cells.costs,
-          .band_starts = cells.constraints.band_starts,
-          .epsilon = cells.constraints.epsilon};
+          .max_gap = {},
+          .progress = as_callback<Index, double>(attribute(object, "progress")),
+.rate_limits = limits};
 }
 
 /// The caller keeps `callable` alive.
@@ -58,13 +49,13 @@ py::dict fields_of(const LinearResult& result) {
 
 void bind_linear(py::module_& module) {
   module.def("fit_linear", [](py::handle problem, py::handle settings, py::handle execution) {
-    return fields_of(without_gil(fit_linear, as_problem(problem), as_settings(settings),
+    return fields_of(without_gil(fit_linear, as_problem(problem), as_settings(settings, as_rate_limits(settings)),
                                  as_execution(execution)));
   });
   module.def("fit_linear_in_blocks",
              [](py::handle cells, py::handle run, py::handle settings, py::handle execution) {
-               return fields_of(without_gil(fit_linear_in_blocks, as_problem_summary(cells),
-                                            as_pass_runner(run), as_settings(settings),
+               return fields_of(without_gil(fit_linear_in_blocks, as_problem(cells),
+                                            as_pass_runner(run), as_settings(settings, as_rate_limits(settings)),
                                             as_execution(execution)));
              });
   module.def("run_block_pass", [](py::handle block, py::handle strengths, py::handle program,

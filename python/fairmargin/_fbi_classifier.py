@@ -1,11 +1,13 @@
 """A linear model trained with the FBI-loss."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_number
+from fairmargin._criteria.rule_sets import Rule
 from fairmargin._data.sample import Sample
 from fairmargin._linear import LogitClassifier
 from fairmargin._ratios import cell_ratios
@@ -29,7 +31,8 @@ class FBIClassifier(LogitClassifier):
         A criterion as in `FairSVC`, to hold on top of the loss's own correction.
     tol : float, default=1e-6
         The share of the objective that a further Newton step may still promise.
-    C, epsilon, max_gap, intersect, pos_label, class_weight, max_iter, verbose, n_jobs
+    C, epsilon, max_gap, rules, min_group_size, intersect, pos_label, class_weight, max_iter, \
+verbose, n_jobs
         As in `FairLogisticRegression`, which also lists the attributes.
 
     Examples
@@ -48,6 +51,8 @@ class FBIClassifier(LogitClassifier):
         constraint: str | None = None,
         epsilon: float = 0.0,
         max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
         class_weight: Any = None,
@@ -61,6 +66,8 @@ class FBIClassifier(LogitClassifier):
             constraint=constraint,
             epsilon=epsilon,
             max_gap=max_gap,
+            rules=rules,
+            min_group_size=min_group_size,
             intersect=intersect,
             pos_label=pos_label,
             class_weight=class_weight,

@@ -1,6 +1,7 @@
 """Fair linear classifiers with convex losses."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from fairmargin._backend.execution import execution
 from fairmargin._backend.records import LinearSettings, Problem
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice, check_integer, check_number
+from fairmargin._criteria.rule_sets import Rule
 from fairmargin._dask._lazy import map_rows
 from fairmargin._dask._passes import PassRunner, selected_shares
 from fairmargin._dask._training import DistributedRows
@@ -33,6 +35,8 @@ class LinearClassifier(FairClassifier):
         constraint: str | None = "equal_opportunity",
         epsilon: float = 0.0,
         max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
         class_weight: Any = None,
@@ -45,6 +49,8 @@ class LinearClassifier(FairClassifier):
         self.constraint = constraint
         self.epsilon = epsilon
         self.max_gap = max_gap
+        self.rules = rules
+        self.min_group_size = min_group_size
         self.intersect = intersect
         self.pos_label = pos_label
         self.class_weight = class_weight
@@ -58,7 +64,7 @@ class LinearClassifier(FairClassifier):
         """Return the core's name for the loss, and the rows' strengths if it has any."""
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
-        settings, threads = self._settings(sample), execution(self.n_jobs)
+        settings, threads = self._settings(sample, problem), execution(self.n_jobs)
         if isinstance(rows := problem.X, DistributedRows):
             run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
             cells = problem._replace(X=rows.typical_rows())
@@ -74,13 +80,13 @@ class LinearClassifier(FairClassifier):
     def _advice(self) -> Advice:
         return Advice("Try a larger C", self.coef_.shape[1])
 
-    def _settings(self, sample: Sample) -> LinearSettings:
+    def _settings(self, sample: Sample, problem: Problem) -> LinearSettings:
         tol = check_number("tol", self.tol, above=0)
         return LinearSettings(
             *self._loss(sample),
             tol=tol,
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
-            max_gap=self._checked_max_gap(),
+            rate_limits=problem.constraints.limits,
             progress=ProgressPrinter(self, "gap") if self.verbose else None,
         )
 
@@ -115,11 +121,11 @@ class FairLogisticRegression(LogitClassifier):
 
     Parameters
     ----------
-    C, constraint, epsilon, intersect, pos_label, class_weight, verbose, n_jobs
+    C, constraint, epsilon, max_gap, min_group_size, intersect, pos_label, class_weight, verbose, \
+n_jobs
         As in `FairSVC`.
-    max_gap : float, default=None
-        If given, bounds the gap between the groups' rates on the training rows, in place of the
-        gap between their mean scores.
+    rules : list of rules from `fairmargin.rules`, default=None
+        Limits on the rates of `predict` on the training rows, which replace `epsilon`.
     tol : float, default=1e-6
         The largest duality gap, relative to the objective.
     max_iter : int, default=-1
@@ -132,8 +138,10 @@ class FairLogisticRegression(LogitClassifier):
     class_weight_, status_, objective_, duality_gap_, constraint_residual_
         As in `FairSVC`.
     gap_ : float
-        The largest minus the smallest of the groups' rates on the training rows. NaN if nothing
-        was constrained.
+        The largest minus the smallest of the groups' rates under `constraint`, on the training
+        rows. NaN if there are none.
+    meets_rules_ : bool or None
+        Whether all of `rules` and `max_gap` hold on the training rows. None if there are none.
 
     Examples
     --------
@@ -156,8 +164,8 @@ class FairLinearSVC(LinearClassifier):
     Parameters
     ----------
     loss : {"hinge", "squared_hinge"}, default="hinge"
-    C, constraint, epsilon, max_gap, intersect, pos_label, class_weight, tol, max_iter, verbose, \
-n_jobs
+    C, constraint, epsilon, max_gap, rules, min_group_size, intersect, pos_label, class_weight, \
+tol, max_iter, verbose, n_jobs
         As in `FairLogisticRegression`, which also lists the attributes.
 
     Examples
@@ -177,6 +185,8 @@ n_jobs
         constraint: str | None = "equal_opportunity",
         epsilon: float = 0.0,
         max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
         class_weight: Any = None,
@@ -190,6 +200,8 @@ n_jobs
             constraint=constraint,
             epsilon=epsilon,
             max_gap=max_gap,
+            rules=rules,
+            min_group_size=min_group_size,
             intersect=intersect,
             pos_label=pos_label,
             class_weight=class_weight,

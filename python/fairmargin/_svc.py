@@ -15,6 +15,7 @@ from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice, check_integer, check_number
 from fairmargin._criteria.merit import Merit
 from fairmargin._criteria.rates import count_table
+from fairmargin._criteria.rule_sets import Rule
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.classifier import FairClassifier
 from fairmargin._fitting.diagnosis import Advice
@@ -24,7 +25,7 @@ from fairmargin._warnings import warn_caller
 
 _KERNELS = ("rbf", "linear", "poly", "precomputed")
 #: About how many cold fits the warm-started search out of fold is worth.
-_FITS_UNDER_MAX_GAP = 10
+_FITS_UNDER_RULES = 3
 #: A model recites if, without their own terms, under this share of the rows that it takes from the
 #: intercept's class would still be taken. Sound fits of six real data sets kept 0.68 or more.
 _LEAST_REACHED = 0.4
@@ -56,8 +57,13 @@ class FairSVC(FairClassifier):
     epsilon : float, default=0.0
         By how much the groups' mean scores may differ.
     max_gap : float, default=None
-        If given, bounds the gap between the groups' rates, measured out of fold, in place of the
-        gap between their mean scores.
+        Short for a `MaxGap` on each rate of `constraint`, in addition to `rules`.
+    rules : list of rules from `fairmargin.rules`, default=None
+        Limits on the rates of `predict`, which replace `epsilon`. They are measured out of fold or,
+        with the linear kernel, on the training rows.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it. If all weights
+        are whole numbers, they count as repeated rows.
     intersect : bool, default=True
         With several sensitive columns: constrain their intersections, or each column on its own.
     pos_label : label, default=None
@@ -89,15 +95,17 @@ class FairSVC(FairClassifier):
     gamma_ : float
         The value of gamma that was used.
     status_ : {"optimal", "searched", "iteration_limit", "precision_limit", "indefinite_kernel"}
-        "searched" is the best model found under `max_gap`, which is not a convex problem: compare
-        `gap_` with the bound. The last three come with a `ConvergenceWarning`.
+        "searched" is the best model found under rules, which is not a convex problem: see
+        `meets_rules_`. The last three come with a `ConvergenceWarning`.
     objective_, duality_gap_ : float
         The optimum lies at most `duality_gap_` below `objective_`.
     constraint_residual_ : float
         By how much the groups' mean scores differ beyond `epsilon`.
     gap_ : float
-        The largest minus the smallest of the groups' rates, on the training rows or, with
-        `max_gap`, out of fold. NaN if nothing was constrained.
+        The largest minus the smallest of the groups' rates under `constraint`, on the rows on which
+        `rules` would be measured, or without any on the training rows. NaN if there are none.
+    meets_rules_ : bool or None
+        Whether all of `rules` and `max_gap` hold there. None if there are none.
 
     Examples
     --------
@@ -122,6 +130,8 @@ class FairSVC(FairClassifier):
         constraint: str | None = "equal_opportunity",
         epsilon: float = 0.0,
         max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
         class_weight: Any = None,
@@ -141,6 +151,8 @@ class FairSVC(FairClassifier):
         self.constraint = constraint
         self.epsilon = epsilon
         self.max_gap = max_gap
+        self.rules = rules
+        self.min_group_size = min_group_size
         self.intersect = intersect
         self.pos_label = pos_label
         self.class_weight = class_weight
@@ -158,7 +170,7 @@ class FairSVC(FairClassifier):
         return tags
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
-        settings = self._settings(sample, problem.X)
+        settings = self._settings(sample, problem)
         result = core.fit_kernel_svm(problem, settings, self._execution(settings.kernel))
         if settings.kernel.kind == "rbf" and problem.constraints.bands:
             _warn_if_it_recites(result, sample)
@@ -167,10 +179,10 @@ class FairSVC(FairClassifier):
     def _path_solver(
         self, sample: Sample, problem: Problem, parameter: str, values: Sequence[float]
     ) -> Callable[[Self, Problem], Solution]:
-        if self.max_gap is not None or self.n_components is not None or self.kernel == "linear":
+        if problem.constraints.rules or self.n_components is not None or self.kernel == "linear":
             # These have solvers of their own.
             return super()._path_solver(sample, problem, parameter, values)
-        settings = self._settings(sample, problem.X)
+        settings = self._settings(sample, problem)
         where = self._execution(settings.kernel)
         if parameter == "C":
             scales = np.array(values, dtype=np.float64)
@@ -192,12 +204,12 @@ class FairSVC(FairClassifier):
             scores[doubtful] = self._scores(X[doubtful])
         return scores
 
-    def _settings(self, sample: Sample, X: Any) -> KernelSvmSettings:
+    def _settings(self, sample: Sample, problem: Problem) -> KernelSvmSettings:
+        X, limits = problem.X, problem.constraints.limits
         kind = check_choice("kernel", self.kernel, _KERNELS)
         if kind == "precomputed":
             _check_square(X)
         tol = check_number("tol", self.tol, above=0)
-        max_gap = self._checked_max_gap()
         landmarks = self._checked_landmarks(kind)
         if landmarks and self.device == "cuda":
             raise ValueError("device='cuda' fits exact models only: set n_components=None.")
@@ -208,7 +220,7 @@ class FairSVC(FairClassifier):
                 UserWarning,
             )
         remaining = "duality gap" if landmarks else "violation"
-        progress = ProgressPrinter(self, remaining if max_gap is None else "held-out gap")
+        progress = ProgressPrinter(self, remaining if limits is None else "distance")
         return KernelSvmSettings(
             kernel=Kernel(
                 kind=kind,
@@ -219,11 +231,11 @@ class FairSVC(FairClassifier):
             tol=tol,
             cache_size=check_number("cache_size", self.cache_size, at_least=0),
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
-            max_gap=max_gap,
+            rate_limits=limits,
             progress=progress if self.verbose else None,
             landmarks=landmarks,
             landmark_strata=sample.cells.astype(np.int64) if landmarks else None,
-            forecast=_LongFitWarner(1 if max_gap is None else _FITS_UNDER_MAX_GAP),
+            forecast=_LongFitWarner(1 if limits is None else _FITS_UNDER_RULES),
         )
 
     def _execution(self, kernel: Kernel) -> Execution:

@@ -32,7 +32,8 @@ struct KernelSvmSettings {
   Index max_iterations = -1;
   /// If set, the constraints' means are taken of cross-validated predictions (0 or 1), and this
   /// bounds their bands in place of epsilon. The result's `scores` are then the held-out ones, and
-  /// its certificate is that of the final fit, whose costs the search has changed.
+  /// its duality gap is from the optimum without the bound. A linear kernel goes to fit_linear,
+  /// which measures on the training rows.
   std::optional<double> max_gap;
   /// If positive, the model is the best one that so many rows span (Nystroem's approximation), and
   /// the certificate is that of this smaller problem. For RBF and polynomial kernels. `tolerance`
@@ -46,6 +47,8 @@ struct KernelSvmSettings {
   ProgressCallback progress;
   /// Optional: told, before each exact solve, a rough guess at how long it will take.
   std::function<void(double seconds)> forecast;
+  /// Optional: as in LinearSettings, but measured as for `max_gap`.
+  std::span<const RateLimits> rate_limits{};
 };
 
 struct KernelSvmResult {

@@ -31,6 +31,9 @@ struct LinearSettings {
   /// and this bounds their bands in place of epsilon.
   std::optional<double> max_gap;
   ProgressCallback progress;
+  /// Optional: one for each band, in place of epsilon and in addition to max_gap. Where no model is
+  /// found within them, the result is the nearest, so measure its `scores`.
+  std::span<const RateLimits> rate_limits{};
 };
 
 struct LinearResult {

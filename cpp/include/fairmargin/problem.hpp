@@ -21,6 +21,16 @@ struct Constraints {
   double epsilon = 0.0;
 };
 
+/// What is asked of one band's *rates*: its means, taken of the predictions (0 or 1) and not of the
+/// scores. Each limit is from 0 to 1, and the defaults ask nothing.
+struct RateLimits {
+  double max_gap = 1.0;    ///< the largest rate less the smallest
+  double min_ratio = 0.0;  ///< the smallest over the largest; rates that are all zero meet it
+  double at_least = 0.0;
+  double at_most = 1.0;
+  bool of_negatives = false;  ///< whether a rate is the share that is predicted negative
+};
+
 /// Minimise ½‖w‖² + Σ costᵢ loss(signᵢ fᵢ), where fᵢ = ⟨w, φ(xᵢ)⟩ + b, under the constraints.
 ///
 /// Everything is borrowed for the length of a call, and never written. Invalid input throws

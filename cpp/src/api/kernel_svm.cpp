@@ -9,6 +9,7 @@
 #include "api/linear_kernel.hpp"
 #include "kernel/feature_kernel.hpp"
 #include "nystroem/nystroem_solver.hpp"
+#include "rates/rate_bounds.hpp"
 #include "svm/kernel_svm_solver.hpp"
 #include "svm/out_of_fold.hpp"
 
@@ -26,6 +27,10 @@ void check_device(const KernelSvmSettings& settings, const Execution& execution)
 KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings,
                                const Execution& execution) {
   check_device(settings, execution);
+  const bool is_bounded = bounds_rates(settings) && !problem.constraints.rows.empty();
+  if (is_bounded && settings.kernel.kind == KernelKind::kLinear) {
+    return fit_linear_kernel_with_bounded_rates(problem, settings, execution);
+  }
   Team team(execution);
   const PlainFit fit_once = [&](const Problem& part, const KernelSvmSettings& own, Indices scored) {
     if (own.landmarks > 0) return fit_nystroem(part, own, team, scored);
@@ -35,7 +40,7 @@ KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& 
     }
     return solver.solve(1.0);
   };
-  if (settings.max_gap && !problem.constraints.rows.empty()) {
+  if (is_bounded) {
     return fit_with_bounded_rates(problem, settings, fit_once, team);
   }
   return fit_once(problem, settings, {});
@@ -45,8 +50,8 @@ std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
                                                  std::span<const double> cost_scales,
                                                  const KernelSvmSettings& settings,
                                                  const Execution& execution) {
-  if (settings.max_gap || settings.landmarks > 0 || settings.kernel.kind == KernelKind::kLinear) {
-    throw std::invalid_argument("A path takes no max_gap, no landmarks and no linear kernel.");
+  if (bounds_rates(settings) || settings.landmarks > 0 || settings.kernel.kind == KernelKind::kLinear) {
+    throw std::invalid_argument("A path takes no max_gap or rate_limits, no landmarks and no linear kernel.");
   }
   check_device(settings, execution);
   Team team(execution);

@@ -4,16 +4,16 @@
 
 namespace fairmargin {
 
-LinearResult fit_linear_in_blocks(const ProblemSummary& problem, const PassRunner& run,
+LinearResult fit_linear_in_blocks(const Problem& problem, const PassRunner& run,
                                   const LinearSettings& settings, const Execution& execution) {
-  check_layout(problem.sample);
+  check_layout(problem.features);
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
   require_both_classes(problem.signs, problem.costs);
-  const Bands bands = checked_bands(problem.band_starts, problem.epsilon);
+  const Bands bands = checked_bands(problem.constraints.band_starts, problem.constraints.epsilon);
   Team team(execution);
-  const Shift shift = median_shift(problem.sample, index_range(row_count(problem.sample)));
+  const Shift shift = median_shift(problem.features, index_range(row_count(problem.features)));
   const RowPasses passes =
-      remote_passes(run, column_count(problem.sample) + 1, bands.means(), shift);
+      remote_passes(run, column_count(problem.features) + 1, bands.means(), shift);
   NewtonPasses& rows = *passes.newton;
 
   // First-order methods save arithmetic by making many more passes, which is a bad trade here.
@@ -25,7 +25,7 @@ LinearResult fit_linear_in_blocks(const ProblemSummary& problem, const PassRunne
   } else {
     run_newton(fit, rows, loss, curvature);
   }
-  return end_fit(fit, passes, bands, shift, settings, loss, curvature);
+  return end_fit(fit, passes, problem, shift, settings, loss);
 }
 
 }  // namespace fairmargin

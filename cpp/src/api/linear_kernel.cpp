@@ -44,6 +44,52 @@ Primal solve_primal(const TrainingSet& data, double tolerance, Index max_iterati
   return {.alpha = std::move(alpha), .result = result_of(fit, rows.sweep)};
 }
 
+/// The coefficients β = Xv of least norm for which Xᵀβ is `weights`, by conjugate gradients on
+/// XᵀX v = weights. A fit's steps keep the weights within the span of the rows, or near it.
+std::vector<double> expansion_of(const std::vector<double>& weights, const Problem& problem,
+                                 const Execution& execution) {
+  constexpr double kRelativeResidual = 1e-9;
+  constexpr Index kMostSteps = 1000;
+  Team team(execution);
+  const TrainingSet data(problem, Preparation::kUnshifted, team);
+  const Rows<double>& rows = *data.rows;
+  Vector diagonal = Vector::Zero(rows.columns());
+  for (Index i = 0; i < data.size(); ++i) {
+    for (Index k = 0; k < rows[i].size; ++k) {
+      diagonal[rows[i].columns[k]] += rows[i].values[k] * rows[i].values[k];
+    }
+  }
+  const Vector inverse = (diagonal.array() > 0.0).select(diagonal.cwiseInverse(), 0.0);
+  Vector residual = as_vector(weights);
+  Vector direction = inverse.cwiseProduct(residual);
+  Vector along(data.size());
+  Vector merged = Vector::Zero(data.size());
+  Vector best = merged;  // Once only rounding is left outside the span, the steps run wild.
+  double size = residual.dot(direction);
+  double least = size;
+  const double enough = kRelativeResidual * kRelativeResidual * size;
+  for (Index step = 0; step < kMostSteps && size > enough && size < 1e6 * least; ++step) {
+    team.poll();
+    Vector image = Vector::Zero(rows.columns());
+    for (Index i = 0; i < data.size(); ++i) {
+      along[i] = dot(rows[i], direction.data());
+      add_scaled(rows[i], along[i], image.data());
+    }
+    const double length = size / along.squaredNorm();
+    merged += length * along;
+    residual -= length * image;
+    const double old_size = std::exchange(size, residual.cwiseAbs2().dot(inverse));
+    direction = inverse.cwiseProduct(residual) + size / old_size * direction;
+    if (size < least) {
+      least = size;
+      best = merged;
+    }
+  }
+  std::vector<double> coefficients(problem.costs.size());
+  for (Index i = 0; i < data.size(); ++i) coefficients[data.original_row[i]] = best[i];
+  return coefficients;
+}
+
 }  // namespace
 
 KernelSvmResult solve_linear_kernel(KernelSvmSolver& solver, double tolerance, Team& team) {
@@ -60,6 +106,24 @@ KernelSvmResult solve_linear_kernel(KernelSvmSolver& solver, double tolerance, T
     result.intercept = primal.intercept;
     result.scores = std::move(primal.scores);
   }
+  return result;
+}
+
+KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings, const Execution& execution) {
+  LinearSettings linear;
+  linear.tolerance = std::min(linear.tolerance, settings.tolerance);
+  linear.max_iterations = settings.max_iterations;
+  linear.max_gap = settings.max_gap;
+  linear.progress = settings.progress;
+  linear.rate_limits = settings.rate_limits;
+  LinearResult primal = fit_linear(problem, linear, execution);
+  KernelSvmResult result;
+  result.certificate = primal.certificate;
+  result.coefficients = expansion_of(primal.weights, problem, execution);
+  result.intercept = primal.intercept;
+  result.weights = std::move(primal.weights);
+  result.scores = std::move(primal.scores);
+  result.used_float64 = true;
   return result;
 }
 

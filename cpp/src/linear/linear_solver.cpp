@@ -6,7 +6,7 @@
 
 #include "fairmargin/linear.hpp"
 #include "linear/coordinate_descent.hpp"
-#include "linear/gap_search.hpp"
+#include "linear/bounded_fit.hpp"
 
 namespace fairmargin {
 namespace {
@@ -110,20 +110,17 @@ LinearResult result_of(const LinearFit& fit, RowSweep& rows) {
 
 LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& settings,
                     Team& team) {
-  LinearFit fit(rows, settings.max_gap ? Bands{} : bands, team);
+  LinearFit fit(rows, bounds_rates(settings) ? Bands{} : bands, team);
   fit.tolerance = settings.tolerance;
   fit.max_iterations = settings.max_iterations;
   fit.progress = settings.progress;
   return fit;
 }
 
-LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Bands& bands,
-                     const Shift& shift, const LinearSettings& settings, MarginLoss loss,
-                     Curvature curvature) {
+LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& problem, const Shift& shift, const LinearSettings& settings, MarginLoss loss) {
   Status status = fit.certificate().status;
-  if (settings.max_gap && bands.means() > 0) {
-    status = bound_rates(fit, *passes.newton, *passes.rates, RateBounds(bands, *settings.max_gap),
-                         loss, curvature);
+  if (bounds_rates(settings) && !problem.constraints.rows.empty()) {
+    status = bound_rates(fit, passes, RateBounds(problem, settings.rate_limits, settings.max_gap), loss);
   }
   LinearResult result = unshifted_model(fit, shift);
   result.certificate.status = status;

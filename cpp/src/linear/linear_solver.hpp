@@ -14,14 +14,12 @@ constexpr Index kWidestFactored = 3000;
 /// Checks the settings of a problem with this many costs.
 MarginLoss margin_loss_of(const LinearSettings& settings, std::size_t costs);
 
-/// A fit that is ready to be solved. Under max_gap it is unconstrained.
+/// A fit that is ready to be solved. Under bounds on rates it is unconstrained.
 LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& settings,
                     Team& team);
 
-/// Brings a solved fit within max_gap, if that is set, and returns all but the scores.
-LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Bands& bands,
-                     const Shift& shift, const LinearSettings& settings, MarginLoss loss,
-                     Curvature curvature);
+/// Brings a solved fit within its bounds on rates, if it has any, and returns all but the scores.
+LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& problem, const Shift& shift, const LinearSettings& settings, MarginLoss loss);
 
 /// Whether the model's Hessian is small enough to be formed and factored at each iteration.
 Curvature curvature_for(const RowSweep& rows);

@@ -1,33 +1,45 @@
 #pragma once
 
-#include "base/bands.hpp"
-#include "rates/rates.hpp"
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/algebra.hpp"
+#include "fairmargin/problem.hpp"
 
 namespace fairmargin {
 
-/// How far the rates move if a caller adds them up in another order, with room to spare.
-constexpr double kRateRounding = 1e-12;
-
-/// In each band of rates, the largest may exceed the smallest by at most max_gap.
+/// The limits on each band of a problem's rates.
 class RateBounds {
  public:
-  /// Takes the runs of `bands`, but not their width, which is for scores.
-  RateBounds(const Bands& bands, double max_gap)
-      : bands_{.starts = bands.starts, .epsilon = max_gap} {}
+  struct Band {
+    Index first;
+    Index count;
+    RateLimits limits;
+  };
 
-  [[nodiscard]] Index rate_count() const { return bands_.means(); }
-  [[nodiscard]] double max_gap() const { return bands_.epsilon; }
+  /// `limits` is empty, or has an entry for each band; `max_gap` adds to each. Only the problem's
+  /// costs and constraints are read, and they must have been checked.
+  RateBounds(const Problem& problem, std::span<const RateLimits> limits,
+             std::optional<double> max_gap);
 
-  /// That of the widest band. The rates are outside by as much as it exceeds max_gap.
-  [[nodiscard]] double gap(const Rates& rates) const { return bands_.widest(rates.values.data()); }
+  [[nodiscard]] const std::vector<Band>& bands() const { return bands_; }
 
-  /// The same runs with another width, as the target of a search's step.
-  [[nodiscard]] Bands bands_of_width(double width) const {
-    return {.starts = bands_.starts, .epsilon = width};
-  }
+  /// Each mean's rows' share of all costs.
+  [[nodiscard]] const Vector& shares() const { return shares_; }
+
+  /// How far a rate would have to move, at most, to meet a limit. Zero or less if all are met.
+  [[nodiscard]] double excess(const Vector& rates) const;
 
  private:
-  Bands bands_;
+  std::vector<Band> bands_;
+  Vector shares_;
 };
+
+/// Whether these settings bound the rates of the problem's means, and not their scores.
+template <class Settings>
+bool bounds_rates(const Settings& settings) {
+  return settings.max_gap || !settings.rate_limits.empty();
+}
 
 }  // namespace fairmargin

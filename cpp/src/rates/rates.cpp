@@ -1,55 +1,51 @@
 #include "rates/rates.hpp"
 
-#include <algorithm>
+#include <cmath>
 
 namespace fairmargin {
-namespace {
 
-bool predicts_positive(double score) {
-  return score > 0;
+ScoreHistogram::ScoreHistogram(const Matrix& weights, double bandwidth)
+    : above_(Matrix::Zero(weights.cols(), kBins + 1)), bandwidth_(bandwidth) {
+  for (Index k = 0; k < weights.cols(); ++k) {
+    for (Index edge = kBins - 1; edge >= 0; --edge) {
+      above_(k, edge) = above_(k, edge + 1) + weights(edge, k);
+    }
+  }
 }
 
-double rate_of(std::span<const Index> rows, std::span<const double> coefficients,
-               std::span<const double> scores) {
-  double rate = 0.0;
-  for (std::size_t k = 0; k < rows.size(); ++k) {
-    rate += coefficients[k] * static_cast<double>(predicts_positive(scores[rows[k]]));
-  }
-  return rate;
+double ScoreHistogram::threshold(double edge) const {
+  const double squashed = std::clamp(edge, 0.5, kBins - 0.5) / kZeroEdge - 1.0;
+  return bandwidth_ * squashed / std::sqrt(1.0 - squashed * squashed);
 }
 
-template <class Signs>
-double error_cost_of(const Signs& signs, std::span<const double> costs,
-                     std::span<const double> scores) {
-  double total = 0.0;
-  for (std::size_t row = 0; row < scores.size(); ++row) {
-    total += costs[row] * static_cast<double>(predicts_positive(scores[row]) != (signs[row] > 0));
-  }
-  return total;
+void ScoreHistogram::read(Index edge, Rates& rates) const {
+  const Index means = above_.rows() - 2;
+  // The totals are 1 but for rounding. Dividing by them makes a rate of 1 exact.
+  rates.values = above_.col(edge).head(means).cwiseQuotient(above_.col(0).head(means));
+  rates.selected_costs = above_.col(edge).tail<2>();
+  rates.costs = above_.col(0).tail<2>();
 }
 
-}  // namespace
-
-Rates measure_rates(const Problem& problem, std::span<const double> scores) {
-  const Constraints& means = problem.constraints;
-  Rates rates{.values = Vector(std::max<Index>(0, std::ssize(means.starts) - 1)),
-              .error_cost = error_cost_of(problem.signs, problem.costs, scores)};
-  for (Index k = 0; k < rates.values.size(); ++k) {
-    const Index first = means.starts[k];
-    const Index count = means.starts[k + 1] - first;
-    rates.values[k] =
-        rate_of(means.rows.subspan(first, count), means.coefficients.subspan(first, count), scores);
-  }
-  return rates;
+double ScoreHistogram::share_above(Index edge) const {
+  return above_.col(edge).tail<2>().sum() / above_.col(0).tail<2>().sum();
 }
 
-Rates measure_rates(const TrainingSet& data, std::span<const double> scores) {
-  Rates rates{.values = Vector(std::ssize(data.means)),
-              .error_cost = error_cost_of(data.signs, data.costs, scores)};
-  for (Index k = 0; k < rates.values.size(); ++k) {
-    rates.values[k] = rate_of(data.means[k].rows, data.means[k].coefficients, scores);
+double ScoreHistogram::threshold_selecting(double share) const {
+  Index edge = 1;
+  while (edge < kBins && share_above(edge) > share) ++edge;
+  return threshold(static_cast<double>(edge) - 0.5);
+}
+
+double ScoreHistogram::distance_holding(double share) const {
+  double held = 0.0;
+  for (Index bins = 1; bins <= kZeroEdge; ++bins) {
+    const double more = share_above(kZeroEdge - bins) - share_above(kZeroEdge + bins);
+    if (more >= share) {
+      return threshold(static_cast<double>(kZeroEdge + bins) - (more - share) / (more - held));
+    }
+    held = more;
   }
-  return rates;
+  return threshold(kBins);
 }
 
 }  // namespace fairmargin

@@ -1,239 +1,152 @@
-// A bound on the gap between a kernel model's rates, measured out of fold.
-//
-// The Lagrangian of "least error, with the rates in their bands" is itself a classification
-// problem: with multipliers λ, row i has the signed cost  signᵢ costᵢ - Σₖ λₖ aᵢₖ.  Its SVM is
-// cross-validated, and λ is moved by a quasi-Newton step until the held-out rates fit the bands.
+// A kernel model can recite its training rows, so its rates are bounded out of fold. The free SVM's
+// held-out scores and the held-out responses make a few columns, on which the linear search runs.
+// The same combination of those models, fitted on all rows, is one kernel model.
 #include "svm/out_of_fold.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <limits>
 #include <stdexcept>
 #include <utility>
 
-#include "data/constraint_entries.hpp"
-#include "data/training_set.hpp"
-#include "qp/band_solver.hpp"
+#include "base/sparse_vector.hpp"
+#include "linear/rows/local_rows.hpp"
 #include "rates/folds.hpp"
-#include "rates/incumbent.hpp"
-#include "rates/thresholds.hpp"
+#include "rates/search.hpp"
+#include "svm/responses.hpp"
 
 namespace fairmargin {
 namespace {
 
-constexpr int kMostRounds = 16;
-// A gap far inside the bound has cost more accuracy than it had to, so it gets more rounds.
-constexpr double kFarInsideShare = 0.4;  ///< of max_gap
-constexpr int kLastRoundIfFarInside = 7;
-// Held-out rates are noisy, so each round targets a share of max_gap, smaller than the last.
-constexpr double kFirstTargetShare = 0.75;
-constexpr double kTargetDecay = 0.93;
-/// Of a step that would leave a class no cost.
-constexpr int kMostHalvings = 20;
-/// The floor under r (1 - r), without which a rate near 0 or 1 would ask for a huge step.
-constexpr double kLeastRateSlope = 0.1;
-/// The factor by which one noisy step may change the response.
-constexpr double kMostResponseChange = 3.0;
+/// The least cost with which a fit accepts a class.
+constexpr double kLeastClassCost = 1e-100;
+/// On the combination's weights, as a share of all costs. It is for responses that are nearly
+/// dependent, whose difference is the folds' noise.
+constexpr double kRidgePerCost = 1e-4;
 
-class CrossValidator {
- public:
-  CrossValidator(const Problem& problem, KernelSvmSettings settings, PlainFit plain_fit,
-                 std::vector<Index> folds)
-      : problem_(&problem),
-        settings_(std::move(settings)),
-        plain_fit_(std::move(plain_fit)),
-        folds_(std::move(folds)) {
-    settings_.progress = {};
-  }
-
-  /// Fits without the rows of fold `held_out`; with kFolds, on all rows.
-  KernelSvmResult fit(const Vector& multipliers, Index held_out) {
-    const Index rows = std::ssize(folds_);
-    std::vector<double> costs = signed_costs(multipliers);
-    std::vector<std::int8_t> signs(rows);
-    std::vector<double>& alpha = alphas_[held_out];
-    if (alpha.empty()) alpha = alphas_[kFolds];
-    alpha.resize(rows);
-    std::vector<Index> scored;
-    for (Index row = 0; row < rows; ++row) {
-      const double signed_cost = costs[row];
-      signs[row] = signed_cost > 0.0 ? 1 : -1;
-      costs[row] = folds_[row] == held_out ? 0.0 : std::abs(signed_cost);
-      alpha[row] *= costs[row];
-      // The tilt may leave a row no cost, and it still needs its score.
-      if (held_out == kFolds ? folds_[row] >= 0 && costs[row] == 0.0 : folds_[row] == held_out) {
-        scored.push_back(row);
+/// A fit needs each class to keep some cost outside every fold.
+void require_two_folds_a_class(const Problem& problem, std::span<const Index> folds) {
+  for (const int sign : {-1, 1}) {
+    std::array<bool, kFolds> present{};
+    for (std::size_t row = 0; row < folds.size(); ++row) {
+      if (problem.signs[row] == sign && problem.costs[row] >= kLeastClassCost) {
+        present[folds[row]] = true;
       }
     }
-    const Problem tilted{
-        .features = problem_->features, .signs = signs, .costs = costs, .constraints = {}};
-    settings_.warm_start = alpha;
-    KernelSvmResult result = plain_fit_(tilted, settings_, scored);
-    if (result.certificate.status != Status::kOptimal) status = result.certificate.status;
-    iterations += result.certificate.iterations;
-    evaluations += result.kernel_evaluations;
-    // Kept as shares of the costs, so that a row on its bound stays there when its cost changes.
-    for (Index row = 0; row < std::ssize(result.alpha); ++row)
-      alpha[row] = costs[row] > 0 ? result.alpha[row] / costs[row] : 0;
-    return result;
-  }
-
-  std::vector<double> held_out_scores(const Vector& multipliers) {
-    std::vector<double> scores(folds_.size(), std::nan(""));
-    for (Index fold = 0; fold < kFolds; ++fold) {
-      const KernelSvmResult result = fit(multipliers, fold);
-      for (std::size_t row = 0; row < scores.size(); ++row) {
-        if (folds_[row] == fold) scores[row] = result.scores[row];
-      }
-    }
-    return scores;
-  }
-
-  /// Whether each class keeps some cost outside every fold, which a fit needs.
-  [[nodiscard]] bool keeps_both_classes(const Vector& multipliers) const {
-    const std::vector<double> costs = signed_costs(multipliers);
-    for (const double sign : {-1.0, 1.0}) {
-      std::array<bool, kFolds> present{};
-      for (std::size_t row = 0; row < costs.size(); ++row) {
-        if (sign * costs[row] >= 1e-100) present[folds_[row]] = true;
-      }
-      if (std::ranges::count(present, true) < 2) return false;
-    }
-    return true;
-  }
-
-  Status status = Status::kOptimal;  ///< unless any fit fell short
-  Index iterations = 0;
-  Index evaluations = 0;
-
- private:
-  [[nodiscard]] std::vector<double> signed_costs(const Vector& multipliers) const {
-    std::vector<double> costs(folds_.size());
-    std::ranges::transform(problem_->signs, problem_->costs, costs.begin(), std::multiplies{});
-    for_each_entry(problem_->constraints, [&](Index mean, Index row, double coefficient) {
-      costs[row] -= multipliers[mean] * coefficient;
-    });
-    return costs;
-  }
-
-  const Problem* problem_;
-  KernelSvmSettings settings_;
-  PlainFit plain_fit_;
-  std::vector<Index> folds_;
-  std::array<std::vector<double>, kFolds + 1> alphas_;
-};
-
-struct Trial {
-  Vector multipliers;
-  std::vector<double> scores;  ///< held out, and without the offset
-  double offset = 0.0;         ///< added to the intercept
-};
-
-/// Other thresholds count only if they are within the bounds, and beat a constant model.
-void try_thresholds(const Problem& problem, const RateBounds& bounds, std::vector<Trial> trials,
-                    Incumbent<Trial>& best, Team& team) {
-  double worst_useful = std::numeric_limits<double>::infinity();
-  for (const double score : kConstantScores) {
-    const std::vector scores(problem.costs.size(), score);
-    worst_useful = std::min(worst_useful, measure_rates(problem, scores).error_cost);
-  }
-  for (Trial& trial : trials) {
-    team.poll();
-    for (const double offset : offsets_within_margin()) {
-      trial.offset = offset;
-      const Rates rates = measure_rates(problem, with_offset(trial.scores, offset));
-      if (bounds.gap(rates) < bounds.max_gap() && rates.error_cost < worst_useful)
-        best.offer(trial, rates);
+    if (std::ranges::count(present, true) < 2) {
+      throw std::invalid_argument(
+          "A kernel model's rates are measured out of fold, which needs two distinct rows a class.");
     }
   }
 }
 
-/// A first guess at -∂rates/∂λ. Changing a group's costs by a share κ moves its log-odds by about
-/// κ, and so its rate r by about κ r (1 - r).
-Matrix guess_response(const Problem& problem, const Vector& rates) {
-  Vector total_costs = Vector::Zero(rates.size());
-  for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
-    total_costs[mean] += problem.costs[row];
-  });
-  const Vector slopes = (rates.array() * (1.0 - rates.array())).max(kLeastRateSlope);
-  return slopes.cwiseQuotient(total_costs.cwiseMax(1e-100)).asDiagonal();
+/// The model fitted without bounds on all rows, and its scores out of fold.
+struct FreeFit {
+  KernelSvmResult model;
+  std::vector<double> held_out;
+};
+
+FreeFit fit_freely(const Problem& problem, KernelSvmSettings settings, const PlainFit& plain_fit,
+                   std::span<const Index> folds) {
+  const auto rows_where = [&](const auto& is_wanted) {
+    std::vector<Index> rows = index_range(std::ssize(folds));
+    std::erase_if(rows, [&](Index row) { return !is_wanted(row); });
+    return rows;
+  };
+  Problem part = problem;
+  part.constraints = {};
+  const std::vector<Index> costless =
+      rows_where([&](Index row) { return folds[row] >= 0 && problem.costs[row] == 0.0; });
+  FreeFit free{.model = plain_fit(part, settings, costless),
+               .held_out = std::vector<double>(folds.size(), std::nan(""))};
+  Certificate& certificate = free.model.certificate;
+  for (Index fold = 0; fold < kFolds; ++fold) {
+    const std::vector<Index> scored = rows_where([&](Index row) { return folds[row] == fold; });
+    std::vector<double> costs(problem.costs.begin(), problem.costs.end());
+    std::vector<double> alpha = free.model.alpha;
+    for (const Index row : scored) {
+      costs[row] = 0.0;
+      if (!alpha.empty()) alpha[row] = 0.0;
+    }
+    part.costs = costs;
+    settings.warm_start = alpha;
+    const KernelSvmResult result = plain_fit(part, settings, scored);
+    for (const Index row : scored) free.held_out[row] = result.scores[row];
+    if (result.certificate.status != Status::kOptimal) {
+      certificate.status = result.certificate.status;
+    }
+    certificate.iterations += result.certificate.iterations;
+    free.model.kernel_evaluations += result.kernel_evaluations;
+  }
+  return free;
 }
 
-/// The BFGS update, damped by kMostResponseChange.
-void update_response(Matrix& response, const Vector& step, Vector fall) {
-  const Vector expected = product(response, step);
-  const double promised = step.dot(expected);
-  if (!(promised > 0.0)) return;
-  const double ratio = step.dot(fall) / promised;
-  const double trusted = std::clamp(ratio, 1.0 / kMostResponseChange, kMostResponseChange);
-  if (trusted != ratio) fall = expected + (trusted - 1.0) / (ratio - 1.0) * (fall - expected);
-  response += product(fall, fall.transpose()) / (trusted * promised) -
-              product(expected, expected.transpose()) / promised;
+/// Searches among the linear models of `columns`, from the one that is the first column.
+SearchResult search_columns(const Problem& problem, const Matrix& columns, const RateBounds& bounds,
+                            const SearchSettings& settings, Team& team) {
+  Problem small = problem;
+  small.features = DenseView<double>{.values = columns.data(),
+                                     .rows = columns.rows(),
+                                     .columns = columns.cols(),
+                                     .row_stride = 1,
+                                     .column_stride = columns.rows()};
+  const TrainingSet data(small, Preparation::kUnshifted, team);
+  LocalRows rows(data, team);
+  return search_within(bounds, *rows.passes.rates, Vector::Unit(columns.cols() + 1, 0), settings,
+                       team);
+}
+
+/// The free model's lower bound stays valid, so the duality gap says how much the bounds cost.
+void recompute_objective(const Problem& problem, KernelSvmResult& model) {
+  double objective = 0.0;
+  for (std::size_t row = 0; row < model.scores.size(); ++row) {
+    if (std::isnan(model.scores[row])) continue;
+    objective += 0.5 * model.coefficients[row] * (model.scores[row] - model.intercept) +
+                 problem.costs[row] * std::max(0.0, 1.0 - problem.signs[row] * model.scores[row]);
+  }
+  Certificate& certificate = model.certificate;
+  certificate.duality_gap += std::max(0.0, objective - certificate.objective);
+  certificate.objective = objective;
+  if (certificate.status == Status::kOptimal) certificate.status = Status::kSearched;
 }
 
 }  // namespace
 
 KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
                                        const PlainFit& plain_fit, Team& team) {
-  const double max_gap = settings.max_gap.value_or(1.0);
-  if (!(max_gap >= 0.0)) throw std::invalid_argument("max_gap must not be negative or NaN.");
-  const RateBounds bounds(TrainingSet(problem, Preparation::kNoFeatures, team).bands, max_gap);
-  const bool has_features = settings.kernel.kind != KernelKind::kPrecomputed;
-  CrossValidator validator(problem, settings, plain_fit, deal_folds(problem, has_features, team));
-  Vector multipliers = Vector::Zero(bounds.rate_count());
-  if (!validator.keeps_both_classes(multipliers)) {
-    throw std::invalid_argument(
-        "max_gap is measured out of fold, which needs two distinct rows a class.");
-  }
-  KernelSvmResult result = validator.fit(multipliers, kFolds);
-  Trial last{.multipliers = multipliers, .scores = validator.held_out_scores(multipliers)};
-  Rates rates = measure_rates(problem, last.scores);
-  Incumbent<Trial> best(bounds);
-  best.offer(last, rates);
-  std::vector<Trial> tilted;
+  const TrainingSet checked(problem, Preparation::kNoFeatures, team);
+  const RateBounds bounds(problem, settings.rate_limits, settings.max_gap);
+  const std::vector<Index> folds =
+      deal_folds(problem, settings.kernel.kind != KernelKind::kPrecomputed, team);
+  require_two_folds_a_class(problem, folds);
+  auto [model, held_out] = fit_freely(problem, settings, plain_fit, folds);
 
-  Matrix response = guess_response(problem, rates.values);
-  for (int round = 0; round < kMostRounds; ++round) {
-    if (settings.progress) settings.progress(validator.iterations, bounds.gap(rates));
-    if (best.gap() < max_gap &&
-        (round == 0 || round > kLastRoundIfFarInside || best.gap() > kFarInsideShare * max_gap)) {
-      break;
-    }
-    const double target = max_gap * kFirstTargetShare * std::pow(kTargetDecay, round);
-    BandSolver solver(bounds.bands_of_width(target), team);
-    solver.set_gram(response, 1e-14);
-    multipliers = solver.solve(rates.values + product(response, last.multipliers));
-    for (int halving = 0; halving < kMostHalvings && !validator.keeps_both_classes(multipliers);
-         ++halving) {
-      multipliers = 0.5 * (multipliers + last.multipliers);
-    }
-    if (!validator.keeps_both_classes(multipliers)) break;
-    Trial next{.multipliers = multipliers, .scores = validator.held_out_scores(multipliers)};
-    Rates next_rates = measure_rates(problem, next.scores);
-    update_response(response, next.multipliers - last.multipliers,
-                    rates.values - next_rates.values);
-    last = std::move(next);
-    rates = std::move(next_rates);
-    best.offer(last, rates);
-    tilted.push_back(last);
-  }
-  if (best.gap() > max_gap) try_thresholds(problem, bounds, std::move(tilted), best, team);
+  SearchSettings search{.ridge = kRidgePerCost * as_vector(checked.costs).sum(),
+                        .prefers_useful = true,
+                        .most_steps = 0,
+                        .progress = {}};
+  if (!search_columns(problem, as_vector(held_out), bounds, search, team).is_start) {
+    // A landmark model must hold no other rows than its own.
+    const std::vector<Index> candidates =
+        settings.landmarks > 0 ? SparseVector::of(model.coefficients).rows : std::vector<Index>{};
+    Responses responses(problem, settings, folds, candidates, team);
+    Matrix columns(responses.held_out().rows(), 1 + responses.held_out().cols());
+    columns << as_vector(held_out), responses.held_out();
+    search.most_steps = -1;
+    const Vector weights = search_columns(problem, columns, bounds, search, team).model;
+    const double intercept = weights[columns.cols()];
 
-  const Trial& chosen = best.candidate();
-  const bool is_tilted = !chosen.multipliers.isZero(0.0);
-  if (is_tilted) result = validator.fit(chosen.multipliers, kFolds);
-  // Only the free model is known to be the best, and only if it is within the bound.
-  if (is_tilted || chosen.offset != 0.0 || best.gap() > max_gap + kRateRounding) {
-    result.certificate.status = Status::kSearched;
+    for (double& coefficient : model.coefficients) coefficient *= weights[0];
+    for (double& score : model.scores) score = weights[0] * score + intercept;
+    model.intercept = weights[0] * model.intercept + intercept;
+    responses.add_to(model, weights.segment(1, columns.cols() - 1));
+    model.kernel_evaluations += responses.evaluations();
+    recompute_objective(problem, model);
+    Vector::Map(held_out.data(), columns.rows()) =
+        product(columns, weights.head(columns.cols())).array() + intercept;
   }
-  if (validator.status != Status::kOptimal) result.certificate.status = validator.status;
-  result.intercept += chosen.offset;
-  result.fitted_scores = with_offset(std::move(result.scores), chosen.offset);
-  result.scores = with_offset(chosen.scores, chosen.offset);
-  result.certificate.iterations = validator.iterations;
-  result.kernel_evaluations = validator.evaluations;
-  return result;
+  model.fitted_scores = std::exchange(model.scores, std::move(held_out));
+  return model;
 }
 
 }  // namespace fairmargin

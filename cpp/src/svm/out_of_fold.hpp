@@ -7,11 +7,11 @@
 
 namespace fairmargin {
 
-/// A fit without max_gap, which also scores the listed rows.
+/// A fit without bounds on rates, which also scores the listed rows.
 using PlainFit = std::function<KernelSvmResult(const Problem&, const KernelSvmSettings&,
                                                std::span<const Index> scored)>;
 
-/// fit_kernel_svm, for settings with a max_gap and a problem with constraints.
+/// fit_kernel_svm, for settings with bounds on rates and a problem with constraints.
 KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
                                        const PlainFit& plain_fit, Team& team);
 

@@ -40,7 +40,7 @@ class KernelSvmSettings(NamedTuple):
     tol: float
     cache_size: float
     max_iter: int
-    max_gap: float | None = None
+    rate_limits: FloatArray | None = None
     progress: Progress | None = None
     warm_start: FloatArray | None = None
     landmarks: int = 0
@@ -65,7 +65,7 @@ class LinearSettings(NamedTuple):
     strengths: FloatArray | None
     tol: float
     max_iter: int
-    max_gap: float | None
+    rate_limits: FloatArray | None
     progress: Progress | None
 
 

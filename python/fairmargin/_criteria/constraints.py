@@ -1,42 +1,20 @@
-"""Translates a criterion into linear constraints on scores."""
+"""Translates a criterion, or rules, into the weighted means that the core bounds."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fairmargin._base.arrays import Codes, FloatArray, Mask
-from fairmargin._base.parameters import check_flag
-from fairmargin._criteria.rates import spread, stratum_rates
-from fairmargin._criteria.strata import Stratum, strata_of
-from fairmargin._data.groups import HANDFUL, Groups
+from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._criteria.bands import Band, group_bands, rule_bands, warn_of_too_small
+from fairmargin._criteria.rule_sets import Limits, Rule, limits_of, stratum_of
+from fairmargin._criteria.strata import strata_of
+from fairmargin._data.groups import HANDFUL
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
-
-
-@dataclass(frozen=True, eq=False)
-class Band:
-    """The groups of one partition that are compared within one stratum."""
-
-    stratum: Stratum
-    groups: Groups
-    codes: Codes
-    #: How many compared rows each of them has, whatever their weights.
-    sizes: Codes
-
-    def describe_small_groups(self, enough_rows: float) -> str:
-        is_small = self.sizes < enough_rows
-        if not is_small.any():
-            return ""
-        counts = " to ".join(
-            f"{n:.0f}" for n in np.unique(np.quantile(self.sizes[is_small], [0, 1]))
-        )
-        return (
-            f"There are few {self.stratum.rows_name} in "
-            f"{self.groups.describe(self.codes[is_small])}: only {counts}."
-        )
+from fairmargin.rules import EachGroup, Overall
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +23,7 @@ class Constraints:
 
     Column j has `coefficients[k]` on `rows[k]`, for k from `starts[j]` up to `starts[j + 1]`,
     with rows ascending. Band b is the columns from `band_starts[b]` up to `band_starts[b + 1]`,
-    whose means must lie within epsilon of each other.
+    whose means must lie within epsilon of each other or, taken of predictions, within `limits`.
     """
 
     starts: NDArray[np.int64]
@@ -54,6 +32,15 @@ class Constraints:
     band_starts: NDArray[np.int64]
     #: What the bands stand for, for messages. A block's part of the constraints has none.
     bands: tuple[Band, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    #: Under rules: each band's `Limits`, and whether `classes_[0]` is the positive class, in a row.
+    limits: FloatArray | None = None
+    #: The criterion's bands, whose widest is `gap_`.
+    gap_bands: tuple[Band, ...] = ()
+
+    def unlimited(self) -> "Constraints":
+        """Return the same bands under limits that every model meets."""
+        return replace(self, limits=np.tile([*Limits(), 0.0], len(self.bands)))
 
     def describe_small_groups(self, enough_rows: float) -> str:
         """Name the groups with fewer compared rows. The text is empty if there are none."""
@@ -67,69 +54,97 @@ class Constraints:
             starts, self.rows[kept] - span.start, self.coefficients[kept], self.band_starts
         )
 
-    def gap(self, tables: dict[Groups, FloatArray]) -> float:
-        """Return the widest spread of any band's rates, or NaN if there are no bands."""
-        spreads = [spread(stratum_rates(tables[band.groups], band.stratum)) for band in self.bands]
-        return max(spreads, default=np.nan)
-
 
 def build_constraints(
-    constraint: str | None, sample: Sample, intersect: bool = True
+    constraint: str | None,
+    sample: Sample,
+    intersect: bool = True,
+    *,
+    rules: tuple[Rule, ...] = (),
+    min_group_size: int = 0,
 ) -> Constraints:
-    """Build one band for each stratum, or for each stratum and column if not `intersect`."""
+    """Build the bands of `rules`, which are checked, or else those of the criterion."""
     strata = () if constraint is None else strata_of(constraint)
-    if strata and sample.groups is None:
-        warn_caller(
-            f"constraint={constraint!r} has no effect, because fit got no sensitive_features. "
-            "Pass them, or set constraint=None."
-        )
-    partitions = sample.partitions(check_flag("intersect", intersect))
-    cells: list[Codes] = []
-    bands: list[Band] = []
-    for stratum in strata if partitions else ():
-        rows = np.flatnonzero(stratum.contains(sample.is_positive) & sample.is_present)
-        for groups in partitions:
-            if members := _members(stratum, rows, groups, sample.is_present):
-                sizes = [sample.count_rows(each) for each in members.values()]
-                bands.append(Band(stratum, groups, np.array(list(members)), np.array(sizes)))
-                # Ordered by first row, so that the solver's input does not depend on the names.
-                cells += sorted(members.values(), key=lambda cell: int(cell[0]))
+    of_criterion = group_bands(strata, sample, intersect, min_group_size)
+    asked = rule_bands(rules, sample, intersect, min_group_size) if rules else of_criterion
+    if sample.groups is None:
+        _warn_of_no_groups(constraint, rules)
+    warn_of_too_small(asked)
+    bands = [band for band in asked if _is_usable(band, _rules_on(band, rules))]
+    cells = [cell for band in bands for cell in _cells(band, sample)]
     weights = [sample.weights[cell] for cell in cells]
+    limits = [[*limits_of(_rules_on(band, rules)), sample.positive == 0] for band in bands]
     constraints = Constraints(
         starts=np.cumsum([0, *map(len, cells)], dtype=np.int64),
         rows=_concatenate(cells, np.int64),
         coefficients=_concatenate([weight / weight.sum() for weight in weights], np.float64),
         band_starts=np.cumsum([0, *(len(band.codes) for band in bands)], dtype=np.int64),
         bands=tuple(bands),
+        rules=rules,
+        limits=np.ravel(limits) if rules and bands else None,
+        gap_bands=tuple(band for band in of_criterion if len(band.codes) > 1),
     )
     if small := constraints.describe_small_groups(HANDFUL):
         warn_caller(
             f"{small} So few rows say next to nothing about a group, yet the whole model is bent "
-            "to fit them. Check for a misspelt name, and merge or drop such groups."
+            "to fit them. Check for a misspelt name, and merge or drop such groups, or set "
+            "min_group_size."
         )
     return constraints
 
 
-def _members(stratum: Stratum, rows: Codes, groups: Groups, has_weight: Mask) -> dict[int, Codes]:
-    """Split a stratum's rows by group; return nothing if there is nothing to compare."""
-    cells = _split_by_code(rows, groups.codes[rows], len(groups.names))
-    occupied = [code for code, cell in enumerate(cells) if len(cell)]
-    absent = ""
-    if len(occupied) < len(cells):
-        # A group whose rows all weigh 0 is not in the data at all, and needs no warning.
-        sizes = np.bincount(groups.codes[has_weight], minlength=len(cells))
-        if codes := [code for code, cell in enumerate(cells) if sizes[code] and not len(cell)]:
-            absent = f"There are no {stratum.rows_name} in {groups.describe(codes)}. "
-    if len(occupied) < 2:
-        only = f" (only {groups.describe(occupied)})" if occupied else ""
+def _rules_on(band: Band, rules: tuple[Rule, ...]) -> list[Rule]:
+    return [
+        rule
+        for rule in rules
+        if stratum_of(rule) is band.stratum and isinstance(rule, Overall) == (band.groups is None)
+    ]
+
+
+def _warn_of_no_groups(constraint: str | None, rules: tuple[Rule, ...]) -> None:
+    if unmet := [rule for rule in rules if not isinstance(rule, Overall)]:
         warn_caller(
-            f"{absent}Fewer than two groups have {stratum.rows_name}{only}, so the "
-            f"{stratum.rate_name} is not constrained."
+            f"{' and '.join(map(repr, unmet))} can have no effect, because fit got no "
+            "sensitive_features. Pass them."
         )
-        return {}
+    elif constraint is not None and not rules:
+        warn_caller(
+            f"constraint={constraint!r} has no effect, because fit got no sensitive_features. "
+            "Pass them, or set constraint=None."
+        )
+
+
+def _is_usable(band: Band, rules: list[Rule]) -> bool:
+    """Whether a band has anything to bound. Warn of what it lacks."""
+    stratum, groups, codes = band.stratum, band.groups, band.codes
+    if groups is None:
+        return True
+    is_range = [isinstance(rule, EachGroup) for rule in rules]
+    absent = ""
+    if len(band.absent):
+        absent = f"There are no {stratum.rows_name} in {groups.describe(band.absent)}. "
+    if len(codes) < 2 and not (len(codes) and rules and all(is_range)):
+        only = f" (only {groups.describe(codes)})" if len(codes) else ""
+        is_usable = bool(len(codes)) and any(is_range)
+        warn_caller(
+            f"{absent}Fewer than two groups have {'enough ' if len(band.too_small) else ''}"
+            f"{stratum.rows_name}{only}, so the {stratum.rate_name} is not "
+            f"{'compared' if is_usable else 'constrained'}."
+        )
+        return is_usable
     if absent:
         warn_caller(f"{absent}The {stratum.rate_name} is constrained among the other groups only.")
-    return {code: cells[code] for code in occupied}
+    return True
+
+
+def _cells(band: Band, sample: Sample) -> list[Codes]:
+    """Return the rows of each of a band's means."""
+    rows = np.flatnonzero(band.stratum.contains(sample.is_positive) & sample.is_present)
+    if band.groups is None:
+        return [rows]
+    cells = _split_by_code(rows, band.groups.codes[rows], len(band.groups.names))
+    # Ordered by first row, so that the solver's input does not depend on the groups' names.
+    return sorted((cells[code] for code in band.codes), key=lambda cell: int(cell[0]))
 
 
 def _split_by_code(rows: Codes, codes: Codes, n_codes: int) -> list[Codes]:

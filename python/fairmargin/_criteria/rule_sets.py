@@ -61,7 +61,7 @@ def limits_of(rules: Iterable[Rule]) -> Limits:
 
 
 def _refuse_contradictions(ranges: Sequence[Rule]) -> None:
-    """Refuse what no data could satisfy. Equal rates meet any gap or ratio, so only ranges count."""
+    """Refuse what no data could satisfy. Equal rates meet any gap or ratio, so those can't."""
 
     def refuse(rules: Iterable[Rule], reason: str) -> None:
         raise ValueError(f"{' and '.join(map(repr, rules))} contradict each other: {reason}.")

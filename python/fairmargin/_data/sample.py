@@ -69,10 +69,6 @@ class Sample:
             return self.summary.has_whole_weights
         return bool((self.weights == np.rint(self.weights)).all())
 
-    def count_rows(self, entries: Codes) -> int:
-        """Return how many rows these entries, all of positive weight, stand for."""
-        return len(entries) if self.summary is None else int(self.summary.row_counts[entries].sum())
-
     def partitions(self, intersect: bool) -> tuple[Groups, ...]:
         """Return the partitions within which groups are compared with each other."""
         return () if self.groups is None else self.groups.partitions(intersect)

@@ -15,14 +15,20 @@ from fairmargin._backend import core
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Problem
 from fairmargin._base.arrays import FloatArray
-from fairmargin._base.parameters import check_max_gap, check_number
+from fairmargin._base.parameters import check_number
 from fairmargin._criteria.constraints import build_constraints
+from fairmargin._criteria.rule_sets import Rule, check_rules
 from fairmargin._dask._lazy import map_rows
 from fairmargin._data.containers import is_dask
 from fairmargin._data.features import validate_features
 from fairmargin._data.sample import Sample
 from fairmargin._data.weights import resolve_class_weight
-from fairmargin._fitting.diagnosis import Advice, check_bound, warn_if_hollow, warn_if_unconverged
+from fairmargin._fitting.diagnosis import (
+    Advice,
+    warn_if_hollow,
+    warn_if_unconverged,
+    warn_of_missed_rules,
+)
 from fairmargin._fitting.outcome import Outcome, Solution
 from fairmargin._fitting.progress import print_certificate
 from fairmargin._fitting.scoring import Classifier
@@ -38,6 +44,9 @@ class FairClassifier(Classifier, ABC):
     constraint: str | None
     epsilon: float
     max_gap: float | None
+    # Saved models may lack these two.
+    rules: Sequence[Rule] | None = None
+    min_group_size: int = 0
     intersect: bool
     pos_label: Any
     class_weight: Any
@@ -131,6 +140,7 @@ class FairClassifier(Classifier, ABC):
     ) -> tuple[Sample, Problem]:
         C = check_number("C", self.C, above=0)
         epsilon = check_number("epsilon", self.epsilon, at_least=0)
+        rules = check_rules(self.rules, self.max_gap, self.constraint)
         rows, sample = training_rows(
             self, X, y, sample_weight, sensitive_features, takes_dask=self._TAKES_DASK
         )
@@ -138,7 +148,9 @@ class FairClassifier(Classifier, ABC):
         self.class_weight_ = resolve_class_weight(
             self.class_weight, sample.classes.tolist(), sample.labels, sample.weights
         )
-        constraints = build_constraints(self.constraint, sample, self.intersect)
+        constraints = build_constraints(
+            self.constraint, sample, self.intersect, rules=rules, min_group_size=self.min_group_size
+        )
         with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
             costs = sample.weights * (C * self.class_weight_).take(sample.labels)
         signs = sample.labels.astype(np.int8) * np.int8(2) - np.int8(1)
@@ -157,9 +169,10 @@ class FairClassifier(Classifier, ABC):
         if self.verbose:
             print_certificate(self, certificate)
         warn_if_unconverged(type(self).__name__, certificate)
+        holds = [verdict.holds for verdict in outcome.verdicts]
+        self.meets_rules_ = all(holds) if holds else None
         # The core judged scores that may round otherwise than those of `predict`.
-        is_missed = self.max_gap is not None and not check_bound(outcome, self.max_gap)
-        if is_missed and self.status_ == "optimal":
+        if warn_of_missed_rules(outcome, self.max_gap) and self.status_ == "optimal":
             self.status_ = "searched"
         return outcome
 
@@ -170,14 +183,7 @@ class FairClassifier(Classifier, ABC):
         if bound.held_out is None:
             problem = problem._replace(constraints=build_constraints(None, sample))
         else:
-            free.max_gap = 1.0
+            problem = problem._replace(constraints=problem.constraints.unlimited())
         with collect_warnings():
             solution = free._solve(sample, problem)
         return Outcome(solution, sample, problem.constraints, self.class_weight_)
-
-    def _checked_max_gap(self) -> float | None:
-        if self.max_gap is None:
-            return None
-        if self.constraint is None:
-            raise ValueError("max_gap needs a constraint, to say which rate it bounds.")
-        return check_max_gap(self.max_gap)

@@ -9,10 +9,12 @@ from sklearn.exceptions import ConvergenceWarning
 from fairmargin._backend.records import Certificate
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.rule_sets import Rule
 from fairmargin._criteria.strata import ALL_ROWS
 from fairmargin._data.groups import HANDFUL
 from fairmargin._fitting.outcome import Outcome
 from fairmargin._warnings import warn_caller
+from fairmargin.rules import EachGroup, MaxGap, Overall
 
 _LIKELY_CAUSES = {
     "iteration_limit": "it ran out of iterations. The likely cause is a low max_iter, features on "
@@ -20,8 +22,8 @@ _LIKELY_CAUSES = {
     "precision_limit": "rounding errors are larger than tol. The likely cause is features on very "
     "different scales, a very large C or a very small tol",
 }
-# Beyond its smallest group's noise, a refit's gap may exceed its folds' by this much unremarked.
-_TOLERATED_EXCESS_GAP = 0.04
+# Beyond its smallest group's noise, a refit may miss a rule by this much unremarked.
+_TOLERATED_EXCESS = 0.04
 # A group of this many rows is never blamed, however tight the bound.
 _AMPLE_ROWS = 30
 # The constraint is blamed only if it costs this much of TPR - FPR.
@@ -54,24 +56,39 @@ def warn_if_unconverged(name: str, certificate: Certificate) -> None:
         )
 
 
-def check_bound(outcome: Outcome, max_gap: float) -> bool:
-    """Return whether the bound is met. Warn if it is not, or if the refit belies its folds."""
-    if is_missed := outcome.gap > max_gap + 1e-12:
-        advice = "Raise max_gap, or try a smoother model, such as FairLogisticRegression."
-        if coarse := _coarse_groups(outcome.constraints, max_gap):
-            advice = f"{coarse} Merge or drop such groups, or raise max_gap."
-        warn_caller(
-            f"The fit missed max_gap={max_gap:g}: the least gap that it found is "
-            f"{outcome.gap:.4g}. {advice}"
+def warn_of_missed_rules(outcome: Outcome, max_gap: float | None) -> bool:
+    """Return whether a rule is missed. Warn of that, and of a refit that belies its folds.
+
+    A rule that cannot be measured has had its warning when the bands were made.
+    """
+    constraints, is_held_out = outcome.constraints, outcome.held_out is not None
+    missed = [each for each in outcome.verdicts if not each.holds and np.isfinite(each.excess)]
+    if missed:
+        advice = "Loosen the rules, or add features."
+        if coarse := _coarse_groups(constraints):
+            advice = f"{coarse} Merge such groups, set min_group_size, or loosen the rules."
+        elif is_held_out:
+            advice = "Loosen the rules, or try a smoother model, such as FairLogisticRegression."
+        where = " out of fold" if is_held_out else ""
+        misses = "; and ".join(
+            f"{_name(each.rule, max_gap)}{where}: {each.text}" for each in missed
         )
-    noise = 0.5 / np.sqrt(max(_fewest_rows(outcome.constraints), HANDFUL))
-    if outcome.own.gap > max(outcome.gap, max_gap) + _TOLERATED_EXCESS_GAP + noise:
-        warn_caller(
-            f"On the training rows, predict has a gap of {outcome.own.gap:.3f}, far above the gap_ "
-            f"of {outcome.gap:.3f} that was measured out of fold. So do not rely on gap_: measure "
-            "the gap on new rows, and try a lower gamma, or a linear model."
-        )
-    return not is_missed
+        warn_caller(f"The fit missed {misses}. It returns the nearest useful model. {advice}")
+    allowed = _TOLERATED_EXCESS + 0.5 / np.sqrt(max(_fewest_rows(constraints), HANDFUL))
+    for own, held_out in zip(outcome.own.verdicts, outcome.verdicts, strict=True):
+        if own.excess > max(held_out.excess, 0) + allowed:
+            warn_caller(
+                f"On the training rows, predict is far from {_name(own.rule, max_gap)}: "
+                f"{own.text}. Out of fold it was {held_out.value:.4g}. So do not rely on gap_ or "
+                "meets_rules_: measure on new rows, and try a lower gamma or C, or a linear model."
+            )
+            break
+    return bool(missed)
+
+
+def _name(rule: Rule, max_gap: float | None) -> str:
+    is_shorthand = isinstance(rule, MaxGap) and rule.gap == max_gap
+    return f"max_gap={max_gap:g}, that is {rule!r}" if is_shorthand else repr(rule)
 
 
 def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcome]) -> None:
@@ -118,17 +135,21 @@ def _improve_the_learner(merit: Merit, advice: Advice, class_weight: Any) -> str
 
 
 def _loosen_the_constraint(constraints: Constraints, advice: Advice, max_gap: float | None) -> str:
-    loosen = "raise epsilon, or use max_gap" if max_gap is None else "raise max_gap"
-    if coarse := _coarse_groups(constraints, max_gap):
-        return f"{coarse} Merge or drop such groups, or {loosen}."
-    if max_gap is not None and max_gap * (fewest := _fewest_rows(constraints)) < 1:
-        return f"The bound is finer than one row in the smallest group's {fewest}: raise max_gap."
+    loosen = "raise epsilon, or use max_gap"
+    if constraints.rules:
+        loosen = "loosen the rules" if max_gap is None else "raise max_gap"
+    if coarse := _coarse_groups(constraints):
+        return f"{coarse} Merge or drop such groups, set min_group_size, or {loosen}."
+    if _narrowest_gap(constraints) * (fewest := _fewest_rows(constraints)) < 1:
+        return f"The bound is finer than one row in the smallest group's {fewest}: {loosen}."
     n_equations = sum(len(band.codes) - 1 for band in constraints.bands)
     if 2 * n_equations >= advice.dimensions:
         return (
             f"The groups take up to {n_equations} of the model's {advice.dimensions} dimensions: "
             f"{advice.to_add_dimensions}, merge groups, or {loosen}."
         )
+    if any(isinstance(rule, EachGroup | Overall) for rule in constraints.rules):
+        return f"The limits on the rates leave no better model: add features, or {loosen}."
     return (
         "What tells the classes apart also tells the groups apart: add features that predict "
         f"within each group, or {loosen}."
@@ -139,9 +160,11 @@ def _fewest_rows(constraints: Constraints) -> int:
     return int(min((band.sizes.min() for band in constraints.bands), default=0))
 
 
-def _coarse_groups(constraints: Constraints, max_gap: float | None) -> str:
+def _narrowest_gap(constraints: Constraints) -> float:
+    return min((rule.gap for rule in constraints.rules if isinstance(rule, MaxGap)), default=1.0)
+
+
+def _coarse_groups(constraints: Constraints) -> str:
     """Name the groups in which one row moves the rate by over half of the bound."""
-    if max_gap is None:
-        return constraints.describe_small_groups(HANDFUL)
-    enough = 2 / max(max_gap, 2 / _AMPLE_ROWS)
+    enough = 2 / max(_narrowest_gap(constraints), 2 / _AMPLE_ROWS)
     return constraints.describe_small_groups(max(HANDFUL, enough))

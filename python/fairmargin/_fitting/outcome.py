@@ -2,13 +2,15 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._backend.records import Certificate
 from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._criteria.merit import Merit
-from fairmargin._criteria.rates import count_table
+from fairmargin._criteria.rates import count_table, spread
+from fairmargin._criteria.verdicts import Verdict, judge
 from fairmargin._data.sample import Sample
 
 
@@ -23,6 +25,7 @@ class Solution(NamedTuple):
 class Measures(NamedTuple):
     gap: float
     merit: Merit
+    verdicts: list[Verdict]
 
 
 class Outcome:
@@ -34,16 +37,19 @@ class Outcome:
         def measure(predictions: NDArray[Any]) -> Measures:
             if sample.positive == 0:
                 predictions = ~predictions if predictions.dtype == bool else 1 - predictions
-            partitions = dict.fromkeys(band.groups for band in constraints.bands)
+            bands = (*constraints.bands, *constraints.gap_bands)
+            partitions = dict.fromkeys(band.groups for band in bands) or {None: None}
             tables = {groups: count_table(sample, groups, predictions) for groups in partitions}
-            table = (
-                next(iter(tables.values())) if tables else count_table(sample, None, predictions)
+            gaps = [spread(band.rates(tables[band.groups])) for band in constraints.gap_bands]
+            return Measures(
+                max(gaps, default=np.nan),
+                Merit(next(iter(tables.values())), class_weight[order]),
+                [judge(rule, constraints.bands, tables) for rule in constraints.rules],
             )
-            return Measures(constraints.gap(tables), Merit(table, class_weight[order]))
 
         self.constraints = constraints
         #: The negative class, and the positive one.
         self.classes = sample.classes[order].tolist()
         self.own = measure(solution.predictions)
         self.held_out = None if solution.held_out is None else measure(solution.held_out)
-        self.gap, self.merit = self.held_out or self.own
+        self.gap, self.merit, self.verdicts = self.held_out or self.own

@@ -7,7 +7,7 @@
 
 #include "linear/passes/margin_loss.hpp"
 #include "linear/passes/sums.hpp"
-#include "rates/rates.hpp"
+#include "rates/survey.hpp"
 
 namespace fairmargin {
 
@@ -63,29 +63,6 @@ class BarrierPasses {
 
   /// inverse_step.
   virtual Sums correct(const Vector& direction, double mu) = 0;
-};
-
-struct LinearisedRates {
-  Rates rates;
-  Matrix gradients;  ///< of a smoothed version, a column each
-};
-
-/// What the search under a bound on rates measures.
-class RatePasses {
- public:
-  RatePasses() = default;
-  RatePasses(const RatePasses&) = delete;
-  RatePasses& operator=(const RatePasses&) = delete;
-  virtual ~RatePasses() = default;
-
-  /// The standard deviation of the model's scores, weighted by cost.
-  virtual double score_spread(const Vector& model) = 0;
-
-  /// Of one or more models, which may share a pass.
-  virtual std::vector<Rates> rates_of_each(const std::vector<Vector>& models) = 0;
-
-  /// The step from 0 to 1 is smoothed over scores within about `bandwidth` of zero.
-  virtual LinearisedRates linearised_rates(const Vector& model, double bandwidth) = 0;
 };
 
 /// All the passes over one set of rows.

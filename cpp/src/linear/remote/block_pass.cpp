@@ -17,18 +17,11 @@ void write_sums(const Sums& sums, BlockSums& out) {
   out.maxima.push_back(sums.inverse_step);
 }
 
-void write_rates(const Rates& rates, const Matrix& gradients, BlockSums& out) {
-  append(out.totals, rates.values);
-  append(out.totals, gradients);
-  out.totals.push_back(rates.error_cost);
-}
-
-/// Σ cost scoreᵏ, for k = 0, 1 and 2.
-void write_moments(const std::vector<double>& scores, const std::vector<double>& costs,
-                   BlockSums& out) {
-  const Vector weighted = as_vector(costs).cwiseProduct(as_vector(scores));
-  out.totals.insert(out.totals.end(),
-                    {as_vector(costs).sum(), weighted.sum(), weighted.dot(as_vector(scores))});
+void write_survey(const Survey& survey, BlockSums& out) {
+  for (const Matrix* part :
+       {&survey.histogram, &survey.mean_pulls, &survey.class_pulls, &survey.metric}) {
+    append(out.totals, *part);
+  }
 }
 
 void answer(const RowCall& call, LocalRows& rows, BlockSums& out) {
@@ -49,14 +42,8 @@ void answer(const RowCall& call, LocalRows& rows, BlockSums& out) {
       return write_sums(barrier->predict(call.vector), out);
     case kBarrierCorrect:
       return write_sums(barrier->correct(call.vector, call.number), out);
-    case kScoreMoments:
-      return write_moments(rows.sweep.scores(call.vector), rows.sweep.data().costs, out);
-    case kRates: {
-      const LinearisedRates linearised = rates->linearised_rates(call.vector, call.number);
-      return write_rates(linearised.rates, linearised.gradients, out);
-    }
-    case kRateValues:
-      return write_rates(rates->rates_of_each({call.vector}).front(), Matrix(), out);
+    case kSurvey:
+      return write_survey(rates->survey(call.vector, call.number, call.detail), out);
   }
 }
 

@@ -28,7 +28,7 @@ Enum read_enum(FlatReader& reader, Enum last) {
 void append_calls(std::vector<double>& values, const std::vector<RowCall>& calls) {
   append_numbers(values, calls.size());
   for (const RowCall& call : calls) {
-    append_numbers(values, call.method, call.number, call.loss, call.curvature, call.with_dual,
+    append_numbers(values, call.method, call.number, call.loss, call.curvature, call.with_dual, call.detail,
                    call.vector.size());
     append(values, call.vector);
   }
@@ -44,6 +44,7 @@ std::vector<RowCall> read_calls(FlatReader& reader, Index width) {
     call.loss = read_enum(reader, MarginLoss::kLast);
     call.curvature = read_enum(reader, Curvature::kFull);
     call.with_dual = reader.integer(1) != 0;
+    call.detail = read_enum(reader, Detail::kFullMetric);
     call.vector = reader.matrix(reader.integer(kLongest), 1);
     const bool has_vector = call.method != kMeanRows && call.method != kBarrierAdvance;
     if (has_vector && call.vector.size() != (call.method == kBarrierStart ? 2 : width)) refuse();

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "rates/survey.hpp"
 #include "data/row_reader.hpp"
 #include "linear/passes/passes.hpp"
 
@@ -19,10 +20,8 @@ struct RowCall {
     kBarrierAdvance,
     kBarrierPredict,
     kBarrierCorrect,
-    kScoreMoments,
-    kRates,
-    kRateValues,
-    kLast = kRateValues,
+    kSurvey,
+    kLast = kSurvey,
   };
 
   Method method = Method::kMeanRows;
@@ -31,6 +30,7 @@ struct RowCall {
   MarginLoss loss = MarginLoss::kHinge;
   Curvature curvature = Curvature::kNone;
   bool with_dual = false;
+  Detail detail = Detail::kHistogram;
 };
 
 struct BlockProgram {

@@ -151,43 +151,18 @@ class RemoteRatePasses final : public RatePasses {
  public:
   explicit RemoteRatePasses(std::shared_ptr<BlockLink> link) : link_(std::move(link)) {}
 
-  double score_spread(const Vector& model) override {
-    // Without the intercept, the shifted rows' scores lie around zero, so their moments don't
-    // cancel.
-    const BlockSums answer = link_->pass({{.method = kScoreMoments, .vector = weights_of(model)}});
-    const Vector moments = FlatReader(answer.totals).matrix(3, 1);
-    const double mean = moments[1] / moments[0];
-    return std::sqrt(std::max(0.0, moments[2] / moments[0] - mean * mean));
-  }
-
-  std::vector<Rates> rates_of_each(const std::vector<Vector>& models) override {
-    std::vector<RowCall> calls;
-    for (const Vector& model : models) {
-      calls.push_back({.method = kRateValues, .vector = model});
-    }
-    const BlockSums answer = link_->pass(std::move(calls));
+  Survey survey(const Vector& model, double bandwidth, Detail detail) override {
+    const BlockSums answer =
+        link_->pass({{.method = kSurvey, .vector = model, .number = bandwidth, .detail = detail}});
     FlatReader reader(answer.totals);
-    std::vector<Rates> all(models.size());
-    for (Rates& each : all) each = read_rates(reader, 0).rates;
+    Survey all = Survey::empty(link_->width(), link_->means(), detail);
+    for (Matrix* part : {&all.histogram, &all.mean_pulls, &all.class_pulls, &all.metric}) {
+      *part = reader.matrix(part->rows(), part->cols());
+    }
     return all;
   }
 
-  LinearisedRates linearised_rates(const Vector& model, double bandwidth) override {
-    const BlockSums answer =
-        link_->pass({{.method = kRates, .vector = model, .number = bandwidth}});
-    FlatReader reader(answer.totals);
-    return read_rates(reader, link_->means());
-  }
-
  private:
-  LinearisedRates read_rates(FlatReader& reader, Index gradients) const {
-    LinearisedRates read;
-    read.rates.values = reader.matrix(link_->means(), 1);
-    read.gradients = reader.matrix(link_->width(), gradients);
-    read.rates.error_cost = reader.number();
-    return read;
-  }
-
   std::shared_ptr<BlockLink> link_;
 };
 

@@ -1,8 +1,9 @@
 #include <cmath>
+#include <cstdint>
 #include <memory>
-#include <numbers>
 
 #include "linear/rows/local_rows.hpp"
+#include "rates/rates.hpp"
 
 namespace fairmargin {
 namespace {
@@ -11,47 +12,93 @@ class LocalRatePasses final : public RatePasses {
  public:
   explicit LocalRatePasses(RowSweep& sweep) : sweep_(&sweep), data_(&sweep.data()) {}
 
-  double score_spread(const Vector& model) override {
-    const std::vector<double> values = sweep_->scores(model);
-    const Vector shares = as_vector(data_->costs) / as_vector(data_->costs).sum();
-    const double mean = shares.dot(as_vector(values));
-    return std::sqrt(shares.dot((as_vector(values).array() - mean).square().matrix()));
-  }
-
-  std::vector<Rates> rates_of_each(const std::vector<Vector>& models) override {
-    std::vector<Rates> all;
-    for (const Vector& model : models) all.push_back(measure_rates(*data_, sweep_->scores(model)));
-    return all;
-  }
-
-  LinearisedRates linearised_rates(const Vector& model, double bandwidth) override {
-    const std::vector<double> scores = sweep_->scores(model);
-    Matrix gradients(sweep_->width(), std::ssize(data_->means));
-    sweep_->team().for_each(gradients.cols(), [&](Index k, int /*worker*/) {
-      gradients.col(k) = smoothed_gradient(data_->means[k], scores, bandwidth);
+  Survey survey(const Vector& model, double bandwidth, Detail detail) override {
+    if (costs_.size() == 0) prepare();
+    const Index means = std::ssize(data_->means);
+    Survey survey = Survey::empty(sweep_->width(), means, std::min(detail, Detail::kGradients));
+    const Curvature curvature = detail == Detail::kFullMetric       ? Curvature::kFull
+                                : detail == Detail::kDiagonalMetric ? Curvature::kDiagonal
+                                                                    : Curvature::kNone;
+    const Index pulls = survey.class_pulls.cols() + Index{curvature != Curvature::kNone};
+    Sums sums = sweep_->run(pulls, curvature, [&](const RowBlock& block, Sums& part) {
+      survey_block(block, model, bandwidth, curvature, part);
     });
-    return {.rates = measure_rates(*data_, scores), .gradients = std::move(gradients)};
+    survey.class_pulls = std::move(sums.vectors);
+    survey.metric = std::move(sums.curvature);
+    // The last task is the classes' histogram.
+    sweep_->team().for_each(means + 1, [&](Index k, int /*worker*/) {
+      if (k < means) return survey_mean(k, survey);
+      double* by_class = &survey.histogram(0, means);
+      for (Index i = 0; i < data_->size(); ++i) {
+        by_class[bins_[i] + Index{data_->signs[i] > 0} * ScoreHistogram::kBins] += costs_[i];
+      }
+    });
+    return survey;
   }
 
  private:
-  [[nodiscard]] Vector smoothed_gradient(const ScoreMean& mean, const std::vector<double>& scores,
-                                         double bandwidth) const {
-    Vector gradient = Vector::Zero(sweep_->width());
-    for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
-      const double score = scores[mean.rows[entry]];
-      // A density with heavy tails, so that a group with no row near the boundary has a gradient.
-      const double spread = bandwidth * bandwidth + score * score;
-      const double density =
-          2 / std::numbers::pi * bandwidth * bandwidth * bandwidth / (spread * spread);
-      add_scaled((*data_->rows)[mean.rows[entry]], mean.coefficients[entry] * density,
-                 gradient.data());
-      gradient[gradient.size() - 1] += mean.coefficients[entry] * density;
+  void prepare() {
+    costs_ = sweep_->costs();
+    // The FBI-loss weighs a row on the boundary, where q = 1/2, by this much more.
+    for (Index i = 0; i < std::ssize(data_->strengths); ++i) {
+      costs_[i] *= std::exp(0.5 * data_->strengths[i]);
     }
-    return gradient;
+    densities_.resize(data_->size());
+    bins_.resize(data_->size());
+  }
+
+  void survey_block(const RowBlock& block, const Vector& model, double bandwidth,
+                    Curvature curvature, Sums& sums) {
+    using Values = Eigen::Array<double, Eigen::Dynamic, 1, Eigen::ColMajor, kRowsInBlock>;
+    // So far out, a row's slope is nothing. The limit keeps its square finite.
+    constexpr double kFurthest = 1e30;
+    const RowKernels& kernels = sweep_->kernels();
+    BlockValues margins;
+    kernels.margins(block, model.data(), margins.data());
+    const Values scaled =
+        (head(margins.data(), block).array() * (1.0 / bandwidth)).min(kFurthest).max(-kFurthest);
+    const Values roots = (1.0 + scaled.square()).rsqrt();
+    for (Index i = 0; i < block.count; ++i) {
+      const Index bin = ScoreHistogram::bin_of(block.signs[i] * scaled[i] * roots[i]);
+      bins_[block.first + i] = static_cast<std::uint8_t>(bin);
+    }
+    if (sums.vectors.cols() == 0) return;
+    auto densities = densities_.segment(block.first, block.count).array();
+    densities = roots.cube();
+    BlockValues padded{};
+    Eigen::Map<Eigen::ArrayXd> weights(padded.data(), block.count);
+    weights = densities * costs_.segment(block.first, block.count).array();
+    kernels.add_rows(block, padded.data(), sums.vectors.data(), sweep_->width());
+    if (curvature == Curvature::kNone) return;
+    sweep_->add_curvature(block, padded.data(), curvature, sums);
+    weights *= head(margins.data(), block).array();
+    kernels.add_rows(block, padded.data(), &sums.vectors(0, 2), 0);
+  }
+
+  void survey_mean(Index k, Survey& survey) const {
+    const ScoreMean& mean = data_->means[k];
+    for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
+      survey.histogram(bins_[mean.rows[entry]], k) += mean.coefficients[entry];
+    }
+    if (survey.mean_pulls.cols() == 0) return;
+    // Summed apart, since neighbouring columns may share a cache line.
+    Vector pull = Vector::Zero(sweep_->width());
+    double total = 0.0;
+    for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
+      const double weight = mean.coefficients[entry] * densities_[mean.rows[entry]];
+      add_scaled((*data_->rows)[mean.rows[entry]], weight, pull.data());
+      total += weight;
+    }
+    pull[pull.size() - 1] = total;
+    survey.mean_pulls.col(k) = pull;
   }
 
   RowSweep* sweep_;
   const TrainingSet* data_;
+  // One for each row:
+  Vector costs_;
+  Vector densities_;
+  std::vector<std::uint8_t> bins_;
 };
 
 }  // namespace

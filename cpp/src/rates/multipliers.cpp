@@ -1,0 +1,118 @@
+#include "rates/multipliers.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace fairmargin {
+namespace {
+
+/// Of a band's width, on each side.
+constexpr double kMostTightening = 0.35;
+/// A floor below this only rules out rates of zero.
+constexpr double kNominalFloor = 1e-6;
+/// The rates are linearised and move in steps of a row, so finer digits are of no use.
+constexpr double kSettled = 2e-6;
+// A sweep costs about means² operations.
+constexpr double kWorkPerSolve = 1e6;
+constexpr double kFewestSweeps = 5;
+constexpr double kMostSweeps = 300;
+
+}  // namespace
+
+RateMultipliers::RateMultipliers(const RateBounds& bounds, const Vector& rates) {
+  for (const RateBounds::Band& band : bounds.bands()) add_band(band, rates, bounds.shares());
+}
+
+void RateMultipliers::add_band(const RateBounds::Band& band, const Vector& rates,
+                               const Vector& shares) {
+  const RateLimits& limits = band.limits;
+  // A rate of negative predictions is 1 - r.
+  const double flip = limits.of_negatives ? -1.0 : 1.0;
+  const double offset = limits.of_negatives ? 1.0 : 0.0;
+  const auto add_cuts = [&](double side, Index level, double slope, double limit, double width) {
+    for (Index mean = band.first; mean < band.first + band.count; ++mean) {
+      cuts_.push_back({.mean = mean,
+                       .sign = side * flip,
+                       .level = level,
+                       .slope = slope,
+                       .limit = limit - side * offset,
+                       .room = kMostTightening * width});
+    }
+  };
+  const auto add_level = [&](double start) {
+    levels_.push_back(start);
+    return std::ssize(levels_) - 1;
+  };
+  const Vector weights = shares.segment(band.first, band.count).cwiseMax(1e-300);
+  const double typical =
+      offset + flip * weights.dot(rates.segment(band.first, band.count)) / weights.sum();
+  const double range = limits.at_most - limits.at_least;
+  if (limits.at_least > kNominalFloor) add_cuts(-1.0, 0, 0.0, -limits.at_least, range);
+  if (limits.at_most < 1.0) add_cuts(1.0, 0, 0.0, limits.at_most, range);
+  if (const double gap = limits.max_gap; gap < 1.0 && band.count > 1) {
+    const Index level = add_level(typical - 0.5 * gap);
+    add_cuts(-1.0, level, 1.0, 0.0, gap);
+    add_cuts(1.0, level, -1.0, gap, gap);
+  }
+  if (const double ratio = limits.min_ratio; ratio > 0.0 && band.count > 1) {
+    const Index level = add_level(2.0 * typical / (1.0 + ratio));
+    add_cuts(-1.0, level, ratio, 0.0, (1.0 - ratio) * typical);
+    add_cuts(1.0, level, -1.0, 0.0, (1.0 - ratio) * typical);
+  }
+}
+
+void RateMultipliers::tighten(double margin) {
+  for (Cut& cut : cuts_) cut.margin = std::min(margin, std::max(0.0, cut.room));
+}
+
+Vector RateMultipliers::within_reach(Vector rates, const Vector& reach) const {
+  for (const Cut& cut : cuts_) {
+    rates[cut.mean] -= cut.sign * std::max(0.0, violation(cut, rates) - reach[cut.mean]);
+  }
+  return rates;
+}
+
+Vector RateMultipliers::solve(Vector rates, const Matrix& gram, const Vector& ceilings) {
+  // A level moves by `mobility` times the force on it: as readily as its stiffest rate does.
+  std::vector<double> mobility(levels_.size(), std::numeric_limits<double>::infinity());
+  std::vector<double> forces(levels_.size());
+  Vector multipliers = Vector::Zero(rates.size());
+  for (Cut& cut : cuts_) {
+    cut.multiplier = std::min(cut.multiplier, ceilings[cut.mean]);
+    multipliers[cut.mean] += cut.sign * cut.multiplier;
+    forces[cut.level] += cut.slope * cut.multiplier;
+    const double own = gram(cut.mean, cut.mean);
+    if (own > 0.0) mobility[cut.level] = std::min(mobility[cut.level], own);
+  }
+  std::ranges::replace(mobility, std::numeric_limits<double>::infinity(), 0.0);
+  rates -= product(gram, multipliers);
+
+  const auto means = static_cast<double>(rates.size());
+  const double sweeps = std::clamp(kWorkPerSolve / (means * means), kFewestSweeps, kMostSweeps);
+  for (int sweep = 0; sweep < static_cast<int>(sweeps); ++sweep) {
+    double largest_move = 0.0;
+    for (std::size_t level = 1; level < levels_.size(); ++level) {
+      levels_[level] -= mobility[level] * forces[level];
+      largest_move = std::max(largest_move, std::abs(mobility[level] * forces[level]));
+    }
+    for (Cut& cut : cuts_) {
+      const double excess = violation(cut, rates);
+      const double give = gram(cut.mean, cut.mean) + mobility[cut.level] * cut.slope * cut.slope;
+      if ((excess <= 0.0 && cut.multiplier == 0.0) || !(give > 0.0)) continue;
+      const double change =
+          std::clamp(cut.multiplier + excess / give, 0.0, ceilings[cut.mean]) - cut.multiplier;
+      if (change == 0.0) continue;
+      cut.multiplier += change;
+      multipliers[cut.mean] += cut.sign * change;
+      rates -= cut.sign * change * gram.col(cut.mean);
+      forces[cut.level] += cut.slope * change;
+      levels_[cut.level] -= mobility[cut.level] * cut.slope * change;
+      largest_move = std::max(largest_move, std::abs(change) * give);
+    }
+    if (largest_move < kSettled) break;
+  }
+  return multipliers;
+}
+
+}  // namespace fairmargin

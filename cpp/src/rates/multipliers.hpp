@@ -1,0 +1,53 @@
+#pragma once
+
+#include <vector>
+
+#include "rates/rate_bounds.hpp"
+
+namespace fairmargin {
+
+/// Finds the multipliers λ that bring linearised rates r - Gλ within their bounds at the least cost.
+///
+/// Every limit is a *cut* on one rate: sign r + slope t ≤ bound. A gap or a ratio has a free level
+/// t, which its band's cuts share:
+///
+///     a gap g:  t ≤ r ≤ t + g        a ratio q:  q t ≤ r ≤ t
+///
+/// So there are a few cuts a rate, and not one for each pair. Each cut's multiplier has a ceiling,
+/// so there is an answer even where the bounds cannot be met. This is Hildreth's coordinate ascent,
+/// with the method of multipliers for the levels, and it starts from its last answer.
+class RateMultipliers {
+ public:
+  RateMultipliers(const RateBounds& bounds, const Vector& rates);
+
+  /// Moves every limit inwards by `margin`, or by as much as it has room for.
+  void tighten(double margin);
+
+  /// The rates to plan with: `rates`, but none further outside its bounds than its `reach`.
+  [[nodiscard]] Vector within_reach(Vector rates, const Vector& reach) const;
+
+  /// `rates` are those at λ = 0, and `ceilings` has an entry for each.
+  Vector solve(Vector rates, const Matrix& gram, const Vector& ceilings);
+
+ private:
+  struct Cut {
+    Index mean;
+    double sign;
+    Index level;  ///< the first stays at zero, for the cuts that have none
+    double slope;
+    double limit;
+    double room;  ///< the most by which it may be tightened
+    double margin = 0.0;
+    double multiplier = 0.0;
+  };
+
+  void add_band(const RateBounds::Band& band, const Vector& rates, const Vector& shares);
+  [[nodiscard]] double violation(const Cut& cut, const Vector& rates) const {
+    return cut.sign * rates[cut.mean] + cut.slope * levels_[cut.level] + cut.margin - cut.limit;
+  }
+
+  std::vector<Cut> cuts_;
+  std::vector<double> levels_{0.0};
+};
+
+}  // namespace fairmargin

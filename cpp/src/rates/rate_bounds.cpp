@@ -1,0 +1,70 @@
+#include "rates/rate_bounds.hpp"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+#include "data/constraint_entries.hpp"
+
+namespace fairmargin {
+namespace {
+
+/// How far the rates move if a caller adds them up in another order, with room to spare.
+constexpr double kRounding = 1e-12;
+
+/// A caller's own subtraction or division may round the wrong way, so a gap or a ratio must be met
+/// with room to spare, where it leaves any.
+double margin_within(double room) {
+  return room > 2 * kRounding ? kRounding : -0.5 * kRounding;
+}
+
+}  // namespace
+
+RateBounds::RateBounds(const Problem& problem, std::span<const RateLimits> limits,
+                       std::optional<double> max_gap) {
+  const std::span<const Index> starts = problem.constraints.band_starts;
+  const Index count = std::max<Index>(0, std::ssize(starts) - 1);
+  if (!limits.empty() && std::ssize(limits) != count) {
+    throw std::invalid_argument("rate_limits needs one entry for each band.");
+  }
+  if (!(max_gap.value_or(0.0) >= 0.0)) {
+    throw std::invalid_argument("max_gap must not be negative or NaN.");
+  }
+  for (Index band = 0; band < count; ++band) {
+    RateLimits own = limits.empty() ? RateLimits{} : limits[band];
+    for (const double limit : {own.max_gap, own.min_ratio, own.at_least, own.at_most}) {
+      if (!(0.0 <= limit && limit <= 1.0)) {
+        throw std::invalid_argument("A limit on rates must be from 0 to 1.");
+      }
+    }
+    own.max_gap = std::min(own.max_gap, max_gap.value_or(1.0));
+    bands_.push_back(
+        {.first = starts[band], .count = starts[band + 1] - starts[band], .limits = own});
+  }
+  shares_.setZero(starts.empty() ? 0 : starts.back());
+  for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {
+    shares_[mean] += problem.costs[row];
+  });
+  shares_ /= std::accumulate(problem.costs.begin(), problem.costs.end(), 0.0);
+}
+
+double RateBounds::excess(const Vector& rates) const {
+  double worst = -1.0;
+  for (const auto& [first, count, limits] : bands_) {
+    const auto [least, most] = std::minmax_element(&rates[first], &rates[first] + count);
+    const double low = limits.of_negatives ? 1.0 - *most : *least;
+    const double high = limits.of_negatives ? 1.0 - *least : *most;
+    worst = std::max({worst, limits.at_least - low - 0.5 * kRounding,
+                      high - limits.at_most - 0.5 * kRounding});
+    if (limits.max_gap < 1.0) {
+      worst = std::max(worst, high - low - limits.max_gap + margin_within(limits.max_gap));
+    }
+    if (limits.min_ratio > 0.0) {
+      const double room = (1.0 - limits.min_ratio) * high;
+      worst = std::max(worst, limits.min_ratio * high - low + margin_within(room));
+    }
+  }
+  return worst;
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,181 @@
+#include "svm/responses.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+
+#include "data/constraint_entries.hpp"
+#include "kernel/feature_kernel.hpp"
+#include "kernel/precomputed_kernel.hpp"
+#include "qp/cholesky.hpp"
+#include "rates/folds.hpp"
+
+namespace fairmargin {
+namespace {
+
+/// A row costs their square.
+constexpr Index kMostLandmarks = 192;
+constexpr Index kRowsInBatch = 1024;
+/// Relative to the scatter of the kernel values. The one that predicts the folds best is taken.
+constexpr std::array kRidges{1e-1, 1e-2, 1e-3, 1e-4, 1e-5};
+constexpr double kJitter = 1e-10;
+
+/// A column for each row: its sign, and its coefficient in each mean over its cost. Each mean's
+/// are scaled to at most 1.
+Matrix targets_of(const Problem& problem) {
+  Matrix targets = Matrix::Zero(std::ssize(problem.constraints.starts), std::ssize(problem.costs));
+  for (Index row = 0; row < targets.cols(); ++row) targets(0, row) = problem.signs[row];
+  for_each_entry(problem.constraints, [&](Index mean, Index row, double coefficient) {
+    if (problem.costs[row] > 0.0) targets(1 + mean, row) += coefficient / problem.costs[row];
+  });
+  const Vector largest = targets.cwiseAbs().rowwise().maxCoeff().cwiseMax(1e-300);
+  targets.array().colwise() /= largest.array();
+  return targets;
+}
+
+}  // namespace
+
+/// Σ cost φ φᵀ and Σ cost φ targetsᵀ
+struct Responses::Moments {
+  Matrix gram;
+  Matrix products;
+
+  [[nodiscard]] Moments without(const Moments& part) const {
+    return {.gram = gram - part.gram, .products = products - part.products};
+  }
+};
+
+Responses::Responses(const Problem& problem, const KernelSvmSettings& settings,
+                     std::span<const Index> folds, std::span<const Index> candidates, Team& team)
+    : team_(&team), data_(problem, settings, team, {}) {
+  if (settings.kernel.kind == KernelKind::kPrecomputed) {
+    kernel_ = precomputed_kernel(problem.features, data_.original_row, team);
+  } else {
+    kernel_ =
+        std::make_unique<FeatureKernel<double>>(settings.kernel, data_.rows, data_.rows, team);
+  }
+  choose_landmarks(problem, candidates);
+  const Matrix targets = targets_of(problem);
+  std::array<std::vector<Index>, kFolds> members;
+  for (Index row = 0; row < std::ssize(folds); ++row) {
+    if (folds[row] >= 0) members[folds[row]].push_back(row);
+  }
+  std::array<Moments, kFolds> parts;
+  Moments all = moments_of(problem, {}, targets);
+  for (Index fold = 0; fold < kFolds; ++fold) {
+    parts[fold] = moments_of(problem, members[fold], targets);
+    all.gram += parts[fold].gram;
+    all.products += parts[fold].products;
+  }
+
+  std::array<Matrix, kFolds> by_fold;
+  double best_ridge = kRidges.front();
+  double least_error = std::numeric_limits<double>::infinity();
+  for (const double ridge : kRidges) {
+    std::array<Matrix, kFolds> fitted;
+    double error = 0.0;  // of the squares, less a constant
+    for (Index fold = 0; fold < kFolds; ++fold) {
+      fitted[fold] = solve(all.without(parts[fold]), ridge);
+      const Matrix slope = product(parts[fold].gram, fitted[fold]) - 2.0 * parts[fold].products;
+      error += fitted[fold].cwiseProduct(slope).sum();
+    }
+    if (ridge != kRidges.front() && !(error < least_error)) break;
+    least_error = error;
+    best_ridge = ridge;
+    by_fold = std::move(fitted);
+  }
+  coefficients_ = solve(all, best_ridge);
+
+  held_out_.setZero(targets.cols(), targets.rows());
+  for (Index fold = 0; fold < kFolds; ++fold) {
+    for (Index first = 0; first < std::ssize(members[fold]); first += kRowsInBatch) {
+      const Indices rows = Indices(members[fold]).subspan(
+          first, std::min(kRowsInBatch, std::ssize(members[fold]) - first));
+      const Matrix values = transposed_product(features(rows), by_fold[fold]);
+      for (Index k = 0; k < values.rows(); ++k) held_out_.row(rows[k]) = values.row(k);
+    }
+  }
+}
+
+/// Evenly spaced among the distinct rows in their first order, so that repeats change nothing.
+void Responses::choose_landmarks(const Problem& problem, Indices candidates) {
+  std::vector<Index> rows(candidates.begin(), candidates.end());
+  if (rows.empty()) rows = data_.original_row;
+  std::erase_if(rows, [&](Index row) { return problem.costs[row] == 0.0; });
+  std::ranges::sort(rows);
+  for (const Index position : evenly_spaced(kMostLandmarks, std::ssize(rows))) {
+    landmarks_.push_back(data_.merged_into[rows[position]]);
+  }
+  const Index count = std::ssize(landmarks_);
+  penalty_.setZero(count + 1, count + 1);
+  std::vector<double*> columns;
+  for (Index k = 0; k < count; ++k) columns.push_back(&penalty_(0, k));
+  kernel_->fill(landmarks_, landmarks_, columns.data());
+  centre_ = penalty_.topLeftCorner(count, count).rowwise().mean();
+  // As a share of the landmarks' scatter in feature space, so that the kernel's scale is no matter.
+  const double scatter = penalty_.trace() / static_cast<double>(count) - centre_.mean();
+  if (scatter > 0.0) penalty_ /= scatter;
+}
+
+Matrix Responses::features(Indices rows) {
+  Matrix values = Matrix::Ones(std::ssize(landmarks_) + 1, std::ssize(rows));
+  std::vector<Index> merged;
+  std::vector<double*> columns;
+  for (Index k = 0; k < values.cols(); ++k) {
+    merged.push_back(data_.merged_into[rows[k]]);
+    columns.push_back(&values(0, k));
+  }
+  kernel_->fill(merged, landmarks_, columns.data());
+  values.topRows(centre_.size()).colwise() -= centre_;
+  return values;
+}
+
+Responses::Moments Responses::moments_of(const Problem& problem, Indices rows,
+                                         const Matrix& targets) {
+  const Index width = std::ssize(landmarks_) + 1;
+  Moments moments{.gram = Matrix::Zero(width, width),
+                  .products = Matrix::Zero(width, targets.rows())};
+  for (Index first = 0; first < std::ssize(rows); first += kRowsInBatch) {
+    team_->poll();
+    const Indices batch = rows.subspan(first, std::min(kRowsInBatch, std::ssize(rows) - first));
+    const Matrix values = features(batch);
+    Matrix weighted(values.cols(), width + targets.rows());
+    for (Index k = 0; k < values.cols(); ++k) {
+      weighted.row(k) << values.col(k).transpose(), targets.col(batch[k]).transpose();
+      weighted.row(k) *= problem.costs[batch[k]];
+    }
+    constexpr Index kColumnsPerTask = 32;
+    Matrix sums(width, weighted.cols());
+    team_->for_chunks(sums.cols(), kColumnsPerTask, [&](Index begin, Index end, int /*worker*/) {
+      sums.middleCols(begin, end - begin) = product(values, weighted.middleCols(begin, end - begin));
+    });
+    moments.gram += sums.leftCols(width);
+    moments.products += sums.rightCols(targets.rows());
+  }
+  return moments;
+}
+
+Matrix Responses::solve(const Moments& moments, double ridge) const {
+  const Index count = std::ssize(landmarks_);
+  const double scatter = moments.gram.diagonal().head(count).sum() / static_cast<double>(count);
+  const Matrix system = moments.gram + ridge * scatter * penalty_;
+  const Cholesky factor(system, (kJitter * system.diagonal().cwiseAbs()).cwiseMax(1e-150), *team_);
+  Matrix solution = factor.solve_lower(moments.products);
+  for (auto column : solution.colwise()) column = factor.solve_upper(column);
+  return solution;
+}
+
+void Responses::add_to(KernelSvmResult& model, const Vector& weights) {
+  const Vector combined = product(coefficients_, weights);
+  const std::vector<double> terms(combined.begin(), combined.end() - 1);
+  const double intercept = combined[combined.size() - 1] - centre_.dot(as_vector(terms));
+  std::vector<double> scores(data_.size(), intercept);
+  kernel_->multiply(index_range(data_.size()), landmarks_, terms, scores.data());
+  std::ranges::transform(model.scores, data_.expand(scores), model.scores.begin(), std::plus{});
+  for (std::size_t k = 0; k < terms.size(); ++k) {
+    model.coefficients[data_.original_row[landmarks_[k]]] += terms[k];
+  }
+  model.intercept += intercept;
+}
+
+}  // namespace fairmargin

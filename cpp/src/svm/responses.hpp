@@ -1,0 +1,53 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "fairmargin/kernel_svm.hpp"
+#include "kernel/kernel_data.hpp"
+#include "kernel/kernel_matrix.hpp"
+
+namespace fairmargin {
+
+/// The directions in which a kernel model moves to change its rates.
+///
+/// The best classifier under bounds on rates thresholds  E[sign | x] - Σ λₖ E[aₖ | x],  where aₖ is
+/// a row's coefficient in mean k, relative to its cost. A *response* estimates one of those
+/// expectations, by ridge regression on the kernel values of a few landmarks. The first is the
+/// sign's, which unlike an SVM's score does not level off at ±1.
+class Responses {
+ public:
+  /// `folds` is as from deal_folds. `candidates` are the problem's rows that may be landmarks; if
+  /// it is empty, all may.
+  Responses(const Problem& problem, const KernelSvmSettings& settings, std::span<const Index> folds,
+            std::span<const Index> candidates, Team& team);
+
+  /// A column for each response: its value on each of the problem's rows, without that row's fold.
+  [[nodiscard]] const Matrix& held_out() const { return held_out_; }
+
+  /// Adds a combination of the responses, as fitted on all rows, to a model and its scores.
+  void add_to(KernelSvmResult& model, const Vector& weights);
+
+  [[nodiscard]] Index evaluations() const { return kernel_->evaluations(); }
+
+ private:
+  struct Moments;
+
+  void choose_landmarks(const Problem& problem, Indices candidates);
+  /// A column for each of the problem's `rows`: the landmarks' kernel values less `centre_`, and 1.
+  Matrix features(Indices rows);
+  Moments moments_of(const Problem& problem, Indices rows, const Matrix& targets);
+  [[nodiscard]] Matrix solve(const Moments& moments, double ridge) const;
+
+  Team* team_;
+  KernelData data_;
+  std::unique_ptr<KernelMatrix<double>> kernel_;
+  std::vector<Index> landmarks_;  ///< rows of `data_`
+  Vector centre_;
+  Matrix penalty_;       ///< the landmarks' kernel matrix, so that it is the response's own norm
+  Matrix coefficients_;  ///< a column for each response, ending in its intercept
+  Matrix held_out_;
+};
+
+}  // namespace fairmargin
