@@ -40,7 +40,7 @@ def check_rules(rules: Any, max_gap: Any = None, constraint: Any = None) -> tupl
         if constraint is None:
             raise ValueError("max_gap needs a constraint, to say which rate it bounds.")
         given += [MaxGap(each.key, check_max_gap(max_gap)) for each in strata_of(constraint)]
-    _refuse_contradictions([rule for rule in given if isinstance(rule, EachGroup | Overall)])
+    _refuse_contradictions([rule for rule in given if not isinstance(rule, MaxGap)])
     return tuple(dict.fromkeys(given))
 
 
@@ -61,7 +61,7 @@ def limits_of(rules: Iterable[Rule]) -> Limits:
 
 
 def _refuse_contradictions(ranges: Sequence[Rule]) -> None:
-    """Refuse what no data could satisfy. Equal rates meet any gap or ratio, so only ranges count."""
+    """Refuse what no data could satisfy. Equal rates meet any gap, and any ratio unless 0."""
 
     def refuse(rules: Iterable[Rule], reason: str) -> None:
         raise ValueError(f"{' and '.join(map(repr, rules))} contradict each other: {reason}.")

@@ -33,20 +33,24 @@ class Verdict(NamedTuple):
 def judge(rule: Rule, bands: Iterable[Band], tables: Tables) -> Verdict:
     """Return the verdict of the band that comes off worst."""
     is_overall, is_comparison = isinstance(rule, Overall), isinstance(rule, MaxGap | MinRatio)
+    own = [b for b in bands if b.stratum is stratum_of(rule) and (b.groups is None) == is_overall]
     verdicts = [
         _on_band(rule, band, band.rates(tables[band.groups]))
-        for band in bands
-        if band.stratum is stratum_of(rule)
-        and (band.groups is None) == is_overall
-        and len(band.codes) > is_comparison
+        for band in own
+        if len(band.codes) > is_comparison
     ]
-    cause = "two groups" if is_comparison else "the rows" if is_overall else "a group"
-    unknown = f"it needs {cause} with a {stratum_of(rule).rate_name}"
-    return max(
-        verdicts,
-        key=lambda verdict: (not verdict.holds, verdict.excess),
-        default=Verdict(rule, False, np.nan, np.inf, unknown),
-    )
+    # As with a gap, a column that cannot be measured could be the worst one.
+    if all(each.holds for each in verdicts) and len(verdicts) < max(len(own), 1):
+        cause = "two groups" if is_comparison else "rows" if is_overall else "a group"
+        where = " in each column" if len(own) > 1 else ""
+        text = f"it needs {cause} with a {stratum_of(rule).rate_name}{where}"
+        return Verdict(rule, False, np.nan, np.inf, text)
+    worst = max(verdicts, key=lambda each: each.excess)
+    if isinstance(rule, MinRatio):
+        # The smallest ratio need not be the one whose rates have furthest to move.
+        smallest = min(verdicts, key=lambda each: (each.holds, each.value))
+        return smallest._replace(excess=worst.excess)
+    return worst
 
 
 def _on_band(rule: Rule, band: Band, rates: FloatArray) -> Verdict:
@@ -60,13 +64,16 @@ def _on_band(rule: Rule, band: Band, rates: FloatArray) -> Verdict:
 
     too_low, too_high = limits.at_least - low, high - limits.at_most
     name = band.stratum.rate_name
+    span = f"runs from {at(lowest)} to {at(highest)}"
+    if low == high:
+        span = f"is {low:.4g} in every group"
     if isinstance(rule, MaxGap):
-        value, excess = high - low, high - low - rule.gap
-        text = f"the gap is {value:.4g}, as the {name} runs from {at(lowest)} to {at(highest)}"
+        value, excess = high - low, high - low - limits.max_gap
+        text = f"the gap is {value:.4g}, as the {name} {span}"
     elif isinstance(rule, MinRatio):
         value = low / high if high else np.nan
-        excess = max(rule.ratio * high - low, too_low if high == 0 else -np.inf)
-        text = f"the ratio is {value:.4g}, as the {name} runs from {at(lowest)} to {at(highest)}"
+        excess = max(limits.min_ratio * high - low, too_low if high == 0 else -np.inf)
+        text = f"the ratio is {value:.4g}, as the {name} {span}" if high else f"the {name} {span}"
     else:
         is_floor = rule.at_most is None or (rule.at_least is not None and too_low >= too_high)
         value, excess = (low, too_low) if is_floor else (high, too_high)
