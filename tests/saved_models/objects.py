@@ -12,6 +12,7 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from fairmargin.metrics import fairness_report, fairness_scorer
+from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
 from fairmargin.selection import BestWithinGap, FairestNearBest
 
 # No random numbers, whose streams a later NumPy may change.
@@ -25,6 +26,12 @@ RESULTS = {
     "split0_test_f1": [0.9, 0.84, 0.8, 0.5],
     "split0_test_unfairness": [0.3, 0.12, 0.04, 0.0],
 }
+RULES = [
+    MaxGap("true_positive_rate", 0.02),
+    MinRatio("selection_rate", 0.5),
+    EachGroup("false_positive_rate", at_most=0.6),
+    Overall("selection_rate", at_least=0.4, at_most=0.7),
+]
 
 
 def read_report(report):
@@ -39,6 +46,19 @@ def read_report(report):
         "tables": str(report).split("\n\n")[:2],
         "html_tables": report._repr_html_().partition("<p>")[0],
     }
+
+
+def read_verdicts(report):
+    return {
+        "rules": repr(list(report.rules)),
+        "holds": [report.meets_rules, *(report.rules[rule].holds for rule in RULES)],
+        "values": [report.rules[rule].value for rule in RULES],
+        "left_out": [line for line in str(report).splitlines() if "min_group_size" in line],
+    }
+
+
+def use_rules(rules):
+    return read_verdicts(report(sensitive_features=GROUPS, rules=rules))
 
 
 def use_scorer(scorer):
@@ -101,6 +121,12 @@ OBJECTS = {
         ),
         read_report,
     ),
+    "report_with_rules": (
+        None,
+        partial(report, sensitive_features=GROUPS, rules=RULES, min_group_size=5),
+        lambda saved: read_report(saved) | read_verdicts(saved),
+    ),
+    "rules": (None, RULES.copy, use_rules),
     "scorer": (None, fairness_scorer, use_scorer),
     "scorer_with_options": (
         None,

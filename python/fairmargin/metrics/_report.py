@@ -1,7 +1,7 @@
 """Every group's rates, and the gaps between them, with confidence intervals."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.bands import rule_bands
 from fairmargin._criteria.rates import count_table, share, stratum_counts, warn_of_undefined_rates
+from fairmargin._criteria.rule_sets import Rule, check_rules
 from fairmargin._criteria.strata import ALL_ROWS, CRITERIA, NEGATIVES, POSITIVES, Stratum
+from fairmargin._criteria.verdicts import judge
 from fairmargin._data.groups import Groups, group_names
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
@@ -22,7 +25,7 @@ from fairmargin.metrics._intervals import (
     smallest_ratio,
 )
 from fairmargin.metrics._outcomes import read_outcomes
-from fairmargin.metrics._result import Cell, FairnessReport
+from fairmargin.metrics._result import Cell, FairnessReport, RuleResult
 
 _STRATA = (ALL_ROWS, POSITIVES, NEGATIVES)
 
@@ -38,6 +41,8 @@ def fairness_report(
     intersect: bool = True,
     confidence: float = 0.95,
     weights_are_counts: bool | None = None,
+    rules: Sequence[Rule] | Rule | None = None,
+    min_group_size: int = 0,
 ) -> FairnessReport:
     """Measure each group's rates and all four criteria, with confidence intervals.
 
@@ -62,6 +67,11 @@ def fairness_report(
         False, weights are sampling weights: their scale is ignored, and uneven ones widen the
         intervals. By default they are counts if all are whole numbers, so pass False for survey
         weights that happen to be whole.
+    rules : list of rules from `fairmargin.rules`, default=None
+        The report says of each whether it holds on these rows, for the positive class.
+    min_group_size : int, default=0
+        A rule leaves out the groups that have fewer of the rows which its rate is a share of, and
+        the report names them. The rates, gaps and ratios still cover all groups.
 
     Returns
     -------
@@ -77,10 +87,12 @@ def fairness_report(
         raise ValueError(f"confidence must be at least 0.5 and below 1; got {confidence!r}.")
     if not isinstance(weights_are_counts, bool | np.bool_ | None):
         raise ValueError(f"weights_are_counts must be a bool or None; got {weights_are_counts!r}.")
+    rules = check_rules(rules)
     sample, values = read_outcomes(
         y_true, y_pred, sensitive_features, sample_weight, pos_label, scores
     )
     partitions = sample.partitions(intersect)
+    bands = rule_bands(rules, sample, intersect, min_group_size)
     delta_hat = None
     if values is not None:
         delta_hat = _delta_hat(_validate_scores(values, sample), sample, partitions)
@@ -103,6 +115,9 @@ def fairness_report(
     if pos_label is None:
         rest = [Rates(1 - rates.values, rates.sizes) for rates in comparisons["demographic_parity"]]
         other_outcome = (classes[0], smallest_ratio(rest))
+    tables: dict[Groups | None, FloatArray] = {None: tallies[0].table.sum(axis=0, keepdims=True)}
+    tables.update(zip(partitions, (tally.table for tally in tallies), strict=True))
+    verdicts = [judge(rule, bands, tables) for rule in rules]
     return FairnessReport(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
@@ -113,6 +128,8 @@ def fairness_report(
         weights_are_counts=None if sample_weight is None else bool(weights_are_counts),
         pos_label=positive.item() if isinstance(positive, np.generic) else positive,
         _other_outcome=other_outcome,
+        _rules=tuple((v.rule, RuleResult(v.holds, v.value, v.text)) for v in verdicts),
+        _left_out=tuple(filter(None, (band.describe_too_small() for band in bands))),
     )
 
 

@@ -5,6 +5,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from fairmargin._criteria.rule_sets import Rule
 from fairmargin.metrics._intervals import Estimate
 
 _RATE_HEADINGS = {
@@ -25,6 +26,14 @@ class Cell(NamedTuple):
     group: Any
     label: Any
     accuracy: float
+
+
+class RuleResult(NamedTuple):
+    """Whether a rule holds on a report's rows."""
+
+    holds: bool
+    value: float
+    text: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,6 +73,23 @@ class FairnessReport:
     pos_label: Any = None
     #: If `pos_label` was not given: the other class, and the ratio of the groups' shares of it.
     _other_outcome: tuple[Any, float] | None = None
+    _rules: tuple[tuple[Rule, RuleResult], ...] = ()
+    #: Sentences that name the groups which `min_group_size` left out of the rules.
+    _left_out: tuple[str, ...] = ()
+
+    @property
+    def rules(self) -> dict[Rule, RuleResult]:
+        """For each rule, a named tuple `(holds, value, text)`.
+
+        `value` is the gap, the ratio, or the rate that comes off worst, and `text` names the groups
+        that decide it. A rule that cannot be measured does not hold, and its value is NaN.
+        """
+        return dict(self._rules)
+
+    @property
+    def meets_rules(self) -> bool | None:
+        """Whether all the rules hold on these rows; None if there are none."""
+        return all(result.holds for _, result in self._rules) if self._rules else None
 
     @property
     def passes_four_fifths(self) -> bool | None:
@@ -81,13 +107,14 @@ class FairnessReport:
         return frame.rename_axis("group") if frame.index.nlevels == 1 else frame
 
     def __repr__(self) -> str:
-        return "\n\n".join([*map(_table_as_text, self._tables()), "\n".join(self._notes())])
+        paragraphs = map("\n".join, self._paragraphs())
+        return "\n\n".join([*map(_table_as_text, self._tables()), *paragraphs])
 
     def _repr_html_(self) -> str:
         tables = "".join(map(_table_as_html, self._tables()))
-        notes = "<br/>".join(map(_escape, self._notes()))
+        notes = "".join(f"<p>{'<br/>'.join(map(_escape, each))}</p>" for each in self._paragraphs())
         # These classes keep a notebook's MathJax from typesetting a name such as $x$.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}<p>{notes}</p></div>'
+        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}{notes}</div>'
 
     def _tables(self) -> list[_Table]:
         groups = [["group", "count", "positives", *_RATE_HEADINGS.values()]]
@@ -102,6 +129,15 @@ class FairnessReport:
         for criterion, gap in self.gaps.items():
             criteria.append([criterion, *map(_format_estimate, (gap, self.ratios[criterion]))])
         return [groups, criteria]
+
+    def _paragraphs(self) -> list[list[str]]:
+        verdicts = [
+            f"{rule!r} {'holds' if result.holds else 'does not hold'}: {result.text}."
+            for rule, result in self._rules
+        ]
+        # These lines may hold a column's name as it was given.
+        on_rules = [format_name(line) for line in (*verdicts, *self._left_out)]
+        return [on_rules, self._notes()] if on_rules else [self._notes()]
 
     def _notes(self) -> list[str]:
         verdict = {True: "passed", False: "failed", None: "undefined"}[self.passes_four_fifths]
