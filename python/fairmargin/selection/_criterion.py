@@ -8,9 +8,11 @@ from sklearn import ensemble, multiclass
 from fairmargin._base.estimator import Estimator
 from fairmargin._base.parameters import check_flag
 from fairmargin._criteria.rates import Criterion
-from fairmargin._criteria.strata import strata_of
+from fairmargin._criteria.rule_sets import stratum_of
+from fairmargin._criteria.strata import CRITERIA, strata_of
 from fairmargin._data.labels import positive_index
 from fairmargin._warnings import warn_caller
+from fairmargin.rules import MaxGap, MinRatio
 from fairmargin.selection._scoring import counts_another_class
 from fairmargin.selection._structure import parts
 
@@ -40,7 +42,8 @@ def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tup
     for part, labels in fair:
         # An inner search without a pos_label has its estimator's, which is checked in turn.
         label = getattr(part, "pos_label", None)
-        is_constrained = getattr(part, "constraint", None) and not isinstance(part, type(search))
+        has_demands = getattr(part, "constraint", None) or getattr(part, "rules", None)
+        is_constrained = has_demands and not isinstance(part, type(search))
         if (label is not None or is_constrained) and positive_index(labels, label) != positive:
             warn_caller(
                 f"The search's positive class is {classes[positive]!r}, but that of its "
@@ -57,8 +60,12 @@ def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tup
                 f"make_scorer(..., pos_label={labels[positive]!r})."
             )
             break
-    strata = strata_of(resolve("constraint", "equal_opportunity"))
-    return Criterion(strata, check_flag("intersect", resolve("intersect", True))), positive
+    constraint = resolve("constraint", "equal_opportunity")
+    if search.constraint is None and constraint == "equal_opportunity":
+        constraint = _criterion_of_rules([part for part, _ in fair]) or constraint
+    return Criterion(
+        strata_of(constraint), check_flag("intersect", resolve("intersect", True))
+    ), positive
 
 
 def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) -> int:
@@ -71,6 +78,23 @@ def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) 
         if getattr(part, "pos_label", None) is not None
     ]
     return int(_agreed("pos_label", named, 1))
+
+
+def _criterion_of_rules(estimators: list[Any]) -> str | None:
+    """Return the criterion whose rates the estimators' rules compare, if there is just one.
+
+    Rules without `max_gap` leave an estimator's default constraint unused.
+    """
+    strata = set()
+    for each in estimators:
+        if getattr(each, "max_gap", None) is not None:
+            return None
+        # Bad rules are left for the fit to refuse, where `error_score` applies.
+        rules = getattr(each, "rules", None)
+        for rule in rules if isinstance(rules, list | tuple) else [rules]:
+            if isinstance(rule, MaxGap | MinRatio):
+                strata.add(stratum_of(rule))
+    return next((name for name, own in CRITERIA.items() if set(own) == strata), None)
 
 
 def _fair_parts(models: Iterable[Any], classes: list[Any]) -> list[tuple[Any, list[Any]]]:

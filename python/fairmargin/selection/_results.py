@@ -37,6 +37,16 @@ def has_failed(row: list[Measurement]) -> bool:
     return not all(each.is_complete for each in row)
 
 
+def pooled_tables(row: list[Measurement]) -> list[FloatArray]:
+    """Add up a candidate's count tables over the folds, for each partition."""
+    return [np.sum(tables, axis=0) for tables in zip(*(each.tables for each in row), strict=True)]
+
+
+def pooled_overall(row: list[Measurement]) -> FloatArray:
+    table: FloatArray = np.sum([each.overall for each in row], axis=0)
+    return table
+
+
 def report_failures(grid: list[list[Measurement]], error_score: float | None) -> None:
     errors = Counter(each.fit_error for row in grid for each in row if each.fit_error)
     n_fits = sum(map(len, grid))
@@ -84,8 +94,7 @@ def pooled_columns(
         for estimate, row in zip(estimates, grid, strict=True):
             if has_failed(row):
                 continue
-            tables = [np.sum(t, axis=0) for t in zip(*(each.tables for each in row), strict=True)]
-            rates = criterion.rates(tables)
+            rates = criterion.rates(pooled_tables(row))
             estimate[:] = estimate_gap(list(map(Rates, rates, sizes)), _CONFIDENCE)
     names = ("pooled_test_gap", "pooled_test_gap_low", "pooled_test_gap_high")
     return dict(zip(names, estimates.T.copy(), strict=True))

@@ -48,7 +48,7 @@ class FairestNearBest:
             return _best_without_gaps(scores)
         best = scores[known].max()
         is_near = scores >= best - (1 - self.fraction) * abs(best) - _ROUNDING
-        return _first_best(known & is_near, -gaps, scores)
+        return first_best(known & is_near, -gaps, scores)
 
 
 @dataclass(frozen=True)
@@ -84,9 +84,9 @@ class BestWithinGap:
         known = _comparable(scores, gaps)
         if not known.any():
             return _best_without_gaps(scores)
-        if (is_within := known & (gaps <= self.max_gap + _ROUNDING)).any():
-            return _first_best(is_within, scores, -gaps)
-        index = _first_best(known, -gaps, scores)
+        if (within := known & is_within(gaps, self.max_gap)).any():
+            return first_best(within, scores, -gaps)
+        index = first_best(known, -gaps, scores)
         warn_caller(
             f"No candidate has a validation gap within max_gap={self.max_gap:g}. The one with the "
             f"smallest gap, {gaps[index]:.3g}, was chosen."
@@ -125,17 +125,28 @@ def _comparable(scores: FloatArray, gaps: FloatArray) -> Mask:
     return known
 
 
-def _best_without_gaps(scores: FloatArray) -> int:
-    if not np.isfinite(scores).any():
+def is_within(gaps: FloatArray | float, max_gap: float) -> Mask:
+    return np.asarray(gaps <= max_gap + _ROUNDING)
+
+
+def scored(scores: FloatArray) -> Mask:
+    """Return which candidates have a score to be chosen by. Some must."""
+    known: Mask = np.isfinite(scores)
+    if not known.any():
         raise ValueError("No candidate has a finite validation score, so none can be chosen.")
+    return known
+
+
+def _best_without_gaps(scores: FloatArray) -> int:
+    eligible = scored(scores)
     warn_caller(
         "No candidate has a validation gap, so the best score was chosen with no regard to "
         "fairness. A gap needs sensitive_features, and two groups' rates in a validation fold."
     )
-    return _first_best(np.isfinite(scores), scores)
+    return first_best(eligible, scores)
 
 
-def _first_best(eligible: Mask, *merits: FloatArray) -> int:
+def first_best(eligible: Mask, *merits: FloatArray) -> int:
     for merit in merits:
         eligible = eligible & (merit >= merit[eligible].max() - _ROUNDING)
     return int(eligible.argmax())

@@ -2,7 +2,7 @@
 
 import inspect
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral, Real
@@ -17,16 +17,20 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fairmargin._base.parameters import check_flag
+from fairmargin._base.parameters import check_flag, check_integer
 from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.rule_sets import Rule as RateRule
+from fairmargin._criteria.rule_sets import check_rules
 from fairmargin._data.containers import check_not_shuffled, is_dask, refuse_dask
 from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.weights import validate_sample_weight
 from fairmargin._fitting.scoring import Classifier
 from fairmargin._warnings import warn_caller
+from fairmargin.rules import MaxGap
 from fairmargin.selection._criterion import resolve_criterion, resolve_positive
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._jobs import run_jobs
+from fairmargin.selection._judging import judge_candidates
 from fairmargin.selection._metadata import fit_whole
 from fairmargin.selection._plan import configure, plan_batches
 from fairmargin.selection._results import (
@@ -34,10 +38,11 @@ from fairmargin.selection._results import (
     measured_columns,
     parameter_columns,
     pooled_columns,
+    pooled_overall,
     report_failures,
 )
 from fairmargin.selection._rows import GROUPS, Rows, make_folds, validate_rows
-from fairmargin.selection._rules import BestWithinGap, FairestNearBest
+from fairmargin.selection._rules import BestWithinGap, FairestNearBest, is_within
 from fairmargin.selection._scoring import Scorer
 from fairmargin.selection._structure import final_step, parts
 
@@ -74,8 +79,15 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     param_grid : dict or list of dicts
         As in `GridSearchCV`.
     max_gap : float, default=None
-        If given, choose by `BestWithinGap(max_gap)`; otherwise by `FairestNearBest()`, the NVP
-        rule of Donini et al. (2018).
+        Choose by `BestWithinGap(max_gap)`. It adds to `rules`, as a `MaxGap` on each rate of
+        `constraint`. With neither, choose by `FairestNearBest()`, the NVP rule of Donini et al.
+        (2018).
+    rules : list of rules from `fairmargin.rules`, default=None
+        Choose the best score among the candidates whose pooled validation predictions keep them
+        all. If none does, warn and choose the nearest useful one. `estimator` does not get them.
+    min_group_size : int, default=0
+        `rules` and `max_gap` leave out the groups with fewer compared validation rows, and a
+        warning names them. The gaps in the results still cover all groups.
     scoring : str, callable or dict of those, default=None
         None is accuracy. A dict's first entry is the score to choose by.
     constraint, pos_label, intersect : default=None
@@ -100,7 +112,11 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     cv_results_ : dict of arrays
         As in `GridSearchCV`, with one more metric, "gap", in which smaller is fairer.
         "pooled_test_gap" is the gap of all folds' predictions together, and its 95% interval is
-        under that name plus "_low" and "_high".
+        under that name plus "_low" and "_high". With `rules`, "meets_rules" says whether each
+        candidate keeps them.
+    meets_rules_ : bool or None
+        Whether the chosen candidate keeps `rules` and `max_gap` on the validation rows. None if
+        neither was given.
     best_gap_ : float
         The chosen candidate's pooled gap.
     best_estimator_, best_index_, best_params_, best_score_, n_splits_, refit_time_
@@ -121,8 +137,10 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     __metadata_request__fit: ClassVar = {"sensitive_features": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True}
 
-    # For searches that were saved without this parameter.
+    # For searches that were saved without these parameters.
     error_score: float | str = "raise"
+    rules: Sequence[RateRule] | RateRule | None = None
+    min_group_size: int = 0
 
     def __init__(
         self,
@@ -130,6 +148,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         param_grid: Mapping[str, Any] | list[dict[str, Any]],
         *,
         max_gap: float | None = None,
+        rules: Sequence[RateRule] | RateRule | None = None,
+        min_group_size: int = 0,
         scoring: Any = None,
         constraint: str | None = None,
         pos_label: Any = None,
@@ -143,6 +163,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         self.estimator = estimator
         self.param_grid = param_grid
         self.max_gap = max_gap
+        self.rules = rules
+        self.min_group_size = min_group_size
         self.scoring = scoring
         self.constraint = constraint
         self.pos_label = pos_label
@@ -173,7 +195,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             Weighs the gap, and goes to every step and scorer that takes it.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             Each row's group. It goes to every step and scorer that takes it, with metadata
-            routing on or off. Without it, the search warns and chooses by score alone.
+            routing on or off. Without it, the search warns and chooses with no regard to
+            groups, but `Overall` rules need none.
         groups : array-like of shape (n_samples,), default=None
             For a splitter such as `GroupKFold`. These are not the sensitive groups.
         **fit_params
@@ -254,7 +277,9 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     def _fit(self, data: Rows, split_groups: Any) -> None:
         metrics = self._metrics()
         score = next(iter(metrics))
-        rule = self._rule(score)
+        rules = check_rules(self.rules)
+        least = check_integer("min_group_size", self.min_group_size, at_least=0)
+        rule = self._rule(score, bool(rules))
         error_score = self._error_score()
         candidates = list(ParameterGrid(self.param_grid))
         if not candidates:
@@ -274,15 +299,37 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         grid = run_jobs(evaluator, batches, folds, n_jobs=self.n_jobs, verbose=self.verbose)
         report_failures(grid, error_score)
 
+        test_folds = [test for _, test in folds]
         self.classes_ = data.sample.classes
         self.n_splits_ = len(folds)
         self.cv_results_ = (
             parameter_columns(candidates)
             | measured_columns(grid, list(metrics), criterion)
-            | pooled_columns(grid, criterion, data.sample, [test for _, test in folds])
+            | pooled_columns(grid, criterion, data.sample, test_folds)
         )
-        self._choose(rule, score, grid)
-        overall = np.sum([each.overall for each in grid[self.best_index_]], axis=0)
+        max_gap = self.max_gap
+        if rules or (max_gap is not None and least):
+            gaps = [] if max_gap is None else [MaxGap(s.key, max_gap) for s in criterion.strata]
+            standings = judge_candidates(
+                check_rules([*rules, *gaps]),
+                grid,
+                data.sample,
+                test_folds,
+                criterion.intersect,
+                least,
+            )
+            if rules:
+                self.cv_results_["meets_rules"] = standings.meets_rules
+            self._choose(
+                lambda results: standings.choose(results[f"mean_test_{score}"]), score, grid
+            )
+            self.meets_rules_: bool | None = bool(standings.meets_rules[self.best_index_])
+        else:
+            self._choose(rule, score, grid)
+            self.meets_rules_ = (
+                None if max_gap is None else bool(is_within(self.best_gap_, max_gap))
+            )
+        overall = pooled_overall(grid[self.best_index_])
         if data.sample.groups is not None and Merit(overall).is_hollow:
             warn_caller(
                 f"The chosen candidate, {self.best_params_}, hardly beats a model that predicts "
@@ -305,8 +352,12 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             )
         return {name: "accuracy" if each is None else each for name, each in metrics.items()}
 
-    def _rule(self, score: str) -> Rule:
+    def _rule(self, score: str, has_rules: bool) -> Rule:
         if callable(self.refit):
+            if has_rules:
+                raise ValueError(
+                    "rules and a callable refit are two ways to choose: pass only one."
+                )
             if self.max_gap is not None:
                 raise ValueError("max_gap and a callable refit are two rules: pass only one.")
             return self.refit

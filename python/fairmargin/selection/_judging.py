@@ -1,0 +1,83 @@
+"""Holds a search's candidates to rules on rates, on all folds' predictions together."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from fairmargin._base.arrays import Codes, FloatArray, Mask
+from fairmargin._criteria.bands import rule_bands, warn_of_too_small
+from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.rule_sets import Rule
+from fairmargin._criteria.verdicts import Verdict, judge
+from fairmargin._data.sample import Sample
+from fairmargin._warnings import warn_caller
+from fairmargin.selection._evaluate import Measurement
+from fairmargin.selection._results import has_failed, pooled_overall, pooled_tables
+from fairmargin.selection._rules import first_best, scored
+
+
+@dataclass(frozen=True, eq=False)
+class Standings:
+    #: `verdicts[candidate][rule]`. A candidate that failed has none.
+    verdicts: list[list[Verdict]]
+    is_hollow: Mask
+
+    @property
+    def meets_rules(self) -> Mask:
+        return np.array([bool(row) and all(each.holds for each in row) for row in self.verdicts])
+
+    def choose(self, scores: FloatArray) -> int:
+        """Return the best candidate that keeps the rules, or else warn and return the nearest."""
+        eligible = scored(np.where(list(map(bool, self.verdicts)), scores, np.nan))
+        if (keepers := eligible & self.meets_rules).any():
+            return first_best(keepers, scores)
+        # A constant model is near to most rules, and of no use.
+        useful = eligible & ~self.is_hollow
+        distances = np.array(list(map(_distance, self.verdicts)))
+        index = first_best(useful if useful.any() else eligible, -distances, scores)
+        broken = " ".join(
+            f"{each.rule!r} does not hold: {each.text}."
+            for each in self.verdicts[index]
+            if not each.holds
+        )
+        warn_caller(
+            "No candidate keeps the rules on the validation rows, so the nearest "
+            f"{'useful ' if useful.any() else ''}one was chosen. {broken}"
+        )
+        return index
+
+
+def judge_candidates(
+    rules: Sequence[Rule],
+    grid: list[list[Measurement]],
+    sample: Sample,
+    test_folds: list[Codes],
+    intersect: bool,
+    min_group_size: int,
+) -> Standings:
+    # A row that several folds validate on adds to its group's size once.
+    validated = sample.take(np.unique(np.concatenate(test_folds)))
+    bands = rule_bands(rules, validated, intersect, min_group_size)
+    warn_of_too_small(bands)
+    for band in bands:
+        if band.groups is not None and len(band.absent):
+            warn_caller(
+                f"No fold validates on {band.stratum.rows_name} in "
+                f"{band.groups.describe(band.absent)}, so the rules on the "
+                f"{band.stratum.rate_name} cover the other groups only."
+            )
+    verdicts: list[list[Verdict]] = [[] for _ in grid]
+    is_hollow = np.ones(len(grid), dtype=bool)
+    for index, row in enumerate(grid):
+        if not has_failed(row):
+            by_group = zip(validated.partitions(intersect), pooled_tables(row), strict=True)
+            tables = dict([(None, pooled_overall(row)), *by_group])
+            verdicts[index] = [judge(rule, bands, tables) for rule in rules]
+            is_hollow[index] = Merit(tables[None]).is_hollow
+    return Standings(verdicts, is_hollow)
+
+
+def _distance(verdicts: list[Verdict]) -> float:
+    # What cannot be measured is the same for all candidates, so it must not hide the rest.
+    return max([0.0, *(each.excess for each in verdicts if np.isfinite(each.excess))])
