@@ -1,6 +1,7 @@
 """Bounds on the real gap: what they reach, and their speed beside fairlearn.
 
 python bench/max_gap.py [gaps|fairlearn] [--tasks compas adult adult_categorical census]
+    [--criteria equal_opportunity predictive_equality demographic_parity equalized_odds]
 """
 
 import argparse
@@ -19,6 +20,14 @@ from fairmargin.metrics import fairness_gap
 from harness import best_seconds, describe_machine, print_table, seconds_of
 
 BOUNDS = {"equal_opportunity": 0.01, "demographic_parity": 0.01, "equalized_odds": 0.03}
+# Each criterion's moment in fairlearn, its name in ThresholdOptimizer, and the labels it compares.
+IN_FAIRLEARN = {
+    "equal_opportunity": ("TruePositiveRateParity", "true_positive_rate_parity", [[1]]),
+    "predictive_equality": ("FalsePositiveRateParity", "false_positive_rate_parity", [[0]]),
+    "demographic_parity": ("DemographicParity", "demographic_parity", [[0, 1]]),
+    "equalized_odds": ("EqualizedOdds", "equalized_odds", [[0], [1]]),
+}
+FAIRLEARN_GAP = 0.01
 MODELS = {
     "logistic": FairLogisticRegression,
     "squared hinge": partial(FairLinearSVC, loss="squared_hinge"),
@@ -58,19 +67,19 @@ def fairlearn_row(task: tasks.Task, constraint: str) -> dict[str, Any]:
     from fairlearn import reductions
     from fairlearn.postprocessing import ThresholdOptimizer
 
-    selection = constraint == "demographic_parity"
-    moment = reductions.DemographicParity if selection else reductions.TruePositiveRateParity
+    moment, parity, strata = IN_FAIRLEARN[constraint]
     # fairlearn bounds each group's distance from the overall rate. For two groups, this is the
-    # bound that allows the same gap between them.
-    share = np.mean(task.groups if selection else task.groups[task.y == 1])
-    bound = BOUNDS[constraint] * max(share, 1 - share)
+    # bound that allows the same gap between them. Equalized odds has one bound for both rates, so
+    # it allows that gap in one, and somewhat more in the other.
+    shares = [np.mean(task.groups[np.isin(task.y, labels)]) for labels in strata]
+    bound = FAIRLEARN_GAP * max(max(share, 1 - share) for share in shares)
     learner = LogisticRegression(max_iter=1000)
-    ours = FairLogisticRegression(constraint=constraint, max_gap=BOUNDS[constraint])
-    reduction = reductions.ExponentiatedGradient(learner, moment(difference_bound=bound))
-    thresholds = ThresholdOptimizer(
-        estimator=learner, constraints=constraint if selection else "true_positive_rate_parity"
+    ours = FairLogisticRegression(constraint=constraint, max_gap=FAIRLEARN_GAP)
+    reduction = reductions.ExponentiatedGradient(
+        learner, getattr(reductions, moment)(difference_bound=bound)
     )
-    row: dict[str, Any] = {"task": f"{task.name}, {constraint}"}
+    thresholds = ThresholdOptimizer(estimator=learner, constraints=parity)
+    row: dict[str, Any] = {"task": task.name}
     for name, model, arguments in (
         ("ours", ours, {}),
         ("reduction", reduction, {"random_state": 0}),
@@ -80,25 +89,40 @@ def fairlearn_row(task: tasks.Task, constraint: str) -> dict[str, Any]:
         row[f"{name}, s"] = best_seconds(fit, 3) if model is ours else seconds_of(fit)
         gap, accuracy = held_out_figures(task, model.predict(task.X_test, **arguments), constraint)
         row[f"{name} gap"], row[f"{name} accuracy"] = f"{gap:.3f}", f"{accuracy:.4f}"
-    return {**row, "reduction / ours": row["reduction, s"] / row["ours, s"]}
-
-
-def compare_with_fairlearn(names: list[str]) -> None:
-    rows = [
-        fairlearn_row(task, constraint)
-        for task in (getattr(tasks, name)() for name in names)
-        for constraint in ("equal_opportunity", "demographic_parity")
-    ]
-    means = {
-        column: f"{mean(float(row[column]) for row in rows):.4f}"
-        for column in rows[0]
-        if column.endswith(("gap", "accuracy"))
+    lead = float(row["ours accuracy"]) - float(row["reduction accuracy"])
+    return {
+        **row,
+        "reduction / ours": row["reduction, s"] / row["ours, s"],
+        "accuracy, ours - reduction": f"{lead:.4f}",
     }
-    ratio = geometric_mean(row["reduction / ours"] for row in rows)
-    print_table(
-        "max_gap=0.01 beside ExponentiatedGradient and ThresholdOptimizer, on test rows",
-        [*rows, {"task": "mean", **means, "reduction / ours": ratio}],
+
+
+def mean_and_worst(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    means: dict[str, Any] = {"task": "mean"}
+    worst: dict[str, Any] = {"task": "worst"}
+    for column in list(rows[0])[1:]:
+        values = [float(row[column]) for row in rows]
+        extreme = max(values) if column.endswith((", s", "gap")) else min(values)
+        if isinstance(rows[0][column], float):
+            means[column], worst[column] = geometric_mean(values), extreme
+        else:
+            means[column], worst[column] = f"{mean(values):.4f}", f"{extreme:.4f}"
+    return [means, worst]
+
+
+def compare_with_fairlearn(names: list[str], criteria: list[str]) -> None:
+    rows: dict[str, list[dict[str, Any]]] = {constraint: [] for constraint in criteria}
+    for task in (getattr(tasks, name)() for name in names):
+        for constraint, found in rows.items():
+            found.append(fairlearn_row(task, constraint))
+    print(
+        f"\nmax_gap={FAIRLEARN_GAP} beside ExponentiatedGradient and ThresholdOptimizer, on test "
+        "rows. Means of times and of their ratios are geometric."
     )
+    for constraint, found in rows.items():
+        print_table(constraint, [*found, *mean_and_worst(found)])
+    if len(rows) > 1:
+        print_table("All criteria", mean_and_worst([row for each in rows.values() for row in each]))
 
 
 def main() -> None:
@@ -107,10 +131,20 @@ def main() -> None:
     parser.add_argument(
         "--tasks", nargs="+", default=["compas", "adult", "adult_categorical", "census"]
     )
+    parser.add_argument(
+        "--criteria",
+        nargs="+",
+        choices=list(IN_FAIRLEARN),
+        default=list(IN_FAIRLEARN),
+        help="those to compare with fairlearn",
+    )
     arguments = parser.parse_args()
     warnings.simplefilter("ignore", FutureWarning)
     print(describe_machine(execution().threads))
-    (show_gaps if arguments.part == "gaps" else compare_with_fairlearn)(arguments.tasks)
+    if arguments.part == "gaps":
+        show_gaps(arguments.tasks)
+    else:
+        compare_with_fairlearn(arguments.tasks, arguments.criteria)
 
 
 if __name__ == "__main__":

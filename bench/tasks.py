@@ -8,6 +8,7 @@ no official test set is split 70/30, by a fixed seed, within each label and grou
 
 import os
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +28,19 @@ _COMPAS_FEATURES = [
     "c_charge_degree",
 ]
 _COMPAS_RATING_FEATURES = ["two_year_recid", "priors_count", "age_cat", "sex", "c_charge_degree"]
+_CENSUS_SUBSET = 20_000
+
+# The data set and the sensitive columns of each task that `grouped` makes.
+GROUPINGS = {
+    "adult_race": ("adult", ["race"]),
+    "adult_race_sex": ("adult", ["race", "sex"]),
+    "adult_country": ("adult", ["native_country"]),
+    "compas_race": ("compas", ["race"]),
+    "compas_race_sex": ("compas", ["race", "sex"]),
+    "drug_country": ("drug", ["country"]),
+    "drug_ethnicity": ("drug", ["ethnicity"]),
+    "census_race": ("census", ["race"]),
+}
 
 _Split = tuple[NDArray[np.intp], NDArray[np.intp]]
 
@@ -89,11 +103,15 @@ def adult_sex_by_race() -> Task:
     return _task("adult_sex_by_race", features, data["income"] == ">50K", groups, split)
 
 
-def compas() -> Task:
-    """Recidivism within two years: 5,049 x 15. Group 1 is Caucasian."""
+def compas_source() -> Source:
     data = _read("compas")
     groups = data["race"] == "Caucasian"
-    return _task("compas", data[_COMPAS_FEATURES], data["two_year_recid"], groups)
+    return Source("compas", data[_COMPAS_FEATURES], data["two_year_recid"], groups, "race")
+
+
+def compas() -> Task:
+    """Recidivism within two years: 5,049 x 15. Group 1 is Caucasian."""
+    return compas_source().task()
 
 
 def compas_rating_source() -> Source:
@@ -149,6 +167,21 @@ def drug_source() -> Source:
     return Source("drug", data.loc[:, "age":"ss"], data["cannabis"] == "CL0", groups, "ethnicity")
 
 
+def grouped(name: str, seed: int = 0, *, with_sensitive: bool = True) -> Task:
+    """A task of GROUPINGS: each combination of values is a group, however small or if missing.
+
+    Seed 0 takes the official split, where there is one. Other splits are within each label only,
+    as a group may have a single row.
+    """
+    data_set, columns = GROUPINGS[name]
+    source = _whole(data_set)
+    groups = source.features.groupby(columns, dropna=False).ngroup()
+    split = source.official_split if seed == 0 else None
+    split = split or _stratified_split(source.y, np.zeros(len(groups)), seed=seed)
+    features = source.features.drop(columns=[] if with_sensitive else columns)
+    return _task(name, features, source.y, groups, split)
+
+
 def dense(rows: int, columns: int) -> Task:
     """Generated Gaussian features with no zeros, and a test set of half as many rows.
 
@@ -169,12 +202,22 @@ def dense(rows: int, columns: int) -> Task:
     return Task(name, X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
 
 
-def _read(name: str) -> pd.DataFrame:
+@cache
+def _whole(data_set: str) -> Source:
+    if data_set != "census":
+        return {"adult": adult_source, "compas": compas_source, "drug": drug_source}[data_set]()
+    data = _read("census_kdd_train", _CENSUS_SUBSET)
+    features = data.drop(columns=["income", "instance_weight"])
+    return Source("census", features, data["income"] == "50K+", data["sex"] == "Male", "sex")
+
+
+def _read(name: str, rows: int | None = None) -> pd.DataFrame:
     folder = os.environ.get("FAIRMARGIN_DATA")
     if not folder:
         raise RuntimeError(f"Set FAIRMARGIN_DATA to the folder that holds {name}.csv.gz.")
     # "NA" and "N/A" are real categories in these files.
-    return pd.read_csv(Path(folder) / f"{name}.csv.gz", keep_default_na=False, na_values=[""])
+    path = Path(folder) / f"{name}.csv.gz"
+    return pd.read_csv(path, keep_default_na=False, na_values=[""], nrows=rows)
 
 
 def _read_official_split(name: str) -> tuple[pd.DataFrame, _Split]:
