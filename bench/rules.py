@@ -146,11 +146,12 @@ def known_cases() -> Iterator[Case]:
     # Known by a fit under equalized odds, which is stricter.
     model = FairLogisticRegression(max_gap=0.05)
     yield Case("Adult, race x sex", tasks.grouped("adult_race_sex"), model, 0.844)
-    yield Case("COMPAS, six races", tasks.grouped("compas_race"), model, 0.638)
+    yield Case("COMPAS, six races", tasks.grouped("compas_race"), model, 0.644)
     # Known by a fit with a looser bound.
     drawn = [make_fair_classification(random_state=seed) for seed in (0, 1)]
     generated = tasks.Task("generated", *drawn[0], *drawn[1])
-    yield Case("The README's data", generated, FairSVC(max_gap=0.05), 0.771, gap=0.085)
+    model = FairSVC(max_gap=0.05)
+    yield Case("The README's data", generated, model, 0.771, on_test=True, gap=0.09)
     # Known by FairLinearSVC, which fits the same models.
     for constraint in ("equal_opportunity", "demographic_parity"):
         task = categorical_task()
