@@ -78,8 +78,13 @@ Problem as_problem(py::handle object) {
 std::vector<RateLimits> as_rate_limits(py::handle settings) {
   constexpr std::size_t kFields = 5;
   std::vector<RateLimits> limits;
-  for (auto rest = as_optional_span<double>(attribute(settings, "rate_limits")); rest.size() >= kFields; rest = rest.subspan(kFields)) {
-    limits.push_back({.max_gap = rest[0], .min_ratio = rest[1], .at_least = rest[2], .at_most = rest[3], .of_negatives = rest[4] != 0.0});
+  for (auto rest = as_optional_span<double>(attribute(settings, "rate_limits"));
+       rest.size() >= kFields; rest = rest.subspan(kFields)) {
+    limits.push_back({.max_gap = rest[0],
+                      .min_ratio = rest[1],
+                      .at_least = rest[2],
+                      .at_most = rest[3],
+                      .of_negatives = rest[4] != 0.0});
   }
   return limits;
 }

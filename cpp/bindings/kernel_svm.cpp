@@ -34,7 +34,7 @@ KernelSvmSettings as_settings(py::handle object, std::span<const RateLimits> lim
           .warm_start = as_optional_span<double>(attribute(object, "warm_start")),
           .progress = as_callback<Index, double>(attribute(object, "progress")),
           .forecast = as_callback<double>(attribute(object, "forecast")),
-.rate_limits = limits};
+          .rate_limits = limits};
 }
 
 py::dict to_dict(const KernelSvmResult& result) {
@@ -56,7 +56,8 @@ py::dict to_dict(const KernelSvmResult& result) {
 void bind_kernel_svm(py::module_& module) {
   load_numpy();
   module.def("fit_kernel_svm", [](py::handle problem, py::handle settings, py::handle execution) {
-    return to_dict(without_gil(fit_kernel_svm, as_problem(problem), as_settings(settings, as_rate_limits(settings)),
+    return to_dict(without_gil(fit_kernel_svm, as_problem(problem),
+                               as_settings(settings, as_rate_limits(settings)),
                                as_execution(execution)));
   });
   module.def("fit_kernel_svm_path", [](py::handle problem, py::handle cost_scales,

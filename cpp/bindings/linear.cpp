@@ -22,7 +22,7 @@ LinearSettings as_settings(py::handle object, std::span<const RateLimits> limits
           .max_iterations = attribute(object, "max_iter").cast<Index>(),
           .max_gap = {},
           .progress = as_callback<Index, double>(attribute(object, "progress")),
-.rate_limits = limits};
+          .rate_limits = limits};
 }
 
 /// The caller keeps `callable` alive.
@@ -49,14 +49,15 @@ py::dict fields_of(const LinearResult& result) {
 
 void bind_linear(py::module_& module) {
   module.def("fit_linear", [](py::handle problem, py::handle settings, py::handle execution) {
-    return fields_of(without_gil(fit_linear, as_problem(problem), as_settings(settings, as_rate_limits(settings)),
+    return fields_of(without_gil(fit_linear, as_problem(problem),
+                                 as_settings(settings, as_rate_limits(settings)),
                                  as_execution(execution)));
   });
   module.def("fit_linear_in_blocks",
              [](py::handle cells, py::handle run, py::handle settings, py::handle execution) {
-               return fields_of(without_gil(fit_linear_in_blocks, as_problem(cells),
-                                            as_pass_runner(run), as_settings(settings, as_rate_limits(settings)),
-                                            as_execution(execution)));
+               return fields_of(without_gil(
+                   fit_linear_in_blocks, as_problem(cells), as_pass_runner(run),
+                   as_settings(settings, as_rate_limits(settings)), as_execution(execution)));
              });
   module.def("run_block_pass", [](py::handle block, py::handle strengths, py::handle program,
                                   py::handle state, py::handle execution) {

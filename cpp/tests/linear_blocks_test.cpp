@@ -74,11 +74,9 @@ LinearResult fit_in_blocks(const FairTask& task, const LinearSettings& settings,
     }
     return sums;
   };
-  return fit_linear_in_blocks({.sample = blocks.front().problem().features,
-                               .signs = task.signs,
-                               .costs = task.costs,
-                               .band_starts = task.band_starts},
-                              run, settings);
+  Problem summary = task.problem();
+  summary.features = blocks.front().problem().features;
+  return fit_linear_in_blocks(summary, run, settings);
 }
 
 /// Returns the passes an iteration.
@@ -135,10 +133,6 @@ TEST(LinearBlocks, NeedNoHessianForWideRows) {
 TEST(LinearBlocks, RefuseDamagedMessages) {
   const FairTask task(30, 3, 2, 1.0);
   const Problem whole = task.problem();
-  const ProblemSummary problem{.sample = whole.features,
-                               .signs = task.signs,
-                               .costs = task.costs,
-                               .band_starts = task.band_starts};
   const PassRunner runners[] = {
       [](const BlockPass& /*pass*/) { return BlockSums{}; },
       [&](const BlockPass& pass) {
@@ -147,7 +141,7 @@ TEST(LinearBlocks, RefuseDamagedMessages) {
       // This one forgets the state.
       [&](const BlockPass& pass) { return run_block_pass(whole, {}, pass.program, {}).sums; }};
   for (const PassRunner& run : runners) {
-    EXPECT_THROW(fit_linear_in_blocks(problem, run), std::invalid_argument);
+    EXPECT_THROW(fit_linear_in_blocks(whole, run), std::invalid_argument);
   }
 }
 

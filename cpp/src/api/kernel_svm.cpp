@@ -50,8 +50,10 @@ std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
                                                  std::span<const double> cost_scales,
                                                  const KernelSvmSettings& settings,
                                                  const Execution& execution) {
-  if (bounds_rates(settings) || settings.landmarks > 0 || settings.kernel.kind == KernelKind::kLinear) {
-    throw std::invalid_argument("A path takes no max_gap or rate_limits, no landmarks and no linear kernel.");
+  if (bounds_rates(settings) || settings.landmarks > 0 ||
+      settings.kernel.kind == KernelKind::kLinear) {
+    throw std::invalid_argument(
+        "A path takes no max_gap or rate_limits, no landmarks and no linear kernel.");
   }
   check_device(settings, execution);
   Team team(execution);

@@ -13,8 +13,7 @@ LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
   LocalRows rows(data, team);
   LinearFit fit = begin_fit(*rows.passes.newton, data.bands, settings, team);
   solve_linear(fit, rows, loss);
-  LinearResult result =
-      end_fit(fit, rows.passes, problem, data.shift, settings, loss);
+  LinearResult result = end_fit(fit, rows.passes, problem, data.shift, settings, loss);
   result.scores = data.expand(rows.sweep.scores(fit.model));
   return result;
 }

@@ -109,7 +109,9 @@ KernelSvmResult solve_linear_kernel(KernelSvmSolver& solver, double tolerance, T
   return result;
 }
 
-KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings, const Execution& execution) {
+KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem,
+                                                     const KernelSvmSettings& settings,
+                                                     const Execution& execution) {
   LinearSettings linear;
   linear.tolerance = std::min(linear.tolerance, settings.tolerance);
   linear.max_iterations = settings.max_iterations;

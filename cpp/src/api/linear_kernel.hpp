@@ -9,6 +9,8 @@ namespace fairmargin {
 KernelSvmResult solve_linear_kernel(KernelSvmSolver& solver, double tolerance, Team& team);
 
 /// Under bounds on rates, the model is fit_linear's. Any row may have a coefficient.
-KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings, const Execution& execution);
+KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem,
+                                                     const KernelSvmSettings& settings,
+                                                     const Execution& execution);
 
 }  // namespace fairmargin

@@ -5,8 +5,8 @@
 #include <stdexcept>
 
 #include "fairmargin/linear.hpp"
-#include "linear/coordinate_descent.hpp"
 #include "linear/bounded_fit.hpp"
+#include "linear/coordinate_descent.hpp"
 
 namespace fairmargin {
 namespace {
@@ -117,10 +117,12 @@ LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& 
   return fit;
 }
 
-LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& problem, const Shift& shift, const LinearSettings& settings, MarginLoss loss) {
+LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& problem,
+                     const Shift& shift, const LinearSettings& settings, MarginLoss loss) {
   Status status = fit.certificate().status;
   if (bounds_rates(settings) && !problem.constraints.rows.empty()) {
-    status = bound_rates(fit, passes, RateBounds(problem, settings.rate_limits, settings.max_gap), loss);
+    status =
+        bound_rates(fit, passes, RateBounds(problem, settings.rate_limits, settings.max_gap), loss);
   }
   LinearResult result = unshifted_model(fit, shift);
   result.certificate.status = status;

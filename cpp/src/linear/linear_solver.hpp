@@ -19,7 +19,8 @@ LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& 
                     Team& team);
 
 /// Brings a solved fit within its bounds on rates, if it has any, and returns all but the scores.
-LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& problem, const Shift& shift, const LinearSettings& settings, MarginLoss loss);
+LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& problem,
+                     const Shift& shift, const LinearSettings& settings, MarginLoss loss);
 
 /// Whether the model's Hessian is small enough to be formed and factored at each iteration.
 Curvature curvature_for(const RowSweep& rows);

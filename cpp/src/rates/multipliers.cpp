@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 namespace fairmargin {
 namespace {
@@ -13,6 +14,11 @@ constexpr double kMostTightening = 0.35;
 constexpr double kNominalFloor = 1e-6;
 /// The rates are linearised and move in steps of a row, so finer digits are of no use.
 constexpr double kSettled = 2e-6;
+constexpr double kNegligible = 1e-9;
+// The factors on a rate's boldness.
+constexpr double kAfterJump = 0.5;
+constexpr double kAfterShortfall = 1.4;
+constexpr double kLeastBoldness = 0.03;
 // A sweep costs about means² operations.
 constexpr double kWorkPerSolve = 1e6;
 constexpr double kFewestSweeps = 5;
@@ -20,33 +26,45 @@ constexpr double kMostSweeps = 300;
 
 }  // namespace
 
-RateMultipliers::RateMultipliers(const RateBounds& bounds, const Vector& rates) {
-  for (const RateBounds::Band& band : bounds.bands()) add_band(band, rates, bounds.shares());
+RateMultipliers::RateMultipliers(const RateBounds& bounds, const Vector& rates,
+                                 const Windows& windows)
+    : boldness_(Vector::Ones(rates.size())), sides_(Vector::Zero(rates.size())) {
+  for (std::size_t k = 0; k < bounds.bands().size(); ++k) {
+    const RateBounds::Band& band = bounds.bands()[k];
+    add_band(band, band.typical_rate(rates, bounds.shares()),
+             windows.empty() ? std::vector<Window>{} : windows[k]);
+  }
 }
 
-void RateMultipliers::add_band(const RateBounds::Band& band, const Vector& rates,
-                               const Vector& shares) {
+void RateMultipliers::add_band(const RateBounds::Band& band, double typical,
+                               const std::vector<Window>& windows) {
   const RateLimits& limits = band.limits;
   // A rate of negative predictions is 1 - r.
   const double flip = limits.of_negatives ? -1.0 : 1.0;
   const double offset = limits.of_negatives ? 1.0 : 0.0;
+  const auto add_cut = [&](Index k, double side, Index level, double slope, double limit,
+                           double width) {
+    cuts_.push_back({.mean = band.first + k,
+                     .sign = side * flip,
+                     .level = level,
+                     .slope = slope,
+                     .limit = limit - side * offset,
+                     .room = kMostTightening * width});
+  };
+  for (Index k = 0; k < std::ssize(windows); ++k) {
+    const auto [low, high] = windows[k];
+    if (low > kNominalFloor) add_cut(k, -1.0, 0, 0.0, -low, high - low);
+    if (high < 1.0) add_cut(k, 1.0, 0, 0.0, high, high - low);
+  }
+  if (!windows.empty()) return;
+
   const auto add_cuts = [&](double side, Index level, double slope, double limit, double width) {
-    for (Index mean = band.first; mean < band.first + band.count; ++mean) {
-      cuts_.push_back({.mean = mean,
-                       .sign = side * flip,
-                       .level = level,
-                       .slope = slope,
-                       .limit = limit - side * offset,
-                       .room = kMostTightening * width});
-    }
+    for (Index k = 0; k < band.count; ++k) add_cut(k, side, level, slope, limit, width);
   };
   const auto add_level = [&](double start) {
     levels_.push_back(start);
     return std::ssize(levels_) - 1;
   };
-  const Vector weights = shares.segment(band.first, band.count).cwiseMax(1e-300);
-  const double typical =
-      offset + flip * weights.dot(rates.segment(band.first, band.count)) / weights.sum();
   const double range = limits.at_most - limits.at_least;
   if (limits.at_least > kNominalFloor) add_cuts(-1.0, 0, 0.0, -limits.at_least, range);
   if (limits.at_most < 1.0) add_cuts(1.0, 0, 0.0, limits.at_most, range);
@@ -66,9 +84,19 @@ void RateMultipliers::tighten(double margin) {
   for (Cut& cut : cuts_) cut.margin = std::min(margin, std::max(0.0, cut.room));
 }
 
-Vector RateMultipliers::within_reach(Vector rates, const Vector& reach) const {
+Vector RateMultipliers::within_reach(Vector rates, const Vector& reach) {
+  Vector outside = Vector::Zero(rates.size());
   for (const Cut& cut : cuts_) {
-    rates[cut.mean] -= cut.sign * std::max(0.0, violation(cut, rates) - reach[cut.mean]);
+    const double excess = violation(cut, rates);
+    if (excess > std::abs(outside[cut.mean]) + kNegligible) outside[cut.mean] = cut.sign * excess;
+  }
+  for (Index mean = 0; mean < rates.size(); ++mean) {
+    if (outside[mean] == 0.0) continue;
+    const double side = std::copysign(1.0, outside[mean]);
+    const double factor = side == -std::exchange(sides_[mean], side) ? kAfterJump : kAfterShortfall;
+    boldness_[mean] = std::clamp(factor * boldness_[mean], kLeastBoldness, 1.0);
+    const double wanted = std::abs(outside[mean]);
+    rates[mean] -= side * (wanted - boldness_[mean] * std::min(wanted, reach[mean]));
   }
   return rates;
 }

@@ -2,11 +2,12 @@
 
 #include <vector>
 
-#include "rates/rate_bounds.hpp"
+#include "rates/windows.hpp"
 
 namespace fairmargin {
 
-/// Finds the multipliers λ that bring linearised rates r - Gλ within their bounds at the least cost.
+/// Finds the multipliers λ that bring linearised rates r - Gλ within their bounds at the least
+/// cost.
 ///
 /// Every limit is a *cut* on one rate: sign r + slope t ≤ bound. A gap or a ratio has a free level
 /// t, which its band's cuts share:
@@ -18,13 +19,15 @@ namespace fairmargin {
 /// with the method of multipliers for the levels, and it starts from its last answer.
 class RateMultipliers {
  public:
-  RateMultipliers(const RateBounds& bounds, const Vector& rates);
+  /// A band's `windows`, if it has any, replace its limits.
+  RateMultipliers(const RateBounds& bounds, const Vector& rates, const Windows& windows);
 
   /// Moves every limit inwards by `margin`, or by as much as it has room for.
   void tighten(double margin);
 
-  /// The rates to plan with: `rates`, but none further outside its bounds than its `reach`.
-  [[nodiscard]] Vector within_reach(Vector rates, const Vector& reach) const;
+  /// The rates to plan with: `rates`, but none further outside its bounds than its `reach`. A rate
+  /// that jumps from one side to the other gets less and less of that, so that it settles.
+  Vector within_reach(Vector rates, const Vector& reach);
 
   /// `rates` are those at λ = 0, and `ceilings` has an entry for each.
   Vector solve(Vector rates, const Matrix& gram, const Vector& ceilings);
@@ -41,13 +44,16 @@ class RateMultipliers {
     double multiplier = 0.0;
   };
 
-  void add_band(const RateBounds::Band& band, const Vector& rates, const Vector& shares);
+  void add_band(const RateBounds::Band& band, double typical, const std::vector<Window>& windows);
   [[nodiscard]] double violation(const Cut& cut, const Vector& rates) const {
     return cut.sign * rates[cut.mean] + cut.slope * levels_[cut.level] + cut.margin - cut.limit;
   }
 
   std::vector<Cut> cuts_;
   std::vector<double> levels_{0.0};
+  // For each rate:
+  Vector boldness_;  ///< its share of its reach
+  Vector sides_;     ///< +1 or -1: where it was last outside
 };
 
 }  // namespace fairmargin

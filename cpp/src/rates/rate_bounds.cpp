@@ -20,6 +20,12 @@ double margin_within(double room) {
 
 }  // namespace
 
+double RateBounds::Band::typical_rate(const Vector& rates, const Vector& shares) const {
+  const Vector weights = shares.segment(first, count).cwiseMax(1e-300);
+  const double average = weights.dot(rates.segment(first, count)) / weights.sum();
+  return limits.of_negatives ? 1.0 - average : average;
+}
+
 RateBounds::RateBounds(const Problem& problem, std::span<const RateLimits> limits,
                        std::optional<double> max_gap) {
   const std::span<const Index> starts = problem.constraints.band_starts;
@@ -54,8 +60,8 @@ double RateBounds::excess(const Vector& rates) const {
     const auto [least, most] = std::minmax_element(&rates[first], &rates[first] + count);
     const double low = limits.of_negatives ? 1.0 - *most : *least;
     const double high = limits.of_negatives ? 1.0 - *least : *most;
-    worst = std::max({worst, limits.at_least - low - 0.5 * kRounding,
-                      high - limits.at_most - 0.5 * kRounding});
+    worst = std::max(
+        {worst, limits.at_least - low - 0.5 * kRounding, high - limits.at_most - 0.5 * kRounding});
     if (limits.max_gap < 1.0) {
       worst = std::max(worst, high - low - limits.max_gap + margin_within(limits.max_gap));
     }

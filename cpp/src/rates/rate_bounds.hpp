@@ -16,6 +16,9 @@ class RateBounds {
     Index first;
     Index count;
     RateLimits limits;
+
+    /// The average of its rates by their `shares`, as its limits count them.
+    [[nodiscard]] double typical_rate(const Vector& rates, const Vector& shares) const;
   };
 
   /// `limits` is empty, or has an entry for each band; `max_gap` adds to each. Only the problem's

@@ -19,9 +19,8 @@ double ScoreHistogram::threshold(double edge) const {
 }
 
 void ScoreHistogram::read(Index edge, Rates& rates) const {
-  const Index means = above_.rows() - 2;
-  // The totals are 1 but for rounding. Dividing by them makes a rate of 1 exact.
-  rates.values = above_.col(edge).head(means).cwiseQuotient(above_.col(0).head(means));
+  rates.values.resize(above_.rows() - 2);
+  for (Index mean = 0; mean < rates.values.size(); ++mean) rates.values[mean] = rate(mean, edge);
   rates.selected_costs = above_.col(edge).tail<2>();
   rates.costs = above_.col(0).tail<2>();
 }

@@ -28,8 +28,8 @@ struct Rates {
   }
 };
 
-/// The bins are even in the *squashed* score u / √(1 + u²), where u = score / bandwidth. So they are
-/// fine near zero, and still cover every score. Edge e lies below bin e.
+/// The bins are even in the *squashed* score u / √(1 + u²), where u = score / bandwidth. So they
+/// are fine near zero, and still cover every score. Edge e lies below bin e.
 class ScoreHistogram {
  public:
   static constexpr Index kBins = 128;
@@ -49,6 +49,11 @@ class ScoreHistogram {
 
   /// The score at an edge, which may lie between two. The outermost count as finite.
   [[nodiscard]] double threshold(double edge) const;
+
+  [[nodiscard]] double rate(Index mean, Index edge) const {
+    // The total is 1 but for rounding. Dividing by it makes a rate of 1 exact.
+    return above_(mean, edge) / above_(mean, 0);
+  }
 
   /// Reuses the memory of `rates`.
   void read(Index edge, Rates& rates) const;

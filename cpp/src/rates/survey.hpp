@@ -11,8 +11,8 @@ namespace fairmargin {
 enum class Detail : std::uint8_t { kHistogram, kGradients, kDiagonalMetric, kFullMetric };
 
 /// Below, x is a row with a last entry of 1, c what its mistake costs, and ρ = (1 + u²)^-3/2 with
-/// u = score / bandwidth. ρ / (2 bandwidth) is the slope of the smoothed prediction, whose tails are
-/// heavy so that a group with no row near the boundary has a gradient too.
+/// u = score / bandwidth. ρ / (2 bandwidth) is the slope of the smoothed prediction, whose tails
+/// are heavy so that a group with no row near the boundary has a gradient too.
 struct Survey {
   Matrix histogram;    ///< the weights of a ScoreHistogram
   Matrix mean_pulls;   ///< Σ coefficient ρ x, for each mean

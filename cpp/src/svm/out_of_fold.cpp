@@ -35,7 +35,8 @@ void require_two_folds_a_class(const Problem& problem, std::span<const Index> fo
     }
     if (std::ranges::count(present, true) < 2) {
       throw std::invalid_argument(
-          "A kernel model's rates are measured out of fold, which needs two distinct rows a class.");
+          "A kernel model's rates are measured out of fold, which needs two distinct rows a "
+          "class.");
     }
   }
 }

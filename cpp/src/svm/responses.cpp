@@ -89,8 +89,9 @@ Responses::Responses(const Problem& problem, const KernelSvmSettings& settings,
   held_out_.setZero(targets.cols(), targets.rows());
   for (Index fold = 0; fold < kFolds; ++fold) {
     for (Index first = 0; first < std::ssize(members[fold]); first += kRowsInBatch) {
-      const Indices rows = Indices(members[fold]).subspan(
-          first, std::min(kRowsInBatch, std::ssize(members[fold]) - first));
+      const Indices rows =
+          Indices(members[fold])
+              .subspan(first, std::min(kRowsInBatch, std::ssize(members[fold]) - first));
       const Matrix values = transposed_product(features(rows), by_fold[fold]);
       for (Index k = 0; k < values.rows(); ++k) held_out_.row(rows[k]) = values.row(k);
     }
@@ -147,7 +148,8 @@ Responses::Moments Responses::moments_of(const Problem& problem, Indices rows,
     constexpr Index kColumnsPerTask = 32;
     Matrix sums(width, weighted.cols());
     team_->for_chunks(sums.cols(), kColumnsPerTask, [&](Index begin, Index end, int /*worker*/) {
-      sums.middleCols(begin, end - begin) = product(values, weighted.middleCols(begin, end - begin));
+      sums.middleCols(begin, end - begin) =
+          product(values, weighted.middleCols(begin, end - begin));
     });
     moments.gram += sums.leftCols(width);
     moments.products += sums.rightCols(targets.rows());

@@ -28,8 +28,8 @@ Enum read_enum(FlatReader& reader, Enum last) {
 void append_calls(std::vector<double>& values, const std::vector<RowCall>& calls) {
   append_numbers(values, calls.size());
   for (const RowCall& call : calls) {
-    append_numbers(values, call.method, call.number, call.loss, call.curvature, call.with_dual, call.detail,
-                   call.vector.size());
+    append_numbers(values, call.method, call.number, call.loss, call.curvature, call.with_dual,
+                   call.detail, call.vector.size());
     append(values, call.vector);
   }
 }

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "rates/survey.hpp"
 #include "data/row_reader.hpp"
 #include "linear/passes/passes.hpp"
+#include "rates/survey.hpp"
 
 namespace fairmargin {
 
