@@ -277,6 +277,7 @@ def test_ctrl_c_stops_a_search_and_leaves_the_earlier_one(slow, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "function"), [("rbf", "kernel_scores"), ("logistic", "linear_scores")]
 )
+@pytest.mark.filterwarnings("ignore:The fitted model is constant")
 def test_ctrl_c_stops_a_prediction(name, function, monkeypatch):
     X, y, groups = base(200, 400)
     model = fit(name, X, y, groups, n_jobs=2)
