@@ -45,7 +45,9 @@ SearchResult search_within(const RateBounds& bounds, RatePasses& rows, const Vec
   const ScoreHistogram histogram = histogram_of(rows, start, 1.0);
   Rates free;
   histogram.read(ScoreHistogram::kZeroEdge, free);
-  if (bounds.excess(free.values) <= 0.0) return {.model = start, .is_start = true};
+  if (bounds.excess(free.values) <= 0.0)
+    return {
+        .model = start, .errors = free.errors(), .is_useful_and_within = true, .is_start = true};
 
   Descents descents(bounds, rows, free, start.size(), settings, team);
   const Incumbent& best = descents.best();
@@ -81,6 +83,8 @@ SearchResult search_within(const RateBounds& bounds, RatePasses& rows, const Vec
   }
   const Candidate& chosen = choice_of(best, settings.prefers_useful);
   return {.model = chosen.exists() ? chosen.model : start,
+          .errors = chosen.errors,
+          .is_useful_and_within = best.within().exists() && !best.is_hollow(),
           .ran_out = descents.ran_out(),
           .steps = descents.steps()};
 }

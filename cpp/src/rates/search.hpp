@@ -18,6 +18,8 @@ struct SearchSettings {
 
 struct SearchResult {
   Vector model;
+  double errors = 0.0;  ///< as a share of all costs
+  bool is_useful_and_within = false;
   bool is_start = false;  ///< the start was within the bounds, and is the result
   bool ran_out = false;   ///< of most_steps
   Index steps = 0;

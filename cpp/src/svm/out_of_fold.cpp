@@ -10,9 +10,9 @@
 #include <utility>
 
 #include "base/sparse_vector.hpp"
-#include "linear/rows/local_rows.hpp"
+#include "data/training_set.hpp"
 #include "rates/folds.hpp"
-#include "rates/search.hpp"
+#include "svm/combination.hpp"
 #include "svm/responses.hpp"
 
 namespace fairmargin {
@@ -20,9 +20,6 @@ namespace {
 
 /// The least cost with which a fit accepts a class.
 constexpr double kLeastClassCost = 1e-100;
-/// On the combination's weights, as a share of all costs. It is for responses that are nearly
-/// dependent, whose difference is the folds' noise.
-constexpr double kRidgePerCost = 1e-4;
 
 /// A fit needs each class to keep some cost outside every fold.
 void require_two_folds_a_class(const Problem& problem, std::span<const Index> folds) {
@@ -82,19 +79,10 @@ FreeFit fit_freely(const Problem& problem, KernelSvmSettings settings, const Pla
   return free;
 }
 
-/// Searches among the linear models of `columns`, from the one that is the first column.
-SearchResult search_columns(const Problem& problem, const Matrix& columns, const RateBounds& bounds,
-                            const SearchSettings& settings, Team& team) {
-  Problem small = problem;
-  small.features = DenseView<double>{.values = columns.data(),
-                                     .rows = columns.rows(),
-                                     .columns = columns.cols(),
-                                     .row_stride = 1,
-                                     .column_stride = columns.rows()};
-  const TrainingSet data(small, Preparation::kUnshifted, team);
-  LocalRows rows(data, team);
-  return search_within(bounds, *rows.passes.rates, Vector::Unit(columns.cols() + 1, 0), settings,
-                       team);
+Matrix beside(const std::vector<double>& scores, const Matrix& responses) {
+  Matrix columns(responses.rows(), 1 + responses.cols());
+  columns << as_vector(scores), responses;
+  return columns;
 }
 
 /// The free model's lower bound stays valid, so the duality gap says how much the bounds cost.
@@ -115,36 +103,29 @@ void recompute_objective(const Problem& problem, KernelSvmResult& model) {
 
 KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
                                        const PlainFit& plain_fit, Team& team) {
-  const TrainingSet checked(problem, Preparation::kNoFeatures, team);
+  [[maybe_unused]] const TrainingSet checked(problem, Preparation::kNoFeatures, team);
   const RateBounds bounds(problem, settings.rate_limits, settings.max_gap);
   const std::vector<Index> folds =
       deal_folds(problem, settings.kernel.kind != KernelKind::kPrecomputed, team);
   require_two_folds_a_class(problem, folds);
   auto [model, held_out] = fit_freely(problem, settings, plain_fit, folds);
 
-  SearchSettings search{.ridge = kRidgePerCost * as_vector(checked.costs).sum(),
-                        .prefers_useful = true,
-                        .most_steps = 0,
-                        .progress = {}};
-  if (!search_columns(problem, as_vector(held_out), bounds, search, team).is_start) {
+  if (!keeps_bounds(problem, held_out, bounds, team)) {
     // A landmark model must hold no other rows than its own.
     const std::vector<Index> candidates =
         settings.landmarks > 0 ? SparseVector::of(model.coefficients).rows : std::vector<Index>{};
-    Responses responses(problem, settings, folds, candidates, team);
-    Matrix columns(responses.held_out().rows(), 1 + responses.held_out().cols());
-    columns << as_vector(held_out), responses.held_out();
-    search.most_steps = -1;
-    const Vector weights = search_columns(problem, columns, bounds, search, team).model;
-    const double intercept = weights[columns.cols()];
+    const Responses responses(problem, settings, folds, candidates, team);
+    const Matrix columns = beside(held_out, responses.held_out());
+    const Matrix fitted = beside(model.scores, responses.fitted());
+    const Vector weights = combine_within(problem, bounds, columns, fitted, team);
 
     for (double& coefficient : model.coefficients) coefficient *= weights[0];
-    for (double& score : model.scores) score = weights[0] * score + intercept;
-    model.intercept = weights[0] * model.intercept + intercept;
+    model.intercept = weights[0] * model.intercept + weights[columns.cols()];
     responses.add_to(model, weights.segment(1, columns.cols() - 1));
+    model.scores = combined(fitted, weights);
+    held_out = combined(columns, weights);
     model.kernel_evaluations += responses.evaluations();
     recompute_objective(problem, model);
-    Vector::Map(held_out.data(), columns.rows()) =
-        product(columns, weights.head(columns.cols())).array() + intercept;
   }
   model.fitted_scores = std::exchange(model.scores, std::move(held_out));
   return model;

@@ -86,14 +86,19 @@ Responses::Responses(const Problem& problem, const KernelSvmSettings& settings,
   }
   coefficients_ = solve(all, best_ridge);
 
-  held_out_.setZero(targets.cols(), targets.rows());
+  fitted_ = held_out_.setZero(targets.cols(), targets.rows());
   for (Index fold = 0; fold < kFolds; ++fold) {
     for (Index first = 0; first < std::ssize(members[fold]); first += kRowsInBatch) {
       const Indices rows =
           Indices(members[fold])
               .subspan(first, std::min(kRowsInBatch, std::ssize(members[fold]) - first));
-      const Matrix values = transposed_product(features(rows), by_fold[fold]);
-      for (Index k = 0; k < values.rows(); ++k) held_out_.row(rows[k]) = values.row(k);
+      const Matrix values = features(rows);
+      const Matrix held_out = transposed_product(values, by_fold[fold]);
+      const Matrix fitted = transposed_product(values, coefficients_);
+      for (Index k = 0; k < values.cols(); ++k) {
+        held_out_.row(rows[k]) = held_out.row(k);
+        fitted_.row(rows[k]) = fitted.row(k);
+      }
     }
   }
 }
@@ -167,17 +172,13 @@ Matrix Responses::solve(const Moments& moments, double ridge) const {
   return solution;
 }
 
-void Responses::add_to(KernelSvmResult& model, const Vector& weights) {
+void Responses::add_to(KernelSvmResult& model, const Vector& weights) const {
   const Vector combined = product(coefficients_, weights);
-  const std::vector<double> terms(combined.begin(), combined.end() - 1);
-  const double intercept = combined[combined.size() - 1] - centre_.dot(as_vector(terms));
-  std::vector<double> scores(data_.size(), intercept);
-  kernel_->multiply(index_range(data_.size()), landmarks_, terms, scores.data());
-  std::ranges::transform(model.scores, data_.expand(scores), model.scores.begin(), std::plus{});
-  for (std::size_t k = 0; k < terms.size(); ++k) {
-    model.coefficients[data_.original_row[landmarks_[k]]] += terms[k];
+  const Index count = std::ssize(landmarks_);
+  for (Index k = 0; k < count; ++k) {
+    model.coefficients[data_.original_row[landmarks_[k]]] += combined[k];
   }
-  model.intercept += intercept;
+  model.intercept += combined[count] - centre_.dot(combined.head(count));
 }
 
 }  // namespace fairmargin

@@ -26,8 +26,11 @@ class Responses {
   /// A column for each response: its value on each of the problem's rows, without that row's fold.
   [[nodiscard]] const Matrix& held_out() const { return held_out_; }
 
-  /// Adds a combination of the responses, as fitted on all rows, to a model and its scores.
-  void add_to(KernelSvmResult& model, const Vector& weights);
+  /// The same of the responses as fitted on all rows.
+  [[nodiscard]] const Matrix& fitted() const { return fitted_; }
+
+  /// Adds a combination of those to a model's coefficients and intercept.
+  void add_to(KernelSvmResult& model, const Vector& weights) const;
 
   [[nodiscard]] Index evaluations() const { return kernel_->evaluations(); }
 
@@ -48,6 +51,7 @@ class Responses {
   Matrix penalty_;       ///< the landmarks' kernel matrix, so that it is the response's own norm
   Matrix coefficients_;  ///< a column for each response, ending in its intercept
   Matrix held_out_;
+  Matrix fitted_;
 };
 
 }  // namespace fairmargin

@@ -1,0 +1,22 @@
+// The search under bounds on rates, among the linear combinations of a few models' scores.
+#pragma once
+
+#include <vector>
+
+#include "base/team.hpp"
+#include "rates/rate_bounds.hpp"
+
+namespace fairmargin {
+
+/// Whether one model's scores on the problem's rows are within the bounds as they are.
+bool keeps_bounds(const Problem& problem, const std::vector<double>& scores,
+                  const RateBounds& bounds, Team& team);
+
+/// Returns a weight for each model, and an intercept. `held_out` has a column of scores for each,
+/// of which the first is the free model's. `fitted` has the same models' scores in sample.
+Vector combine_within(const Problem& problem, const RateBounds& bounds, const Matrix& held_out,
+                      const Matrix& fitted, Team& team);
+
+std::vector<double> combined(const Matrix& columns, const Vector& weights);
+
+}  // namespace fairmargin
