@@ -131,13 +131,14 @@ def test_a_kernel_model_whose_predictions_belie_its_gap_is_announced():
     text = fit_noting(model, X, y, groups)
     gap = fairness_gap(y, model.predict(X), sensitive_features=groups, constraint=model.constraint)
     assert model.gap_ <= 0.1 < 0.4 < gap
-    assert f"predict has a gap of {gap:.3f}" in text
+    assert "predict is far from max_gap=0.1" in text
+    assert f"the gap is {gap:.4g}" in text
 
 
 @pytest.mark.parametrize("n_components", [None, 30])
 def test_a_missed_bound_is_not_optimal(n_components):
     X, y, _ = base(300)
-    model = FairSVC(max_gap=0.05, n_components=n_components)
+    model = FairSVC(constraint="equalized_odds", max_gap=0.05, n_components=n_components)
     text = fit_noting(model, X, y, np.arange(300) % 40)
     assert model.gap_ > 0.05
     assert model.status_ == "searched"

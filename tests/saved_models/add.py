@@ -17,6 +17,7 @@ import fairmargin as fm
 from fairmargin._base.estimator import FORMAT_VERSION
 from fairmargin.datasets import make_fair_classification
 from fairmargin.lightgbm import FBILGBMClassifier
+from fairmargin.rules import MinRatio
 from fairmargin.selection import BestWithinGap
 from fairmargin.xgboost import FBIXGBClassifier
 from objects import OBJECTS
@@ -35,6 +36,7 @@ MODELS = {
     "search": fm.FairSearchCV(fm.FairLinearSVC(), {"C": [0.1, 1.0]}, cv=2),
     "svc_max_gap": fm.FairSVC(max_gap=0.3),
     "logistic_max_gap": fm.FairLogisticRegression(max_gap=0.1),
+    "logistic_rules": fm.FairLogisticRegression(rules=[MinRatio("selection_rate", 0.5)]),
     "search_with_rule": fm.FairSearchCV(
         fm.FairLogisticRegression(), {"C": [0.1, 1.0]}, cv=2, refit=BestWithinGap(0.9)
     ),
