@@ -22,7 +22,8 @@ void take_at_best_scale(LinearFit& fit, LossPasses& rows, MarginLoss loss, const
   double scale = 1.0;
   for (int turn = 0; turn < kMostRescalings; ++turn) {
     const double before = fit.objective;
-    if (!(offer(scale *= 0.5) < before)) break;
+    scale *= 0.5;
+    if (!(offer(scale) < before)) break;
   }
 }
 

@@ -1,6 +1,7 @@
 #include "rates/rate_bounds.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <stdexcept>
 
@@ -39,7 +40,7 @@ RateBounds::RateBounds(const Problem& problem, std::span<const RateLimits> limit
   for (Index band = 0; band < count; ++band) {
     RateLimits own = limits.empty() ? RateLimits{} : limits[band];
     for (const double limit : {own.max_gap, own.min_ratio, own.at_least, own.at_most}) {
-      if (!(0.0 <= limit && limit <= 1.0)) {
+      if (std::isnan(limit) || limit < 0.0 || limit > 1.0) {
         throw std::invalid_argument("A limit on rates must be from 0 to 1.");
       }
     }
