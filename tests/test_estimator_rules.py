@@ -172,3 +172,17 @@ def test_dask_gives_the_local_model():
         lazy = fit(model, LENDER, da.from_array(Y, 400), X=da.from_array(X, (400, -1)))
     assert lazy.meets_rules_
     assert_allclose(lazy.coef_, fit(model, LENDER).coef_, atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-4, 1e-7])
+def test_a_quota_is_met_in_any_units(unit):
+    assert fit(FairLogisticRegression(), LENDER, X=X * unit).score(X * unit, Y) > 0.68
+
+
+@pytest.mark.filterwarnings("ignore:There are few")
+def test_a_ratio_out_of_reach_does_not_cost_the_quota():
+    """A group of one row has a rate of 0 or 1, and neither is within 0.9 of 0.7."""
+    with pytest.warns(FairnessWarning, match="missed MinRatio"):
+        model = fit(FairLogisticRegression(), LENDER, groups=np.r_[9, GROUPS[1:]])
+    assert 0.69 <= model.predict(X).mean() <= 0.71
+    assert model.score(X, Y) > 0.65

@@ -105,7 +105,8 @@ class FairSVC(FairClassifier):
         The largest minus the smallest of the groups' rates under `constraint`, on the rows on which
         `rules` would be measured, or without any on the training rows. NaN if there are none.
     meets_rules_ : bool or None
-        Whether all of `rules` and `max_gap` hold there. None if there are none.
+        Whether all of `rules` and `max_gap` hold: out of fold or, with the linear kernel, on the
+        training rows. None if there are none.
 
     Examples
     --------

@@ -16,6 +16,9 @@ constexpr Index kMostRowsForDualFirst = 300;
 constexpr double kFactoredTolerance = 1e-11;
 constexpr double kFirstOrderToleranceShare = 1e-2;
 
+/// Rows on the margin lie a little to either side of 1.
+constexpr double kWidenedMargin = 1.001;
+
 /// On unscaled columns Σβx cancels, and only the primal model keeps its digits.
 bool is_sound(const KernelSvmResult& dual, const KernelData& data, double tolerance) {
   constexpr double kUnitRounding = 1e-16;
@@ -44,11 +47,18 @@ Primal solve_primal(const TrainingSet& data, double tolerance, Index max_iterati
   return {.alpha = std::move(alpha), .result = result_of(fit, rows.sweep)};
 }
 
+struct RowExpansion {
+  std::vector<double> coefficients;
+  bool is_exact;
+};
+
 /// The coefficients β = Xv of least norm for which Xᵀβ is `weights`, by conjugate gradients on
 /// XᵀX v = weights. A fit's steps keep the weights within the span of the rows, or near it.
-std::vector<double> expansion_of(const std::vector<double>& weights, const Problem& problem,
-                                 const Execution& execution) {
+RowExpansion expansion_of(const std::vector<double>& weights, const Problem& problem,
+                          const Execution& execution) {
   constexpr double kRelativeResidual = 1e-9;
+  constexpr double kExact = 1e-6;
+  constexpr double kRunningWild = 1e6;
   constexpr Index kMostSteps = 1000;
   Team team(execution);
   const TrainingSet data(problem, Preparation::kUnshifted, team);
@@ -68,7 +78,7 @@ std::vector<double> expansion_of(const std::vector<double>& weights, const Probl
   double size = residual.dot(direction);
   double least = size;
   const double enough = kRelativeResidual * kRelativeResidual * size;
-  for (Index step = 0; step < kMostSteps && size > enough && size < 1e6 * least; ++step) {
+  for (Index step = 0; step < kMostSteps && size > enough && size < kRunningWild * least; ++step) {
     team.poll();
     Vector image = Vector::Zero(rows.columns());
     for (Index i = 0; i < data.size(); ++i) {
@@ -87,7 +97,10 @@ std::vector<double> expansion_of(const std::vector<double>& weights, const Probl
   }
   std::vector<double> coefficients(problem.costs.size());
   for (Index i = 0; i < data.size(); ++i) coefficients[data.original_row[i]] = best[i];
-  return coefficients;
+  Vector missing = as_vector(weights);
+  for (Index i = 0; i < data.size(); ++i) add_scaled(rows[i], -best[i], missing.data());
+  return {.coefficients = std::move(coefficients),
+          .is_exact = missing.norm() <= kExact * as_vector(weights).norm()};
 }
 
 }  // namespace
@@ -121,7 +134,18 @@ KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem,
   LinearResult primal = fit_linear(problem, linear, execution);
   KernelSvmResult result;
   result.certificate = primal.certificate;
-  result.coefficients = expansion_of(primal.weights, problem, execution);
+  // A saved model holds the rows that have coefficients, so those within the margin are tried
+  // first.
+  std::vector<double> is_inside(problem.costs.size());
+  for (std::size_t row = 0; row < is_inside.size(); ++row) {
+    is_inside[row] = static_cast<double>(problem.signs[row] * primal.scores[row] <= kWidenedMargin);
+  }
+  const Problem inside{
+      .features = problem.features, .signs = problem.signs, .costs = is_inside, .constraints = {}};
+  RowExpansion expansion{.coefficients = {}, .is_exact = false};
+  if (as_vector(is_inside).any()) expansion = expansion_of(primal.weights, inside, execution);
+  if (!expansion.is_exact) expansion = expansion_of(primal.weights, problem, execution);
+  result.coefficients = std::move(expansion.coefficients);
   result.intercept = primal.intercept;
   result.weights = std::move(primal.weights);
   result.scores = std::move(primal.scores);

@@ -52,9 +52,9 @@ constexpr double kLargestCrowd = 0.95;
 // them, a start is measured again.
 constexpr double kFinelyResolved = 0.1;
 constexpr double kCoarselyResolved = 4.0;
-constexpr int kMostZooms = 8;
+constexpr int kMostZooms = 24;
 /// Scores that spread less than this are a constant model's rounding.
-constexpr double kFinestBandwidth = 1e-7;
+constexpr double kFinestBandwidth = 1e-14;
 
 /// Plans the steps of one descent. With h the bandwidth and h₀ the first, it minimises
 /// 2 h₀ × the smoothed errors + the ridge. A row on the boundary then pulls about as hard as under

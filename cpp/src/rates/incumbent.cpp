@@ -43,18 +43,19 @@ double Incumbent::offer(const Vector& model, const ScoreHistogram& histogram) {
 }
 
 double Incumbent::offer(const Vector& model, double threshold, const Rates& rates) {
-  const double excess = bounds_->excess(rates.values);
+  const bool is_within = bounds_->excess(rates.values) <= 0.0;
+  const double distance = is_within ? 0.0 : bounds_->distance(rates.values);
   const double errors = std::max(rates.errors(), fewest_credible_errors_);
   const auto keep = [&](Candidate& best) {
-    best = {.model = model, .errors = errors, .excess = excess, .lift = rates.lift()};
+    best = {.model = model, .errors = errors, .distance = distance, .lift = rates.lift()};
     best.model[model.size() - 1] -= threshold;
   };
-  if (excess <= 0.0) {
+  if (is_within) {
     if (errors < within_.errors - kTie) keep(within_);
     return errors;
   }
-  const bool is_nearer = excess < nearest_.excess - kTie ||
-                         (excess < nearest_.excess + kTie && errors < nearest_.errors - kTie);
+  const bool is_nearer = distance < nearest_.distance - kTie ||
+                         (distance < nearest_.distance + kTie && errors < nearest_.errors - kTie);
   if (is_nearer && rates.lift() > least_useful_lift_ + kTie) keep(nearest_);
   return std::numeric_limits<double>::infinity();
 }

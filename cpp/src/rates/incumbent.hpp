@@ -10,7 +10,7 @@ namespace fairmargin {
 struct Candidate {
   Vector model;
   double errors = std::numeric_limits<double>::infinity();
-  double excess = std::numeric_limits<double>::infinity();
+  double distance = std::numeric_limits<double>::infinity();  ///< from the bounds
   double lift = 0.0;
 
   [[nodiscard]] bool exists() const { return model.size() > 0; }

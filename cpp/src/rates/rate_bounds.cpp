@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <stdexcept>
+#include <utility>
 
 #include "data/constraint_entries.hpp"
 
@@ -17,6 +18,15 @@ constexpr double kRounding = 1e-12;
 /// with room to spare, where it leaves any.
 double margin_within(double room) {
   return room > 2 * kRounding ? kRounding : -0.5 * kRounding;
+}
+
+constexpr double kWeightOfLoneRate = 100.0;
+
+/// The lowest and the highest of a band's rates, as its limits count them.
+std::pair<double, double> extremes_of(const Eigen::Ref<const Vector>& rates,
+                                      const RateLimits& limits) {
+  const auto [least, most] = std::ranges::minmax(rates);
+  return limits.of_negatives ? std::pair(1.0 - most, 1.0 - least) : std::pair(least, most);
 }
 
 }  // namespace
@@ -58,9 +68,7 @@ RateBounds::RateBounds(const Problem& problem, std::span<const RateLimits> limit
 double RateBounds::excess(const Vector& rates) const {
   double worst = -1.0;
   for (const auto& [first, count, limits] : bands_) {
-    const auto [least, most] = std::minmax_element(&rates[first], &rates[first] + count);
-    const double low = limits.of_negatives ? 1.0 - *most : *least;
-    const double high = limits.of_negatives ? 1.0 - *least : *most;
+    const auto [low, high] = extremes_of(rates.segment(first, count), limits);
     worst = std::max(
         {worst, limits.at_least - low - 0.5 * kRounding, high - limits.at_most - 0.5 * kRounding});
     if (limits.max_gap < 1.0) {
@@ -72,6 +80,23 @@ double RateBounds::excess(const Vector& rates) const {
     }
   }
   return worst;
+}
+
+double RateBounds::distance(const Vector& rates) const {
+  const bool has_comparisons = std::ranges::any_of(bands_, [](const Band& band) {
+    return band.limits.max_gap < 1.0 || band.limits.min_ratio > 0.0;
+  });
+  double lone = 0.0;
+  double worst = 0.0;
+  for (const auto& [first, count, limits] : bands_) {
+    const auto [low, high] = extremes_of(rates.segment(first, count), limits);
+    const double own =
+        std::max({limits.at_least - low, high - limits.at_most, high - low - limits.max_gap,
+                  high > 0.0 ? limits.min_ratio - low / high : 0.0});
+    double& kind = count == 1 && has_comparisons ? lone : worst;
+    kind = std::max(kind, own);
+  }
+  return kWeightOfLoneRate * lone + worst;
 }
 
 }  // namespace fairmargin

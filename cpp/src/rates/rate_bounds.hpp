@@ -34,6 +34,10 @@ class RateBounds {
   /// How far a rate would have to move, at most, to meet a limit. Zero or less if all are met.
   [[nodiscard]] double excess(const Vector& rates) const;
 
+  /// Ranks rates that are outside. A ratio counts as a ratio, or selecting nobody would be nearest.
+  /// Beside a gap or a ratio, a band of one rate counts far more: a threshold alone meets it.
+  [[nodiscard]] double distance(const Vector& rates) const;
+
  private:
   std::vector<Band> bands_;
   Vector shares_;

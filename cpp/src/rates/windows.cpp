@@ -86,24 +86,33 @@ std::vector<Window> windows_of(const RateBounds::Band& band, const ScoreHistogra
     return std::abs(0.5 * (lowest + top_of(limits, lowest)) - typical);
   };
   std::ranges::stable_sort(levels, {}, distance);
-  if (rank >= std::ssize(levels)) return {};
-
-  const double lowest = levels[rank];
-  std::vector<Window> windows(band.count);
-  double highest = lowest;
-  for (Index k = 0; k < band.count; ++k) {
-    if (const auto rate = first_within(reachable[k], lowest, top_of(limits, lowest))) {
-      windows[k] = {.low = *rate, .high = *rate};
-      highest = std::max(highest, *rate);
-    }
+  // Levels that overlap by more than half count as one.
+  std::vector<double> distinct;
+  for (const double level : levels) {
+    const double near = 0.5 * (top_of(limits, level) - level);
+    const auto is_near = [&](double other) { return std::abs(other - level) < near; };
+    if (std::ranges::none_of(distinct, is_near)) distinct.push_back(level);
   }
-  // The other groups get the room that is left, shared between the two sides unless one is closed.
+  if (rank >= std::ssize(distinct)) return {};
+
+  const double lowest = distinct[rank];
+  double highest = lowest;
+  for (const std::vector<double>& rates : reachable) {
+    highest = std::max(highest, first_within(rates, lowest, top_of(limits, lowest)).value_or(0.0));
+  }
+  // The room that those rates leave is shared between the two sides unless one is closed.
   const double spare = top_of(limits, lowest) - highest;
   const double low = std::max(
       {limits.at_least,
        std::min(lowest - 0.5 * spare, std::max(1.0 - limits.max_gap, limits.min_ratio)), 0.0});
+  const double top = top_of(limits, low);
+  std::vector<Window> windows(band.count, {.low = low, .high = top});
   for (Index k = 0; k < band.count; ++k) {
-    if (reachable[k].empty()) windows[k] = {.low = low, .high = top_of(limits, low)};
+    if (const auto first = first_within(reachable[k], low, top)) {
+      const double last =
+          *std::prev(std::ranges::upper_bound(reachable[k], std::max(*first, top - kRounding)));
+      windows[k] = {.low = *first, .high = last};
+    }
   }
   return windows;
 }

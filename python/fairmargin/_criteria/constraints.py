@@ -87,7 +87,7 @@ def build_constraints(
     if small := constraints.describe_small_groups(HANDFUL):
         warn_caller(
             f"{small} So few rows say next to nothing about a group, yet the whole model is bent "
-            "to fit them. Check for a misspelt name, and merge or drop such groups, or set "
+            "to fit them. Check for a misspelt name, and merge or drop such groups, or raise "
             "min_group_size."
         )
     return constraints

@@ -66,7 +66,7 @@ def warn_of_missed_rules(outcome: Outcome, max_gap: float | None) -> bool:
     if missed:
         advice = "Loosen the rules, or add features."
         if coarse := _coarse_groups(constraints):
-            advice = f"{coarse} Merge such groups, set min_group_size, or loosen the rules."
+            advice = f"{coarse} Merge such groups, raise min_group_size, or loosen the rules."
         elif is_held_out:
             advice = "Loosen the rules, or try a smoother model, such as FairLogisticRegression."
         where = " out of fold" if is_held_out else ""
@@ -139,7 +139,7 @@ def _loosen_the_constraint(constraints: Constraints, advice: Advice, max_gap: fl
     if constraints.rules:
         loosen = "loosen the rules" if max_gap is None else "raise max_gap"
     if coarse := _coarse_groups(constraints):
-        return f"{coarse} Merge or drop such groups, set min_group_size, or {loosen}."
+        return f"{coarse} Merge or drop such groups, raise min_group_size, or {loosen}."
     if _narrowest_gap(constraints) * (fewest := _fewest_rows(constraints)) < 1:
         return f"The bound is finer than one row in the smallest group's {fewest}: {loosen}."
     n_equations = sum(len(band.codes) - 1 for band in constraints.bands)
