@@ -70,9 +70,10 @@ SearchResult search_within(const RateBounds& bounds, RatePasses& rows, const Vec
     for (Index rank = 0; rank < kRanks && costs_over(free.errors(), kCloseErrors); ++rank) {
       if (!descents.descend(unpinned, Pinning{.step = kStepsBeforePinning, .rank = rank})) break;
     }
-    for (int turn = 0; turn < kPolishes && best.within().lift > 0.0 && !descents.is_done();
-         ++turn) {
-      const Vector model = best.within().model;
+    for (int turn = 0; turn < kPolishes && !descents.is_done(); ++turn) {
+      const Candidate& polished = best.within().exists() ? best.within() : best.nearest();
+      if (polished.lift <= 0.0) break;
+      const Vector model = polished.model;
       const ScoreHistogram own = histogram_of(rows, model, unpinned.bandwidth);
       descents.descend(descents.start_at(model, own, kNarrow), Pinning{.step = 0, .rank = 0});
     }
