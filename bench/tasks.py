@@ -75,6 +75,11 @@ class Source:
         split = self.official_split or _stratified_split(self.y, self.groups, seed=seed)
         return _task(self.name, features, self.y, self.groups, split)
 
+    def encoded(self) -> NDArray[np.float64]:
+        """All the rows, as training rows."""
+        rows = np.arange(len(self.features))
+        return _encode(self.features, (rows, rows[:0]))[0]
+
 
 def adult_source() -> Source:
     data, split = _read_official_split("adult")
@@ -131,6 +136,13 @@ def census(rows: int | None = None) -> Task:
     features = _with_categories_of(data.drop(columns=["income", "instance_weight"]), train)
     y = data["income"] == "50K+"
     return _task("census", features, y, data["sex"] == "Male", (train[:rows], test))
+
+
+def census_source(rows: int) -> Source:
+    """The first rows of Census, with no official split."""
+    data = _read("census_kdd_train", rows)
+    features = data.drop(columns=["income", "instance_weight"])
+    return Source("census", features, data["income"] == "50K+", data["sex"] == "Male", "sex")
 
 
 def german_source(*, positive_is_good: bool = True) -> Source:
@@ -206,9 +218,7 @@ def dense(rows: int, columns: int) -> Task:
 def _whole(data_set: str) -> Source:
     if data_set != "census":
         return {"adult": adult_source, "compas": compas_source, "drug": drug_source}[data_set]()
-    data = _read("census_kdd_train", _CENSUS_SUBSET)
-    features = data.drop(columns=["income", "instance_weight"])
-    return Source("census", features, data["income"] == "50K+", data["sex"] == "Male", "sex")
+    return census_source(_CENSUS_SUBSET)
 
 
 def _read(name: str, rows: int | None = None) -> pd.DataFrame:

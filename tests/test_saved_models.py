@@ -184,7 +184,8 @@ def test_the_core_checks_sparse_matrices_itself(part, damage):
     parts = {name: getattr(sound, name).copy() for name in ("data", "indices", "indptr")}
     bad = SimpleNamespace(format="csr", shape=X.shape, **parts | {part: damage(parts[part])})
     model = fit("rbf", X, Y, GROUPS)
-    sample, problem = model._prepare(X, Y, None, GROUPS)
+    rows, sample = model._read(X, Y, None, GROUPS)
+    problem = model._problem(rows, sample, model._constraints(sample))
     problem, settings = problem._replace(X=bad), model._settings(sample, problem)
     kernel, ones = Kernel("rbf", 1.0, 0.0, 3), np.ones(len(X))
     for function, *arguments in [

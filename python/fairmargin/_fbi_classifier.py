@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_number
 from fairmargin._criteria.rule_sets import Rule
 from fairmargin._data.sample import Sample
 from fairmargin._linear import LogitClassifier
-from fairmargin._ratios import cell_ratios
+from fairmargin._ratios import log_ratios
 
 
 class FBIClassifier(LogitClassifier):
@@ -31,8 +29,8 @@ class FBIClassifier(LogitClassifier):
         A criterion as in `FairSVC`, to hold on top of the loss's own correction.
     tol : float, default=1e-6
         The share of the objective that a further Newton step may still promise.
-    C, epsilon, max_gap, rules, min_group_size, intersect, pos_label, class_weight, max_iter, \
-verbose, n_jobs
+    C, epsilon, max_gap, rules, confidence, min_group_size, intersect, pos_label, class_weight, \
+max_iter, verbose, n_jobs
         As in `FairLogisticRegression`, which also lists the attributes.
 
     Examples
@@ -52,6 +50,7 @@ verbose, n_jobs
         epsilon: float = 0.0,
         max_gap: float | None = None,
         rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
         min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
@@ -67,6 +66,7 @@ verbose, n_jobs
             epsilon=epsilon,
             max_gap=max_gap,
             rules=rules,
+            confidence=confidence,
             min_group_size=min_group_size,
             intersect=intersect,
             pos_label=pos_label,
@@ -82,4 +82,4 @@ verbose, n_jobs
         xi = check_number("xi", self.xi, at_least=0)
         if xi == 0:
             return "logistic", None
-        return "fbi", xi * np.log(cell_ratios(sample)).take(sample.cells)
+        return "fbi", xi * log_ratios(sample)

@@ -1,11 +1,13 @@
 """Fair linear classifiers with convex losses."""
 
+import copy
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit, log_expit
 
 from fairmargin._backend import core
@@ -14,6 +16,7 @@ from fairmargin._backend.records import LinearSettings, Problem
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice, check_integer, check_number
 from fairmargin._criteria.rule_sets import Rule
+from fairmargin._criteria.significance import Trial
 from fairmargin._dask._lazy import map_rows
 from fairmargin._dask._passes import PassRunner, selected_shares
 from fairmargin._dask._training import DistributedRows
@@ -36,6 +39,7 @@ class LinearClassifier(FairClassifier):
         epsilon: float = 0.0,
         max_gap: float | None = None,
         rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
         min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
@@ -50,6 +54,7 @@ class LinearClassifier(FairClassifier):
         self.epsilon = epsilon
         self.max_gap = max_gap
         self.rules = rules
+        self.confidence = confidence
         self.min_group_size = min_group_size
         self.intersect = intersect
         self.pos_label = pos_label
@@ -75,7 +80,26 @@ class LinearClassifier(FairClassifier):
             predictions = result["scores"] > 0
         self.coef_ = result["weights"][np.newaxis]
         self.intercept_ = np.array([result["intercept"]])
-        return Solution(result["certificate"], predictions)
+        return Solution(result["certificate"], predictions, scores=result["scores"])
+
+    def _blend(self, other: Self, share: float, problem: Problem) -> Self:
+        blend = copy.copy(self)
+        blend.coef_ = (1 - share) * self.coef_ + share * other.coef_
+        blend.intercept_ = (1 - share) * self.intercept_ + share * other.intercept_
+        return blend
+
+    def _blend_predictor(
+        self, other: Self, solutions: tuple[Solution, Solution], problem: Problem, trial: Trial
+    ) -> Callable[[float], NDArray[Any]]:
+        if not isinstance(problem.X, DistributedRows):
+            return super()._blend_predictor(other, solutions, problem, trial)
+
+        @cache
+        def predict(share: float) -> NDArray[Any]:
+            blend = self._blend(other, share, problem)
+            return selected_shares(problem.X, blend.coef_[0], float(blend.intercept_[0]))
+
+        return predict
 
     def _advice(self) -> Advice:
         return Advice("Try a larger C", self.coef_.shape[1])
@@ -121,8 +145,8 @@ class FairLogisticRegression(LogitClassifier):
 
     Parameters
     ----------
-    C, constraint, epsilon, max_gap, min_group_size, intersect, pos_label, class_weight, verbose, \
-n_jobs
+    C, constraint, epsilon, max_gap, confidence, min_group_size, intersect, pos_label, \
+class_weight, verbose, n_jobs
         As in `FairSVC`.
     rules : list of rules from `fairmargin.rules`, default=None
         Limits on the rates of `predict` on the training rows, which replace `epsilon`.
@@ -135,13 +159,14 @@ n_jobs
     ----------
     classes_, coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
         As in scikit-learn's `LogisticRegression`.
-    class_weight_, status_, objective_, duality_gap_, constraint_residual_
+    class_weight_, status_, objective_, duality_gap_, constraint_residual_, rule_results_
         As in `FairSVC`.
     gap_ : float
         The largest minus the smallest of the groups' rates under `constraint`, on the training
-        rows. NaN if there are none.
+        rows, or under `confidence` on the held-out ones. NaN if there are none.
     meets_rules_ : bool or None
-        Whether all of `rules` and `max_gap` hold on the training rows. None if there are none.
+        Whether all of `rules` and `max_gap` hold on the training rows or, under `confidence`, were
+        shown to hold on the population. None if there are none.
 
     Examples
     --------
@@ -164,8 +189,8 @@ class FairLinearSVC(LinearClassifier):
     Parameters
     ----------
     loss : {"hinge", "squared_hinge"}, default="hinge"
-    C, constraint, epsilon, max_gap, rules, min_group_size, intersect, pos_label, class_weight, \
-tol, max_iter, verbose, n_jobs
+    C, constraint, epsilon, max_gap, rules, confidence, min_group_size, intersect, pos_label, \
+class_weight, tol, max_iter, verbose, n_jobs
         As in `FairLogisticRegression`, which also lists the attributes.
 
     Examples
@@ -186,6 +211,7 @@ tol, max_iter, verbose, n_jobs
         epsilon: float = 0.0,
         max_gap: float | None = None,
         rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
         min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
@@ -201,6 +227,7 @@ tol, max_iter, verbose, n_jobs
             epsilon=epsilon,
             max_gap=max_gap,
             rules=rules,
+            confidence=confidence,
             min_group_size=min_group_size,
             intersect=intersect,
             pos_label=pos_label,

@@ -64,7 +64,7 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
     (3200, 1)
     """
 
-    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__fit: ClassVar = {"sensitive_features": True, "group_probabilities": True}
 
     def __init__(
         self,
@@ -86,6 +86,7 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         sample_weight: ArrayLike | None = None,
         *,
         sensitive_features: ArrayLike | None = None,
+        group_probabilities: ArrayLike | None = None,
     ) -> Self:
         """Find the directions to remove. If this raises, an earlier fit stays as it was.
 
@@ -99,13 +100,17 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
             Non-negative weights, which act as if the rows were repeated that often.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             Each row's group. Without it, the fit warns and removes nothing.
+        group_probabilities : array-like of shape (n_samples, n_groups), default=None
+            In place of `sensitive_features`: each row's calibrated probability of each group, or
+            all zeros if its group is unknown.
 
         Returns
         -------
         self
         """
         check_choice("method", self.method, ["orthogonal", "pivot"])
-        is_labelled = self._needs_labels(y) and sensitive_features is not None
+        has_groups = sensitive_features is not None or group_probabilities is not None
+        is_labelled = self._needs_labels(y) and has_groups
         with self._draft() as draft:
             rows, sample = training_rows(
                 draft,
@@ -113,6 +118,7 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
                 y,
                 sample_weight,
                 sensitive_features,
+                group_probabilities,
                 takes_dask=True,
                 is_labelled=is_labelled,
             )

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.rates import share
 from fairmargin._data.groups import HANDFUL
 from fairmargin._data.sample import Sample, as_sample
 from fairmargin._warnings import warn_caller
@@ -66,6 +67,27 @@ def unbalance_ratios(
     return np.where(sample.is_present, cell_ratios(sample)[sample.cells], 1.0)
 
 
+def log_ratios(sample: Sample) -> FloatArray:
+    """Return the logarithm of each row's ratio, or its expectation if the group is in doubt."""
+    groups = sample.groups
+    if groups is None or (groups.proxy is None and groups.codes.max() < len(groups.names)):
+        return np.log(cell_ratios(sample)).take(sample.cells)
+    by_label = [sample.weights * (sample.labels == label) for label in (0, 1)]
+    sizes = np.column_stack([groups.totals(weights) for weights in by_label])
+    if groups.proxy is not None:
+        # An estimated size may be near 0 by chance, so it counts as its standard error at least.
+        squares = np.square(groups.proxy.membership)
+        sizes = np.maximum(sizes, np.sqrt(np.array(by_label) @ squares).T)
+    logs = np.log(ratios_of_cells(sizes.ravel())).reshape(-1, 2)
+    # A row of unknown group gets its label's average.
+    averages = np.nan_to_num(share((sizes * logs).sum(axis=0), sizes.sum(axis=0)))
+    expected = np.vstack([logs, averages])[groups.codes]
+    if groups.proxy is not None:
+        is_known = groups.codes < len(groups.names)
+        expected[is_known] = (groups.proxy.probabilities @ logs)[is_known]
+    return np.where(sample.labels == 1, expected[:, 1], expected[:, 0])
+
+
 def cell_ratios(sample: Sample) -> FloatArray:
     """Return the ratio of each of `sample.cells`, and warn if a few rows get a huge one."""
     ratios = ratios_of_cells(np.bincount(sample.cells, sample.weights))
@@ -77,9 +99,7 @@ def cell_ratios(sample: Sample) -> FloatArray:
 def warn_of_stray_cells(sample: Sample) -> None:
     cells = sample.cells
     sizes = np.bincount(cells, sample.weights)
-    counts = np.bincount(
-        cells, sample.is_present if sample.summary is None else sample.summary.row_counts
-    )
+    counts = np.bincount(cells, sample.row_counts)
     stray = np.flatnonzero((counts > 0) & (counts < HANDFUL) & (sizes <= sizes.max() / _HUGE_RATIO))
     if sample.groups is not None and len(stray):
         warn_caller(

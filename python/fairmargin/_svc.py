@@ -1,5 +1,6 @@
 """The fair kernel SVM."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -61,6 +62,10 @@ class FairSVC(FairClassifier):
     rules : list of rules from `fairmargin.rules`, default=None
         Limits on the rates of `predict`, which replace `epsilon`. They are measured out of fold or,
         with the linear kernel, on the training rows.
+    confidence : float, default=None
+        If given, as 0.95, half of the rows are held out to show that the rules hold on the
+        population. `meets_rules_` is then untruly True with a chance of at most 1 - `confidence`,
+        provided that the rows are independent. The model is not refitted on the held-out rows.
     min_group_size : int, default=0
         A group with fewer compared rows is left out, with a warning that names it. If all weights
         are whole numbers, they count as repeated rows.
@@ -98,7 +103,8 @@ class FairSVC(FairClassifier):
         "searched" is the best model found under rules, which is not a convex problem: see
         `meets_rules_`. The last three come with a `ConvergenceWarning`.
     objective_, duality_gap_ : float
-        The optimum lies at most `duality_gap_` below `objective_`.
+        The optimum lies at most `duality_gap_` below `objective_`. Under `confidence`, these and
+        `constraint_residual_` are NaN if the model is a blend of two fits.
     constraint_residual_ : float
         By how much the groups' mean scores differ beyond `epsilon`.
     gap_ : float
@@ -106,7 +112,10 @@ class FairSVC(FairClassifier):
         `rules` would be measured, or without any on the training rows. NaN if there are none.
     meets_rules_ : bool or None
         Whether all of `rules` and `max_gap` hold: out of fold or, with the linear kernel, on the
-        training rows. None if there are none.
+        training rows. Under `confidence`, whether that was shown of the population, and `gap_` is
+        of the held-out rows. None if there are none.
+    rule_results_ : dict
+        Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
 
     Examples
     --------
@@ -132,6 +141,7 @@ class FairSVC(FairClassifier):
         epsilon: float = 0.0,
         max_gap: float | None = None,
         rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
         min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
@@ -153,6 +163,7 @@ class FairSVC(FairClassifier):
         self.epsilon = epsilon
         self.max_gap = max_gap
         self.rules = rules
+        self.confidence = confidence
         self.min_group_size = min_group_size
         self.intersect = intersect
         self.pos_label = pos_label
@@ -286,24 +297,38 @@ class FairSVC(FairClassifier):
         return 1 / (n_features * variance) if variance else 1.0
 
     def _store(self, problem: Problem, kernel: Kernel, result: KernelSvmResult) -> Solution:
-        is_support = result["coefficients"] != 0
-        by_class = [np.flatnonzero(is_support & (problem.signs == sign)) for sign in (-1, 1)]
-        self.support_ = np.concatenate(by_class)
-        self.n_support_ = np.array([len(rows) for rows in by_class])
-        self.dual_coef_ = result["coefficients"][np.newaxis, self.support_]
         self.intercept_ = np.array([result["intercept"]])
         self.gamma_ = kernel.gamma
         # Prediction uses the kernel of the fit, whatever set_params has done since.
         self._kernel_ = tuple(kernel)
         if kernel.kind == "linear":
             self.coef_ = result["weights"][np.newaxis]
-        if kernel.kind == "precomputed":
+        self._store_support(problem, result["coefficients"])
+        predictions = self._settled(_fitted_scores(result), problem.X) > 0
+        held_out = result["scores"] > 0 if len(result["fitted_scores"]) else None
+        return Solution(result["certificate"], predictions, held_out, result["scores"])
+
+    def _store_support(self, problem: Problem, coefficients: FloatArray) -> None:
+        is_support = coefficients != 0
+        by_class = [np.flatnonzero(is_support & (problem.signs == sign)) for sign in (-1, 1)]
+        self.support_ = np.concatenate(by_class)
+        self.n_support_ = np.array([len(rows) for rows in by_class])
+        self.dual_coef_ = coefficients[np.newaxis, self.support_]
+        if self._kernel_[0] == "precomputed":
             self.support_vectors_: Any = np.empty((0, 0))
         else:
             self.support_vectors_ = problem.X[self.support_].astype(np.float64, copy=False)
-        predictions = self._settled(_fitted_scores(result), problem.X) > 0
-        held_out = result["scores"] > 0 if len(result["fitted_scores"]) else None
-        return Solution(result["certificate"], predictions, held_out)
+
+    def _blend(self, other: Self, share: float, problem: Problem) -> Self:
+        coefficients = np.zeros(len(problem.signs))
+        coefficients[self.support_] = (1 - share) * self.dual_coef_[0]
+        coefficients[other.support_] += share * other.dual_coef_[0]
+        blend = copy.copy(self)
+        blend._store_support(problem, coefficients)
+        blend.intercept_ = (1 - share) * self.intercept_ + share * other.intercept_
+        if self._kernel_[0] == "linear":
+            blend.coef_ = (1 - share) * self.coef_ + share * other.coef_
+        return blend
 
     def _scores(self, X: Any) -> FloatArray:
         kernel = Kernel(*self._kernel_)  # type: ignore[arg-type]

@@ -5,10 +5,11 @@ of the positive ones or of the negative ones that are predicted to be of the pos
 """
 
 from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple
 
 from fairmargin._base.parameters import check_choice, check_share
 
-__all__ = ["EachGroup", "MaxGap", "MinRatio", "Overall"]
+__all__ = ["EachGroup", "MaxGap", "MinRatio", "Overall", "RuleResult"]
 
 _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate")
 
@@ -96,3 +97,29 @@ class Overall(_Range):
     at_least, at_most : float, default=None
         From 0 to 1. Give either or both. Rates move in steps of a row, so leave a quota some room.
     """
+
+
+class RuleResult(NamedTuple):
+    """What some held-out rows say of a rule.
+
+    Attributes
+    ----------
+    holds : bool
+        Whether it holds on these rows. A rule that cannot be measured does not.
+    value : float
+        The gap, the ratio, or the rate that comes off worst. NaN if it cannot be measured.
+    text : str
+        The value in words, with the groups that decide it.
+    verdict : {"shown to hold", "shown to fail", "undecided"}
+        Whether it holds on the population that the rows were drawn from.
+    bound : float
+        A one-sided confidence bound: the largest that the population's gap can be, its smallest
+        ratio, or the rate that is nearest to a limit or furthest beyond it. The rule is shown to
+        hold if this is within the limit.
+    """
+
+    holds: bool
+    value: float
+    text: str
+    verdict: str
+    bound: float

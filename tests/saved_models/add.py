@@ -37,6 +37,7 @@ MODELS = {
     "svc_max_gap": fm.FairSVC(max_gap=0.3),
     "logistic_max_gap": fm.FairLogisticRegression(max_gap=0.1),
     "logistic_rules": fm.FairLogisticRegression(rules=[MinRatio("selection_rate", 0.5)]),
+    "logistic_confidence": fm.FairLogisticRegression(max_gap=0.8, confidence=0.8),
     "search_with_rule": fm.FairSearchCV(
         fm.FairLogisticRegression(), {"C": [0.1, 1.0]}, cv=2, refit=BestWithinGap(0.9)
     ),

@@ -90,7 +90,7 @@ class Stepper {
         multipliers_ ? *multipliers_ : multipliers_.emplace(*bounds_, rates.values, Windows{});
     multipliers.tighten(margin_);
     // What a rate gains if its rows' scores move by two bandwidths. No line holds further.
-    const Vector reach = survey.mean_pulls.row(last);
+    const Vector reach = survey.mean_pulls.row(last).cwiseAbs();
     const Vector planned =
         multipliers.within_reach(rates.values, reach) + transposed_product(normals, whitened);
     const Vector ceilings =

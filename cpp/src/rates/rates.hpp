@@ -51,8 +51,9 @@ class ScoreHistogram {
   [[nodiscard]] double threshold(double edge) const;
 
   [[nodiscard]] double rate(Index mean, Index edge) const {
-    // The total is 1 but for rounding. Dividing by it makes a rate of 1 exact.
-    return above_(mean, edge) / above_(mean, 0);
+    // The total is 1 but for rounding. Dividing by it makes a rate of 1 exact. Where some
+    // coefficients are negative, the share may lie outside the range that any true rate does.
+    return std::clamp(above_(mean, edge) / above_(mean, 0), 0.0, 1.0);
   }
 
   /// Reuses the memory of `rates`.

@@ -38,6 +38,12 @@ def check_share(name: str, value: object) -> float:
     return share
 
 
+def check_confidence(value: object) -> float:
+    if not isinstance(value, Real) or not 0.5 <= float(value) < 1:
+        raise ValueError(f"confidence must be at least 0.5 and below 1; got {value!r}.")
+    return float(value)
+
+
 def check_integer(name: str, value: object, *, at_least: int, at_most: int | None = None) -> int:
     """Return `value` as an int, cut down to what 64 bits hold."""
     if isinstance(value, Integral) and not isinstance(value, bool):

@@ -1,13 +1,14 @@
 """Settles which groups a criterion or a rule compares, and warns of those that it cannot."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._base.parameters import check_flag, check_integer
-from fairmargin._criteria.rates import count_table, stratum_counts, stratum_rates
+from fairmargin._criteria.rates import count_table, share, stratum_counts, stratum_rates
 from fairmargin._criteria.rule_sets import Rule, stratum_of
 from fairmargin._criteria.strata import Stratum
 from fairmargin._data.groups import Groups
@@ -24,11 +25,27 @@ class Band:
     #: None stands for all rows as one group.
     groups: Groups | None
     codes: Codes
-    #: How many compared rows each of them has, whatever their weights.
+    #: How many compared rows each of them has, whatever their weights. With a proxy, how many
+    #: rows of known group those are worth.
     sizes: Codes
     #: The groups that `min_group_size` leaves out, and those that have no compared rows.
     too_small: Codes
     absent: Codes
+    min_group_size: int
+
+    @property
+    def tested(self) -> Codes:
+        """A group that has no compared rows here may have some in the population."""
+        return self.codes if self.min_group_size else np.union1d(self.codes, self.absent)
+
+    def worth(self, sample: Sample, counts: Any) -> FloatArray:
+        """Return the sizes that the groups have if each entry stands for `counts` rows."""
+        return _sizes(self.stratum, self.groups, sample, counts)[self.codes]
+
+    def within(self, part: Sample) -> "Band":
+        """Keep the groups that have compared rows in a part of the sample."""
+        sizes = self.worth(part, part.row_counts)
+        return replace(self, codes=self.codes[sizes > 0], sizes=_whole(sizes[sizes > 0]))
 
     def rates(self, table: FloatArray) -> FloatArray:
         return stratum_rates(table, self.stratum)[self.codes]
@@ -76,6 +93,12 @@ def rule_bands(
     return bands + _bands(list(overall), [None], sample, 0)
 
 
+def bands_of(rule: Rule, bands: Iterable[Band]) -> list[Band]:
+    """Return those of the bands that a rule speaks of."""
+    is_overall = isinstance(rule, Overall)
+    return [b for b in bands if b.stratum is stratum_of(rule) and (b.groups is None) == is_overall]
+
+
 def warn_of_too_small(bands: Iterable[Band]) -> None:
     if text := " ".join(filter(None, (band.describe_too_small() for band in bands))):
         warn_caller(f"{text} Nothing is promised for them.")
@@ -86,21 +109,36 @@ def _bands(
 ) -> list[Band]:
     if not strata:
         return []
-    counts = sample.is_present if sample.summary is None else sample.summary.row_counts
-    rows = {groups: count_table(sample, groups, False, counts) for groups in partitions}
+    rows = {groups: count_table(sample, groups, False, sample.row_counts) for groups in partitions}
     # Whole weights count as repeated rows, here as everywhere that a result depends on a count.
     is_counted = least > 0 and sample.has_whole_weights
-    repeats = (
-        {groups: count_table(sample, groups, False) for groups in rows} if is_counted else rows
-    )
     bands = []
     for stratum in strata:
         for groups, table in rows.items():
-            sizes = stratum_counts(table, stratum)[:, 0].astype(np.intp)
-            is_large = stratum_counts(repeats[groups], stratum)[:, 0] >= least
+            sizes = stratum_counts(table, stratum)[:, 0]
+            # A group whose rows all weigh 0 is not in the data at all.
+            occurs = table.any(axis=(1, 2))
+            if groups is not None and groups.proxy is not None:
+                is_measured = stratum_counts(count_table(sample, groups, False), stratum)[:, 0] > 0
+                sizes = _sizes(stratum, groups, sample, sample.row_counts) * is_measured
+            repeats = _sizes(stratum, groups, sample, sample.weights) if is_counted else sizes
+            is_large = repeats >= least
             codes = np.flatnonzero((sizes > 0) & is_large)
             too_small = np.flatnonzero((sizes > 0) & ~is_large)
-            # A group whose rows all weigh 0 is not in the data at all.
-            absent = np.flatnonzero((sizes == 0) & table.any(axis=(1, 2)))
-            bands.append(Band(stratum, groups, codes, sizes[codes], too_small, absent))
+            absent = np.flatnonzero((sizes == 0) & occurs)
+            bands.append(
+                Band(stratum, groups, codes, _whole(sizes[codes]), too_small, absent, least)
+            )
     return bands
+
+
+def _sizes(stratum: Stratum, groups: Groups | None, sample: Sample, counts: Any) -> FloatArray:
+    totals = stratum_counts(count_table(sample, groups, False, counts), stratum)[:, 0]
+    if groups is None or groups.proxy is None:
+        return totals
+    squares = (counts * stratum.contains(sample.is_positive)) @ np.square(groups.proxy.membership)
+    return np.nan_to_num(share(totals.clip(0) ** 2, squares))
+
+
+def _whole(sizes: FloatArray) -> Codes:
+    return np.ceil(sizes).astype(np.intp)

@@ -40,7 +40,29 @@ class Constraints:
 
     def unlimited(self) -> "Constraints":
         """Return the same bands under limits that every model meets."""
-        return replace(self, limits=np.tile([*Limits(), 0.0], len(self.bands)))
+        return self.with_limits([Limits()] * len(self.bands))
+
+    def band_limits(self) -> list[Limits]:
+        """Return what the rules ask of each band."""
+        return [Limits(*row[:-1]) for row in self._limits_table().tolist()]
+
+    def with_limits(self, limits: Sequence[Limits]) -> "Constraints":
+        """Return the same bands under other limits, one for each."""
+        if self.limits is None:
+            return self
+        table = np.column_stack([limits, self._limits_table()[:, -1]])
+        return replace(self, limits=table.ravel())
+
+    def within(self, part: Sample) -> "Constraints":
+        """Return the same comparisons on a part of the sample, without a warning."""
+        bands, gap_bands = (
+            [band.within(part) for band in each] for each in (self.bands, self.gap_bands)
+        )
+        return _assemble([band for band in bands if len(band.codes)], self.rules, gap_bands, part)
+
+    def _limits_table(self) -> FloatArray:
+        limits = np.empty(0) if self.limits is None else self.limits
+        return limits.reshape(-1, len(Limits._fields) + 1)
 
     def describe_small_groups(self, enough_rows: float) -> str:
         """Name the groups with fewer compared rows. The text is empty if there are none."""
@@ -71,19 +93,7 @@ def build_constraints(
         _warn_of_no_groups(constraint, rules)
     warn_of_too_small(asked)
     bands = [band for band in asked if _is_usable(band, _rules_on(band, rules))]
-    cells = [cell for band in bands for cell in _cells(band, sample)]
-    weights = [sample.weights[cell] for cell in cells]
-    limits = [[*limits_of(_rules_on(band, rules)), sample.positive == 0] for band in bands]
-    constraints = Constraints(
-        starts=np.cumsum([0, *map(len, cells)], dtype=np.int64),
-        rows=_concatenate(cells, np.int64),
-        coefficients=_concatenate([weight / weight.sum() for weight in weights], np.float64),
-        band_starts=np.cumsum([0, *(len(band.codes) for band in bands)], dtype=np.int64),
-        bands=tuple(bands),
-        rules=rules,
-        limits=np.ravel(limits) if rules and bands else None,
-        gap_bands=tuple(band for band in of_criterion if len(band.codes) > 1),
-    )
+    constraints = _assemble(bands, rules, of_criterion, sample)
     if small := constraints.describe_small_groups(HANDFUL):
         warn_caller(
             f"{small} So few rows say next to nothing about a group, yet the whole model is bent "
@@ -91,6 +101,23 @@ def build_constraints(
             "min_group_size."
         )
     return constraints
+
+
+def _assemble(
+    bands: list[Band], rules: tuple[Rule, ...], gap_bands: list[Band], sample: Sample
+) -> Constraints:
+    means = [mean for band in bands for mean in _means(band, sample)]
+    limits = [[*limits_of(_rules_on(band, rules)), sample.positive == 0] for band in bands]
+    return Constraints(
+        starts=np.cumsum([0, *(len(rows) for rows, _ in means)], dtype=np.int64),
+        rows=_concatenate([rows for rows, _ in means], np.int64),
+        coefficients=_concatenate([weights / weights.sum() for _, weights in means], np.float64),
+        band_starts=np.cumsum([0, *(len(band.codes) for band in bands)], dtype=np.int64),
+        bands=tuple(bands),
+        rules=rules,
+        limits=np.ravel(limits) if rules and bands else None,
+        gap_bands=tuple(band for band in gap_bands if len(band.codes) > 1),
+    )
 
 
 def _rules_on(band: Band, rules: tuple[Rule, ...]) -> list[Rule]:
@@ -137,14 +164,18 @@ def _is_usable(band: Band, rules: list[Rule]) -> bool:
     return True
 
 
-def _cells(band: Band, sample: Sample) -> list[Codes]:
-    """Return the rows of each of a band's means."""
+def _means(band: Band, sample: Sample) -> list[tuple[Codes, FloatArray]]:
+    """Return the rows of each of a band's means, and their weights in it."""
     rows = np.flatnonzero(band.stratum.contains(sample.is_positive) & sample.is_present)
-    if band.groups is None:
-        return [rows]
-    cells = _split_by_code(rows, band.groups.codes[rows], len(band.groups.names))
+    if (groups := band.groups) is None:
+        return [(rows, sample.weights[rows])]
+    if groups.proxy is not None:
+        rows = rows[groups.codes[rows] < len(groups.names)]
+        return [(rows, sample.weights[rows] * groups.proxy.membership[rows, k]) for k in band.codes]
+    cells = _split_by_code(rows, groups.codes[rows], len(groups.names))
     # Ordered by first row, so that the solver's input does not depend on the groups' names.
-    return sorted((cells[code] for code in band.codes), key=lambda cell: int(cell[0]))
+    ordered = sorted((cells[code] for code in band.codes), key=lambda cell: int(cell[0]))
+    return [(cell, sample.weights[cell]) for cell in ordered]
 
 
 def _split_by_code(rows: Codes, codes: Codes, n_codes: int) -> list[Codes]:

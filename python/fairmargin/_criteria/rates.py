@@ -21,6 +21,7 @@ def count_table(
 ) -> FloatArray:
     """Sum the weights by group, label and prediction. Without `groups`, all rows are in one.
 
+    Rows of unknown group are in no group. With a proxy the sums are estimates, and may be negative.
     `selected` is a mask or, where entries stand for many rows, each one's selected share.
     """
     weights = sample.weights if weights is None else weights
@@ -28,10 +29,13 @@ def count_table(
         hits = count_table(sample, groups, True, weights * selected)
         return hits + count_table(sample, groups, False, weights * (1 - selected))
     places = np.uint8(2) * sample.is_positive + selected  # In bytes, for as long as possible.
+    if groups is not None and groups.proxy is not None:
+        by_place = (places == np.arange(4)[:, np.newaxis]) * np.asarray(weights, float)
+        return groups.totals(by_place).T.reshape(-1, 2, 2)
     size = 4
     if groups is not None:
         places, size = 4 * groups.codes + places, 4 * len(groups.names)
-    return np.asarray(np.bincount(places, weights, size), float).reshape(-1, 2, 2)
+    return np.asarray(np.bincount(places, weights, size)[:size], float).reshape(-1, 2, 2)
 
 
 def stratum_counts(table: FloatArray, stratum: Stratum) -> FloatArray:
@@ -49,7 +53,7 @@ def share(part: FloatArray, whole: FloatArray) -> FloatArray:
 def stratum_rates(table: FloatArray, stratum: Stratum) -> FloatArray:
     """Return the share of each group's rows in a stratum that are predicted positive."""
     counts = stratum_counts(table, stratum)
-    return share(counts[:, 1], counts.sum(axis=1))
+    return share(counts[:, 1], counts.sum(axis=1)).clip(0, 1)
 
 
 def spread(rates: FloatArray) -> float:
@@ -70,6 +74,16 @@ def warn_of_undefined_rates(rates: FloatArray, stratum: Stratum, groups: Groups)
         return
     effect = "covers the other groups only" if has_gap else "is NaN: it needs two groups' rates"
     warn_caller(f"{cause}, so the gap in {stratum.rate_name} {effect}.")
+
+
+def warn_if_proxy_misleads(sample: Sample, selected: Any) -> None:
+    proxy = None if sample.groups is None else sample.groups.proxy
+    if proxy is not None and proxy.says_more_of(selected, sample.weights, sample.is_positive):
+        warn_caller(
+            "The predictions depend on group_probabilities more than the true groups could "
+            "explain, so the groups' estimated rates may be far off. Either the probabilities are "
+            "not calibrated, or they share information with the model's features."
+        )
 
 
 @dataclass(frozen=True)

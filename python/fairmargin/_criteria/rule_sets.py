@@ -22,6 +22,10 @@ class Limits(NamedTuple):
     at_least: float = 0.0
     at_most: float = 1.0
 
+    @property
+    def has_floor(self) -> bool:
+        return self.at_least > _ANY_RATE
+
 
 def stratum_of(rule: Rule) -> Stratum:
     return STRATA[rule.rate]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fairmargin._base.arrays import FloatArray
-from fairmargin._criteria.bands import Band
+from fairmargin._criteria.bands import Band, bands_of
 from fairmargin._criteria.rule_sets import Rule, limits_of, stratum_of
 from fairmargin._data.groups import Groups
 from fairmargin.rules import MaxGap, MinRatio, Overall
@@ -33,7 +33,7 @@ class Verdict(NamedTuple):
 def judge(rule: Rule, bands: Iterable[Band], tables: Tables) -> Verdict:
     """Return the verdict of the band that comes off worst."""
     is_overall, is_comparison = isinstance(rule, Overall), isinstance(rule, MaxGap | MinRatio)
-    own = [b for b in bands if b.stratum is stratum_of(rule) and (b.groups is None) == is_overall]
+    own = bands_of(rule, bands)
     verdicts = [
         _on_band(rule, band, band.rates(tables[band.groups]))
         for band in own

@@ -25,6 +25,7 @@ from fairmargin._data.containers import (
 )
 from fairmargin._data.factorize import factorize
 from fairmargin._data.groups import encode_groups
+from fairmargin._data.holdout import draw_held_out
 from fairmargin._data.labels import factorize_labels, label_column
 from fairmargin._data.sample import Sample, Summary, as_sample
 from fairmargin._data.weights import as_float_column, check_weights, validate_sample_weight
@@ -58,6 +59,15 @@ class Membership:
 
     cells: NDArray[np.unsignedinteger]
     shares: FloatArray
+
+
+def refuse_probabilities(group_probabilities: Any) -> None:
+    """With probabilities, nearly every row would be a cell of its own."""
+    if group_probabilities is not None:
+        raise ValueError(
+            "group_probabilities are not supported with Dask collections. Pass "
+            "sensitive_features, or compute() the data."
+        )
 
 
 def cells_of(**arguments: Any) -> Cells:
@@ -108,6 +118,24 @@ def tabulate(block: dict[str, Any], n_rows_in_all: int) -> tuple[Cells, Membersh
     )
     compact = cells.astype(np.min_scalar_type(len(totals)))
     return described, Membership(restore_rows(compact, present), restore_rows(shares, present))
+
+
+def part_cells(
+    cells: Cells, membership: Membership, strata: Codes, block: int
+) -> tuple[Cells, Membership]:
+    """Make two cells of each: the rows to fit on, and those held out. They keep no columns."""
+    old, is_present = membership.cells.astype(np.intp), membership.shares > 0
+    new = 2 * old + draw_held_out(strata[old], is_present, block)
+    weights, count = membership.shares * cells.weights[old], 2 * len(cells.weights)
+    totals = np.asarray(np.bincount(new, weights, count), dtype=np.float64)
+    shares = np.divide(weights, totals[new], out=np.zeros(len(new)), where=is_present)
+    summary = replace(
+        cells.summary,
+        row_counts=np.bincount(new[is_present], minlength=count),
+        typical_weights=np.asarray(np.bincount(new, shares * weights, count), dtype=np.float64),
+    )
+    compact = new.astype(np.min_scalar_type(count))
+    return Cells({}, totals, summary, None), Membership(compact, shares)
 
 
 def concatenate_cells(blocks: Sequence[Cells | None]) -> Cells:

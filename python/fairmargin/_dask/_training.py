@@ -1,20 +1,23 @@
 """A training set that stays on the workers, and what the client knows of it."""
 
+import copy
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from fairmargin._base.arrays import Codes, Mask
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._blocks import align, header_of
-from fairmargin._dask._cells import Cells, Membership, concatenate_cells, tabulate
+from fairmargin._dask._cells import Cells, Membership, concatenate_cells, part_cells, tabulate
 from fairmargin._dask._fusion import fused
 from fairmargin._dask._tasks import Lazy, compute, persist, size_in_bytes, task, workers_can_keep
 from fairmargin._data.features import as_matrix
+from fairmargin._data.sample import Sample
 
 _SAMPLED_BLOCKS = 8
 _SAMPLED_ROWS_A_BLOCK = 8
@@ -80,7 +83,22 @@ class DistributedRows:
             for block in aligned.arguments
         ]
         # Otherwise each pass makes the blocks again, or has Dask read them from where they are.
-        if workers_can_keep(aligned.n_bytes + _BYTES_OF_MEMBERSHIP * aligned.n_rows):
+        self._is_kept = workers_can_keep(aligned.n_bytes + _BYTES_OF_MEMBERSHIP * aligned.n_rows)
+        self._adopt(blocks)
+
+    def parted(self, sample: Sample, strata: Codes) -> tuple["DistributedRows", Sample, Mask]:
+        """Draw held-out rows from each block. Return the new cells' sample, and which are held."""
+        constants = [{"strata": strata[span], "number": k} for k, span in enumerate(self.spans)]
+        parted = copy.copy(self)
+        parted._adopt(self.map(_part, constants))
+        old, halves = np.divmod(np.arange(2 * len(strata)), 2)
+        sample = replace(
+            sample.take(old), weights=parted.cells.weights, summary=parted.cells.summary
+        )
+        return parted, sample, halves == 1
+
+    def _adopt(self, blocks: list[Lazy]) -> None:
+        if self._is_kept:
             blocks = persist(fused(blocks))
         described = compute(fused([task(_describe, block) for block in blocks]))
         self._blocks = [block for block, each in zip(blocks, described, strict=True) if each]
@@ -130,6 +148,10 @@ def _validate(arguments: dict[str, Any], n_rows_in_all: int, n_columns: int) -> 
         raise ValueError(f"X has {n_columns} columns, but one of its blocks has {X.shape[1]}.")
     table = tabulate(arguments, n_rows_in_all)
     return None if table is None else Block(X, *table)
+
+
+def _part(block: Block, strata: Codes, number: int) -> Block:
+    return Block(block.X, *part_cells(block.cells, block.membership, strata, number))
 
 
 def _describe(block: Block | None) -> tuple[Cells, int] | None:

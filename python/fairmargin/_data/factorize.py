@@ -172,9 +172,13 @@ def _check_count(count: int, name: str, limit: int) -> None:
 
 
 def _missing_error(name: str) -> ValueError:
-    return ValueError(
-        f"{name} contains missing values (None, NaN or NA). Drop those rows or fill them in."
-    )
+    text = f"{name} contains missing values (None, NaN or NA). Drop those rows or fill them in."
+    if name.startswith("sensitive_features"):
+        text += (
+            " To keep them as rows of unknown group, pass group_probabilities instead, with zeros "
+            "for those rows, as pandas.get_dummies gives."
+        )
+    return ValueError(text)
 
 
 def _infinity_error(name: str) -> ValueError:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fairmargin._base.arrays import Codes, Mask
+from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._base.parameters import check_flag
 from fairmargin._data.containers import (
     Columns,
@@ -19,6 +19,7 @@ from fairmargin._data.containers import (
     split_columns,
 )
 from fairmargin._data.factorize import TooManyValuesError, factorize
+from fairmargin._data.proxy import Proxy
 from fairmargin._warnings import warn_caller
 
 MAX_GROUPS = 1024
@@ -43,6 +44,8 @@ _BINNING_HINT = "Bin it into a few groups first, for example with pandas.qcut or
 class Groups:
     """A partition of the rows: row i belongs to the group called `names[codes[i]]`."""
 
+    #: A row of unknown group has the code `len(names)`. With a proxy, these are the likeliest
+    #: groups, which are good for stratifying only.
     codes: Codes
     #: Sorted, or in an ordered category's order. With several sensitive columns, a tuple for each
     #: intersection that occurs.
@@ -51,6 +54,7 @@ class Groups:
     columns: tuple["Groups", ...] = ()
     #: For a member of `columns`, the name of its column.
     title: str = ""
+    proxy: Proxy | None = None
 
     def partitions(self, intersect: bool) -> tuple["Groups", ...]:
         """Return the partitions within which groups are compared with each other."""
@@ -59,7 +63,15 @@ class Groups:
     def take(self, rows: Codes) -> "Groups":
         """Keep every name, so that the count tables of all subsets have the same shape."""
         columns = tuple(column.take(rows) for column in self.columns)
-        return replace(self, codes=self.codes[rows], columns=columns)
+        proxy = None if self.proxy is None else self.proxy.take(rows)
+        return replace(self, codes=self.codes[rows], columns=columns, proxy=proxy)
+
+    def totals(self, values: FloatArray) -> FloatArray:
+        """Return each group's sum of its rows' values, or with a proxy an estimate of that."""
+        if self.proxy is not None:
+            return values @ self.proxy.membership
+        count = len(self.names)
+        return np.asarray(np.bincount(self.codes, values, count)[:count], float)
 
     def describe(self, codes: Sequence[int] | Codes) -> str:
         """Name some of the groups in a message."""

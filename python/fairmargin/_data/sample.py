@@ -11,6 +11,7 @@ from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._data.containers import check_same_index, count_rows
 from fairmargin._data.groups import Groups, encode_groups
 from fairmargin._data.labels import encode_labels, encode_outcomes, positive_index
+from fairmargin._data.probabilities import encode_probabilities
 from fairmargin._data.weights import validate_sample_weight
 
 _NOT_GIVEN: Any = object()
@@ -60,6 +61,11 @@ class Sample:
         return self.weights > 0
 
     @property
+    def row_counts(self) -> NDArray[Any]:
+        """How many rows of any weight each entry stands for."""
+        return self.is_present if self.summary is None else self.summary.row_counts
+
+    @property
     def cells(self) -> Codes:
         return cell_codes(self.labels, None if self.groups is None else self.groups.codes)
 
@@ -72,6 +78,18 @@ class Sample:
     def partitions(self, intersect: bool) -> tuple[Groups, ...]:
         """Return the partitions within which groups are compared with each other."""
         return () if self.groups is None else self.groups.partitions(intersect)
+
+    def selected_by(self, predictions: NDArray[Any]) -> NDArray[Any]:
+        """Turn whether entries are put in `classes[1]`, or their shares that are, into the same of
+        the positive class."""
+        if self.positive == 1:
+            return predictions
+        return ~predictions if predictions.dtype == bool else 1 - predictions
+
+    def only(self, kept: Mask) -> "Sample":
+        """Return the same entries, of which the others weigh 0."""
+        summary = self.summary and replace(self.summary, row_counts=self.row_counts * kept)
+        return replace(self, weights=self.weights * kept, summary=summary)
 
     def take(self, rows: Codes) -> "Sample":
         """Return some of the rows of a training sample, with all the classes and groups' names."""
@@ -89,6 +107,7 @@ def as_sample(
     sample_weight: Any,
     sensitive_features: Any,
     *,
+    group_probabilities: Any = None,
     n_rows: int | None = None,
     pos_label: Any = None,
     is_labelled: bool = True,
@@ -104,8 +123,14 @@ def as_sample(
     name = next(iter(targets))
     if is_labelled and y is None:
         raise ValueError(f"This call requires {name} to be passed, but the target {name} is None.")
+    if sensitive_features is not None and group_probabilities is not None:
+        raise ValueError("Pass sensitive_features or group_probabilities, but not both.")
     check_same_index(
-        **beside, **targets, sample_weight=sample_weight, sensitive_features=sensitive_features
+        **beside,
+        **targets,
+        sample_weight=sample_weight,
+        sensitive_features=sensitive_features,
+        group_probabilities=group_probabilities,
     )
     n_rows = count_rows(y, name) if n_rows is None else n_rows
     if n_rows == 0:
@@ -124,4 +149,6 @@ def as_sample(
     groups = None
     if sensitive_features is not None:
         groups = encode_groups(sensitive_features, n_rows, present=present)
+    elif group_probabilities is not None:
+        groups = encode_probabilities(group_probabilities, weights, labels == positive)
     return Sample(labels, classes, positive, weights, groups, predictions)

@@ -13,40 +13,48 @@ from sklearn.utils import Tags
 
 from fairmargin._backend import core
 from fairmargin._backend.execution import execution
-from fairmargin._backend.records import Problem
+from fairmargin._backend.records import Certificate, Problem
 from fairmargin._base.arrays import FloatArray
-from fairmargin._base.parameters import check_number
-from fairmargin._criteria.constraints import build_constraints
+from fairmargin._base.parameters import check_confidence, check_number
+from fairmargin._criteria.bands import rule_bands
+from fairmargin._criteria.constraints import Constraints, build_constraints
+from fairmargin._criteria.rates import warn_if_proxy_misleads
 from fairmargin._criteria.rule_sets import Rule, check_rules
+from fairmargin._criteria.significance import SHOWN_TO_HOLD, Trial
 from fairmargin._dask._lazy import map_rows
 from fairmargin._data.containers import is_dask
 from fairmargin._data.features import validate_features
 from fairmargin._data.sample import Sample
 from fairmargin._data.weights import resolve_class_weight
+from fairmargin._fitting.certification import fit_and_test
 from fairmargin._fitting.diagnosis import (
     Advice,
     warn_if_hollow,
     warn_if_unconverged,
     warn_of_missed_rules,
+    warn_of_unshown_rules,
 )
 from fairmargin._fitting.outcome import Outcome, Solution
+from fairmargin._fitting.parting import part_rows
 from fairmargin._fitting.progress import print_certificate
 from fairmargin._fitting.scoring import Classifier
 from fairmargin._fitting.training import training_rows
 from fairmargin._warnings import collect_warnings
+from fairmargin.rules import RuleResult
 
 
 class FairClassifier(Classifier, ABC):
-    __metadata_request__fit: ClassVar = {"sensitive_features": True}
+    __metadata_request__fit: ClassVar = {"sensitive_features": True, "group_probabilities": True}
     _TAKES_DASK: ClassVar[bool] = False
 
     C: float
     constraint: str | None
     epsilon: float
     max_gap: float | None
-    # Saved models may lack these two.
+    # Saved models may lack these three.
     rules: Sequence[Rule] | None = None
     min_group_size: int = 0
+    confidence: float | None = None
     intersect: bool
     pos_label: Any
     class_weight: Any
@@ -57,6 +65,7 @@ class FairClassifier(Classifier, ABC):
     classes_: NDArray[Any]
     intercept_: FloatArray
     n_iter_: NDArray[np.int_]
+    status_: str
 
     def fit(
         self,
@@ -65,6 +74,7 @@ class FairClassifier(Classifier, ABC):
         sample_weight: ArrayLike | None = None,
         *,
         sensitive_features: ArrayLike | None = None,
+        group_probabilities: ArrayLike | None = None,
     ) -> Self:
         """Fit the model. If this raises or is interrupted, an earlier fit stays as it was.
 
@@ -75,19 +85,34 @@ class FairClassifier(Classifier, ABC):
         y : array-like of shape (n_samples,)
             Labels of two classes.
         sample_weight : array-like of shape (n_samples,), default=None
-            Non-negative weights, which act as if the rows were repeated that often.
+            Non-negative weights, which act as if the rows were repeated that often. Under
+            `confidence`, each row is one draw, and the rows behind a rate must weigh the same or 0.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
             Each row's group. Without it, the fit warns and is unconstrained.
+        group_probabilities : array-like of shape (n_samples, n_groups), default=None
+            In place of `sensitive_features`: each row's calibrated probability of each group, or
+            all zeros if its group is unknown. A data frame's columns name the groups.
 
         Returns
         -------
         self
         """
         with self._draft() as draft:
-            sample, problem = draft._prepare(X, y, sample_weight, sensitive_features)
-            outcome = draft._record(draft._solve(sample, problem), sample, problem)
+            rows, sample = draft._read(X, y, sample_weight, sensitive_features, group_probabilities)
+            if self.confidence is None:
+                problem = draft._problem(rows, sample, draft._constraints(sample))
+                outcome = draft._record(draft._solve(sample, problem), sample, problem)
+            else:
+                outcome, sample, problem = draft._fit_with_confidence(rows, sample)
             warn_if_hollow(outcome, draft, partial(draft._free_outcome, outcome, sample, problem))
         return self
+
+    @property
+    def rule_results_(self) -> dict[Rule, RuleResult]:
+        """Under `confidence`: what the held-out rows say of each rule."""
+        if not hasattr(self, "_rule_results_"):
+            raise AttributeError("rule_results_ needs a fit with confidence.")
+        return dict(self._rule_results_)
 
     def decision_function(self, X: ArrayLike) -> FloatArray:
         """Return each row's score. A positive one predicts `classes_[1]`."""
@@ -121,6 +146,10 @@ class FairClassifier(Classifier, ABC):
     def _scores(self, X: Any) -> FloatArray:
         """Return the scores of validated rows."""
 
+    @abstractmethod
+    def _blend(self, other: Self, share: float, problem: Problem) -> Self:
+        """Return a copy whose scores are this share of the way to another fit's of these rows."""
+
     def _require_fit(self) -> None:
         if not hasattr(self, "classes_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
@@ -135,46 +164,105 @@ class FairClassifier(Classifier, ABC):
         """Return what solves each step of a path. A solver that can share work overrides this."""
         return lambda model, step: model._solve(sample, step)
 
-    def _prepare(
-        self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any
-    ) -> tuple[Sample, Problem]:
-        C = check_number("C", self.C, above=0)
-        epsilon = check_number("epsilon", self.epsilon, at_least=0)
-        rules = check_rules(self.rules, self.max_gap, self.constraint)
+    def _read(self, X: Any, y: Any, sample_weight: Any, *groups: Any) -> tuple[Any, Sample]:
+        check_number("C", self.C, above=0)
+        check_number("epsilon", self.epsilon, at_least=0)
+        if not self._rules() and self.confidence is not None:
+            raise ValueError("confidence needs max_gap or rules, to say what is to be shown.")
         rows, sample = training_rows(
-            self, X, y, sample_weight, sensitive_features, takes_dask=self._TAKES_DASK
+            self, X, y, sample_weight, *groups, takes_dask=self._TAKES_DASK
         )
         self.classes_ = sample.classes
+        return rows, sample
+
+    def _rules(self) -> tuple[Rule, ...]:
+        return check_rules(self.rules, self.max_gap, self.constraint)
+
+    def _constraints(self, sample: Sample) -> Constraints:
+        return build_constraints(
+            self.constraint,
+            sample,
+            self.intersect,
+            rules=self._rules(),
+            min_group_size=self.min_group_size,
+        )
+
+    def _problem(self, rows: Any, sample: Sample, constraints: Constraints) -> Problem:
         self.class_weight_ = resolve_class_weight(
             self.class_weight, sample.classes.tolist(), sample.labels, sample.weights
         )
-        constraints = build_constraints(
-            self.constraint, sample, self.intersect, rules=rules, min_group_size=self.min_group_size
-        )
         with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
-            costs = sample.weights * (C * self.class_weight_).take(sample.labels)
+            costs = sample.weights * (float(self.C) * self.class_weight_).take(sample.labels)
         signs = sample.labels.astype(np.int8) * np.int8(2) - np.int8(1)
-        return sample, Problem(rows, signs, costs, constraints, epsilon)
+        return Problem(rows, signs, costs, constraints, float(self.epsilon))
 
     def _record(self, solution: Solution, sample: Sample, problem: Problem) -> Outcome:
         """Set the attributes that say how good the fit is, and warn if it falls short."""
-        certificate = solution.certificate
+        self._record_certificate(solution.certificate)
         outcome = Outcome(solution, sample, problem.constraints, self.class_weight_)
-        self.n_iter_ = np.array([certificate["iterations"]])
-        self.status_ = certificate["status"]
-        self.objective_ = certificate["objective"]
-        self.duality_gap_ = certificate["duality_gap"]
-        self.constraint_residual_ = certificate["constraint_residual"]
         self.gap_ = outcome.gap
-        if self.verbose:
-            print_certificate(self, certificate)
-        warn_if_unconverged(type(self).__name__, certificate)
         holds = [verdict.holds for verdict in outcome.verdicts]
         self.meets_rules_ = all(holds) if holds else None
         # The core judged scores that may round otherwise than those of `predict`.
         if warn_of_missed_rules(outcome, self.max_gap) and self.status_ == "optimal":
             self.status_ = "searched"
+        warn_if_proxy_misleads(sample, solution.predictions)
         return outcome
+
+    def _record_certificate(self, certificate: Certificate) -> None:
+        self.n_iter_ = np.array([certificate["iterations"]])
+        self.status_ = certificate["status"]
+        self.objective_ = certificate["objective"]
+        self.duality_gap_ = certificate["duality_gap"]
+        self.constraint_residual_ = certificate["constraint_residual"]
+        if self.verbose:
+            print_certificate(self, certificate)
+        warn_if_unconverged(type(self).__name__, certificate)
+
+    def _fit_with_confidence(self, rows: Any, sample: Sample) -> tuple[Outcome, Sample, Problem]:
+        """Return the outcome on all rows, and what was fitted."""
+        confidence, rules = check_confidence(self.confidence), self._rules()
+        bands = partial(
+            rule_bands, rules, intersect=self.intersect, min_group_size=self.min_group_size
+        )
+        parts = part_rows(rows, sample, bands(sample))
+        constraints = self._constraints(parts.whole)
+        problem = self._problem(parts.rows, parts.fitted, constraints.within(parts.fitted))
+        trial = Trial(rules, bands(parts.whole), parts.whole, parts.held_out.row_counts, confidence)
+        model, solution, outlooks, passed = fit_and_test(self, parts.fitted, problem, trial)
+        self.__dict__ = model.__dict__
+        self._record_certificate(solution.certificate)
+
+        held_out = constraints.within(parts.held_out)
+        measured = Outcome(solution, parts.held_out, held_out, self.class_weight_)
+        self.gap_ = measured.gap
+        results = passed.results(sample.selected_by(solution.predictions), measured.verdicts)
+        self._rule_results_ = tuple(zip(rules, results, strict=True))
+        self.meets_rules_ = all(result.verdict == SHOWN_TO_HOLD for result in results)
+        warn_of_unshown_rules(self.rule_results_, trial, outlooks, self.max_gap)
+        warn_if_proxy_misleads(parts.whole, solution.predictions)
+        return (
+            Outcome(solution, parts.whole, constraints, self.class_weight_),
+            parts.fitted,
+            problem,
+        )
+
+    def _solved(self, sample: Sample, problem: Problem) -> tuple[Self, Solution]:
+        model = copy.copy(self)
+        return model, model._solve(sample, problem)
+
+    def _blend_predictor(
+        self, other: Self, solutions: tuple[Solution, Solution], problem: Problem, trial: Trial
+    ) -> Callable[[float], NDArray[Any]]:
+        """Return what gives the predictions of `_blend`, on the fitted rows and the trial's."""
+        held = np.flatnonzero(trial.counts)
+        ends = []
+        for model, solution in dict(zip((self, other), solutions, strict=True)).items():
+            assert solution.scores is not None
+            ends.append(solution.scores.copy())
+            if len(held):
+                ends[-1][held] = model._scores(problem.X[held])
+        return lambda share: (1 - share) * ends[0] + share * ends[-1] > 0
 
     def _free_outcome(self, bound: Outcome, sample: Sample, problem: Problem) -> Outcome:
         """Fit once more with nothing binding, to learn whether the constraint is to blame."""

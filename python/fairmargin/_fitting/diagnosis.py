@@ -1,20 +1,25 @@
 """Tells a user when a fit has not converged, misses its bound or is hollow, and why."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from fairmargin._backend.records import Certificate
+from fairmargin._criteria.bands import Band, bands_of
 from fairmargin._criteria.constraints import Constraints
+from fairmargin._criteria.margins import Outlook
 from fairmargin._criteria.merit import Merit
-from fairmargin._criteria.rule_sets import Rule
+from fairmargin._criteria.rule_sets import Rule, limits_of
+from fairmargin._criteria.significance import SHOWN_TO_HOLD, Trial, describe_bound
 from fairmargin._criteria.strata import ALL_ROWS
 from fairmargin._data.groups import HANDFUL
+from fairmargin._data.holdout import HELD_OUT_SHARE
 from fairmargin._fitting.outcome import Outcome
 from fairmargin._warnings import warn_caller
-from fairmargin.rules import EachGroup, MaxGap, Overall
+from fairmargin.rules import EachGroup, MaxGap, Overall, RuleResult
 
 _LIKELY_CAUSES = {
     "iteration_limit": "it ran out of iterations. The likely cause is a low max_iter, features on "
@@ -28,6 +33,8 @@ _TOLERATED_EXCESS = 0.04
 _AMPLE_ROWS = 30
 # The constraint is blamed only if it costs this much of TPR - FPR.
 _MATERIAL_LIFT = 0.05
+# A rule that was not shown is said to need at least this many times its rows.
+_LEAST_GROWTH = 2.0
 
 
 class Advice(NamedTuple):
@@ -84,6 +91,59 @@ def warn_of_missed_rules(outcome: Outcome, max_gap: float | None) -> bool:
             )
             break
     return bool(missed)
+
+
+def warn_of_unshown_rules(
+    results: Mapping[Rule, RuleResult],
+    trial: Trial,
+    outlooks: Mapping[Band, Outlook],
+    max_gap: float | None,
+) -> None:
+    """Say what could be shown of each such rule, and what it would take."""
+    sentences = []
+    for rule, result in results.items():
+        if result.verdict == SHOWN_TO_HOLD:
+            continue
+        shown = "Nothing can be shown of it"
+        if not np.isnan(result.bound):
+            shown = f"What can be shown is {describe_bound(rule, result.bound)}"
+        sentences.append(
+            f"For {_name(rule, max_gap)}: on the held-out rows {result.text}. {shown}. "
+            f"{_rows_needed(rule, trial, outlooks)}".rstrip()
+        )
+    if sentences:
+        warn_caller(
+            f"The fit could not show its rules at confidence={trial.confidence:g}, and returns its "
+            f"best effort. {' '.join(sentences)}"
+        )
+
+
+def _rows_needed(rule: Rule, trial: Trial, outlooks: Mapping[Band, Outlook]) -> str:
+    remedy = "get more rows, merge groups, raise min_group_size, or loosen the rule"
+    for band in bands_of(rule, trial.bands):
+        if band.groups is not None and len(band.tested) > len(band.codes):
+            absent = band.groups.describe(band.absent)
+            return f"There are no {band.stratum.rows_name} in {absent}: {remedy}."
+    needs = []
+    for band in bands_of(rule, outlooks):
+        weakest, rows = replace(outlooks[band], limits=limits_of([rule])).growth()
+        code = band.codes[weakest]
+        present = float(band.worth(trial.sample, trial.sample.row_counts)[weakest])
+        # Where the rows should have done, the model was unlucky or too near a limit.
+        needs.append((max(rows / HELD_OUT_SHARE / present, _LEAST_GROWTH), present, band, code))
+    if not needs:
+        return ""
+    growth, present, band, code = max(needs, key=lambda need: need[0])
+    if np.isinf(growth):
+        return "No number of rows can show a rule that leaves no room: loosen it."
+    amount = f"{float(f'{growth * present:.2g}'):,.0f} {band.stratum.rows_name}"
+    if band.groups is None:
+        return f"It takes about {amount}, and there are {present:,.0f}: get more, or loosen it."
+    worth = " of known group" if band.groups.proxy else ""
+    return (
+        f"The weakest is {band.groups.describe([code])}, which needs about {amount}{worth} and "
+        f"has {'the worth of ' if worth else ''}{present:,.0f}: {remedy}."
+    )
 
 
 def _name(rule: Rule, max_gap: float | None) -> str:

@@ -20,6 +20,8 @@ class Solution(NamedTuple):
     predictions: NDArray[Any]
     #: The same out of fold, where `gap_` is measured so.
     held_out: NDArray[Any] | None = None
+    #: For rows in memory, the scores on which the rules were judged. NaN where a row was ignored.
+    scores: FloatArray | None = None
 
 
 class Measures(NamedTuple):
@@ -35,15 +37,14 @@ class Outcome:
         order = [1 - sample.positive, sample.positive]
 
         def measure(predictions: NDArray[Any]) -> Measures:
-            if sample.positive == 0:
-                predictions = ~predictions if predictions.dtype == bool else 1 - predictions
+            selected = sample.selected_by(predictions)
             bands = (*constraints.bands, *constraints.gap_bands)
-            partitions = dict.fromkeys(band.groups for band in bands) or {None: None}
-            tables = {groups: count_table(sample, groups, predictions) for groups in partitions}
+            partitions = dict.fromkeys([None, *(band.groups for band in bands)])
+            tables = {groups: count_table(sample, groups, selected) for groups in partitions}
             gaps = [spread(band.rates(tables[band.groups])) for band in constraints.gap_bands]
             return Measures(
                 max(gaps, default=np.nan),
-                Merit(next(iter(tables.values())), class_weight[order]),
+                Merit(tables[None], class_weight[order]),
                 [judge(rule, constraints.bands, tables) for rule in constraints.rules],
             )
 

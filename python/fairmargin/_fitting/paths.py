@@ -19,6 +19,7 @@ def fit_path(
     y: Any,
     sample_weight: Any = None,
     sensitive_features: Any = None,
+    group_probabilities: Any = None,
 ) -> Iterator[FairClassifier]:
     """Yield a fitted copy for each value of "C" or "epsilon".
 
@@ -27,7 +28,8 @@ def fit_path(
     for value in values:
         check_number(parameter, value, **{"above" if parameter == "C" else "at_least": 0})
     template = clone(estimator).set_params(**{parameter: 1.0})
-    sample, problem = template._prepare(X, y, sample_weight, sensitive_features)
+    rows, sample = template._read(X, y, sample_weight, sensitive_features, group_probabilities)
+    problem = template._problem(rows, sample, template._constraints(sample))
     solve = template._path_solver(sample, problem, parameter, values)
     for value in values:
         model = copy.copy(template)

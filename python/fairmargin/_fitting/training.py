@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from fairmargin._dask._cells import refuse_probabilities
 from fairmargin._dask._training import DistributedRows
 from fairmargin._data.containers import is_dask
 from fairmargin._data.features import as_matrix, record_features
@@ -14,6 +15,7 @@ def training_rows(
     y: Any,
     sample_weight: Any,
     sensitive_features: Any,
+    group_probabilities: Any = None,
     *,
     takes_dask: bool,
     is_labelled: bool = True,
@@ -25,11 +27,12 @@ def training_rows(
     options: dict[str, Any] = {"pos_label": estimator.pos_label, "is_labelled": is_labelled}
     rows: Any
     if takes_dask and is_dask(X):
+        refuse_probabilities(group_probabilities)
         rows = DistributedRows(X, y if is_labelled else None, sample_weight, sensitive_features)
         sample, X = rows.cells.sample(**options), rows.header
     else:
         rows = as_matrix(X, estimator)
-        n_rows = rows.shape[0]
-        sample = as_sample(y, sample_weight, sensitive_features, n_rows=n_rows, X=X, **options)
+        options |= {"n_rows": rows.shape[0], "group_probabilities": group_probabilities}
+        sample = as_sample(y, sample_weight, sensitive_features, X=X, **options)
     record_features(estimator, X)
     return rows, sample

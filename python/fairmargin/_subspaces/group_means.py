@@ -55,7 +55,7 @@ def _weighted_sums(X: Any, constraints: Constraints, origin: FloatArray) -> Grou
                 shifted = dense_copy(X[rows[block]])
                 shifted -= origin
                 mean += weights[block] @ shifted
-                magnitudes += weights[block] @ np.abs(shifted, out=shifted) / n_means
+                magnitudes += np.abs(weights[block]) @ np.abs(shifted, out=shifted) / n_means
     return GroupMeans(means, magnitudes, constraints.band_starts)
 
 

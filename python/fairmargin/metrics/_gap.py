@@ -13,7 +13,8 @@ def fairness_gap(
     y_true: ArrayLike,
     y_pred: ArrayLike,
     *,
-    sensitive_features: ArrayLike,
+    sensitive_features: ArrayLike | None = None,
+    group_probabilities: ArrayLike | None = None,
     constraint: str = "equal_opportunity",
     sample_weight: ArrayLike | None = None,
     pos_label: Any = None,
@@ -28,6 +29,9 @@ def fairness_gap(
         entry for each row may be Dask collections.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         Each row's group.
+    group_probabilities : array-like of shape (n_samples, n_groups)
+        In place of `sensitive_features`: each row's calibrated probability of each group, or all
+        zeros if its group is unknown. The rates are then estimated by least squares.
     constraint : str, default="equal_opportunity"
         The rate to compare: the true positive rate for "equal_opportunity", the false positive
         rate for "predictive_equality", the larger of those two gaps for "equalized_odds", and
@@ -52,7 +56,9 @@ def fairness_gap(
     0.5
     """
     criterion = Criterion(strata_of(constraint), intersect)
-    sample, _ = read_outcomes(y_true, y_pred, sensitive_features, sample_weight, pos_label)
+    sample, _ = read_outcomes(
+        y_true, y_pred, sensitive_features, group_probabilities, sample_weight, pos_label
+    )
     tables = criterion.tables(sample, sample.is_selected)
     criterion.warn_of_undefined_rates(sample, tables)
     return criterion.gap(tables)

@@ -20,6 +20,7 @@ import numpy as np
 from scipy.special import betaincinv
 
 from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.estimated import EstimatedRates
 from fairmargin._criteria.rates import share, spread
 
 # A bound is a Beta quantile. A shift of 0 gives Clopper and Pearson's wide interval, and 1/2 gives
@@ -57,6 +58,26 @@ class Rates:
         high = 1 - betaincinv(misses + _SHIFT, hits + 1 - _SHIFT, tail)
         return np.minimum(low, self.values), np.maximum(high, self.values)
 
+    def difference_floors(self, tail: float) -> FloatArray:
+        """Return a lower bound on p[i] - p[j], for all i != j."""
+        p, (low, high) = self.values, self.bounds(tail)
+        return _off_diagonal(np.subtract.outer(p, p) - np.hypot.outer(p - low, high - p))
+
+    def ratio_floors(self, tail: float) -> FloatArray:
+        """Return a lower bound on p[i] / p[j], for all i != j.
+
+        It is the r at which the lower bound on p[i] - r p[j] is 0: a root of a r^2 - 2 b r + c.
+        """
+        p, (low, high) = self.values, self.bounds(tail)
+        a, b, c = high * (2 * p - high), np.outer(p, p), (low * (2 * p - low))[:, np.newaxis]
+        denominator = b + np.sqrt(np.maximum(b**2 - a * c, 0))
+        return _off_diagonal(
+            np.divide(c, denominator, out=np.zeros_like(b), where=denominator != 0)
+        )
+
+
+AnyRates = Rates | EstimatedRates
+
 
 def effective_sizes(counts: FloatArray, squares: FloatArray) -> FloatArray:
     """Return how many unweighted rows each rate is worth.
@@ -73,14 +94,14 @@ def effective_sizes(counts: FloatArray, squares: FloatArray) -> FloatArray:
     return sizes
 
 
-def estimate_gap(comparisons: Sequence[Rates], confidence: float) -> Estimate:
+def estimate_gap(comparisons: Sequence[AnyRates], confidence: float) -> Estimate:
     """Estimate the largest difference between two rates of the same comparison."""
     comparisons = [rates.defined() for rates in comparisons]
     if any(len(rates.values) < 2 for rates in comparisons):
         return _UNKNOWN
     tail, shared_tail = _tails(comparisons, confidence)
-    lows = [_difference_floors(rates, shared_tail).max() for rates in comparisons]
-    highs = [-_difference_floors(rates, tail).min() for rates in comparisons]
+    lows = [rates.difference_floors(shared_tail).max() for rates in comparisons]
+    highs = [-rates.difference_floors(tail).min() for rates in comparisons]
     return Estimate(
         max(spread(rates.values) for rates in comparisons),
         float(np.max([0.0, *lows])),
@@ -88,19 +109,19 @@ def estimate_gap(comparisons: Sequence[Rates], confidence: float) -> Estimate:
     )
 
 
-def smallest_ratio(comparisons: Sequence[Rates]) -> float:
+def smallest_ratio(comparisons: Sequence[AnyRates]) -> float:
     extremes = np.array([(rates.values.min(), rates.values.max()) for rates in comparisons])
     return float(share(extremes[:, 0], extremes[:, 1]).min())
 
 
-def estimate_ratio(comparisons: Sequence[Rates], confidence: float) -> Estimate:
+def estimate_ratio(comparisons: Sequence[AnyRates], confidence: float) -> Estimate:
     """Estimate the smallest ratio between two rates of the same comparison."""
     comparisons = [rates.defined() for rates in comparisons]
     if any(len(rates.values) < 2 for rates in comparisons):
         return _UNKNOWN
     tail, shared_tail = _tails(comparisons, confidence)
-    lows = [_ratio_floors(rates, tail).min() for rates in comparisons]
-    inverse_highs = [_ratio_floors(rates, shared_tail).max() for rates in comparisons]
+    lows = [rates.ratio_floors(tail).min() for rates in comparisons]
+    inverse_highs = [rates.ratio_floors(shared_tail).max() for rates in comparisons]
     return Estimate(
         smallest_ratio(comparisons),
         float(np.min(lows)),
@@ -108,27 +129,10 @@ def estimate_ratio(comparisons: Sequence[Rates], confidence: float) -> Estimate:
     )
 
 
-def _tails(comparisons: Sequence[Rates], confidence: float) -> tuple[float, float]:
+def _tails(comparisons: Sequence[AnyRates], confidence: float) -> tuple[float, float]:
     """Return the error rate of one bound alone, and of each when all pairs must hold."""
     n_ordered_pairs = sum(len(rates.values) * (len(rates.values) - 1) for rates in comparisons)
     return (1 - confidence) / 2, (1 - confidence) / n_ordered_pairs
-
-
-def _difference_floors(rates: Rates, tail: float) -> FloatArray:
-    """Return a lower bound on p[i] - p[j], for all i != j."""
-    p, (low, high) = rates.values, rates.bounds(tail)
-    return _off_diagonal(np.subtract.outer(p, p) - np.hypot.outer(p - low, high - p))
-
-
-def _ratio_floors(rates: Rates, tail: float) -> FloatArray:
-    """Return a lower bound on p[i] / p[j], for all i != j.
-
-    It is the r at which the lower bound on p[i] - r p[j] is 0: a root of a r^2 - 2 b r + c.
-    """
-    p, (low, high) = rates.values, rates.bounds(tail)
-    a, b, c = high * (2 * p - high), np.outer(p, p), (low * (2 * p - low))[:, np.newaxis]
-    denominator = b + np.sqrt(np.maximum(b**2 - a * c, 0))
-    return _off_diagonal(np.divide(c, denominator, out=np.zeros_like(b), where=denominator != 0))
 
 
 def _off_diagonal(matrix: FloatArray) -> FloatArray:

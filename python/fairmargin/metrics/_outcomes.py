@@ -3,7 +3,8 @@
 from typing import Any
 
 from fairmargin._base.arrays import FloatArray
-from fairmargin._dask._cells import cells_of
+from fairmargin._criteria.rates import warn_if_proxy_misleads
+from fairmargin._dask._cells import cells_of, refuse_probabilities
 from fairmargin._data.containers import is_dask
 from fairmargin._data.sample import Sample, as_sample
 from fairmargin._data.weights import as_float_column
@@ -13,13 +14,17 @@ def read_outcomes(
     y_true: Any,
     y_pred: Any,
     sensitive_features: Any,
+    group_probabilities: Any,
     sample_weight: Any,
     pos_label: Any,
     scores: Any = None,
 ) -> tuple[Sample, FloatArray | None]:
     """Return a sample with predictions and groups, and its scores if there are any."""
-    if sensitive_features is None:
-        raise ValueError("sensitive_features is None, but a fairness metric needs the groups.")
+    if sensitive_features is None and group_probabilities is None:
+        raise ValueError(
+            "sensitive_features is None, but a fairness metric needs the groups, or "
+            "group_probabilities."
+        )
     if y_pred is None:
         raise ValueError("y_pred must be an array-like with one entry for each row; got None.")
     arguments = {
@@ -30,9 +35,17 @@ def read_outcomes(
         "scores": scores,
     }
     if any(map(is_dask, arguments.values())):
+        refuse_probabilities(group_probabilities)
         cells = cells_of(**arguments)
         return cells.sample(pos_label=pos_label), cells.scores
     sample = as_sample(
-        y_true, sample_weight, sensitive_features, pos_label=pos_label, y_pred=y_pred, scores=scores
+        y_true,
+        sample_weight,
+        sensitive_features,
+        group_probabilities=group_probabilities,
+        pos_label=pos_label,
+        y_pred=y_pred,
+        scores=scores,
     )
+    warn_if_proxy_misleads(sample, sample.is_selected)
     return sample, None if scores is None else as_float_column(scores, len(sample.labels), "scores")

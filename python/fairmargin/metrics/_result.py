@@ -6,7 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from fairmargin._criteria.rule_sets import Rule
+from fairmargin._criteria.significance import (
+    SHOWN_TO_FAIL,
+    SHOWN_TO_HOLD,
+    UNDECIDED,
+    describe_bound,
+)
 from fairmargin.metrics._intervals import Estimate
+from fairmargin.rules import RuleResult
 
 _RATE_HEADINGS = {
     "selection_rate": "selection rate",
@@ -26,14 +33,6 @@ class Cell(NamedTuple):
     group: Any
     label: Any
     accuracy: float
-
-
-class RuleResult(NamedTuple):
-    """Whether a rule holds on a report's rows."""
-
-    holds: bool
-    value: float
-    text: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,22 +73,31 @@ class FairnessReport:
     #: If `pos_label` was not given: the other class, and the ratio of the groups' shares of it.
     _other_outcome: tuple[Any, float] | None = None
     _rules: tuple[tuple[Rule, RuleResult], ...] = ()
-    #: Sentences that name the groups which `min_group_size` left out of the rules.
-    _left_out: tuple[str, ...] = ()
+    #: Sentences on what the rules' results leave out.
+    _caveats: tuple[str, ...] = ()
+    #: Whether the groups came from a proxy.
+    _is_estimated: bool = False
 
     @property
     def rules(self) -> dict[Rule, RuleResult]:
-        """For each rule, a named tuple `(holds, value, text)`.
-
-        `value` is the gap, the ratio, or the rate that comes off worst, and `text` names the groups
-        that decide it. A rule that cannot be measured does not hold, and its value is NaN.
-        """
+        """For each rule, a `RuleResult`: its value on these rows, its verdict and its bound."""
         return dict(self._rules)
 
     @property
     def meets_rules(self) -> bool | None:
         """Whether all the rules hold on these rows; None if there are none."""
         return all(result.holds for _, result in self._rules) if self._rules else None
+
+    @property
+    def verdict(self) -> str | None:
+        """Whether all the rules hold on the population; None if there are none.
+
+        "shown to hold" and "shown to fail" are each untrue with a chance of at most 1 -
+        `confidence`. Otherwise it is "undecided".
+        """
+        verdicts = {result.verdict for _, result in self._rules}
+        order = (SHOWN_TO_FAIL, UNDECIDED, SHOWN_TO_HOLD)
+        return next((verdict for verdict in order if verdict in verdicts), None)
 
     @property
     def passes_four_fifths(self) -> bool | None:
@@ -132,11 +140,12 @@ class FairnessReport:
 
     def _paragraphs(self) -> list[list[str]]:
         verdicts = [
-            f"{rule!r} {'holds' if result.holds else 'does not hold'}: {result.text}."
+            f"{rule!r} {'holds' if result.holds else 'does not hold'}: {result.text}. "
+            f"On the population it is {result.verdict}{_describe_test(rule, result)}."
             for rule, result in self._rules
         ]
         # These lines may hold a column's name as it was given.
-        on_rules = [format_name(line) for line in (*verdicts, *self._left_out)]
+        on_rules = [format_name(line) for line in (*verdicts, *self._caveats)]
         return [on_rules, self._notes()] if on_rules else [self._notes()]
 
     def _notes(self) -> list[str]:
@@ -157,6 +166,11 @@ class FairnessReport:
             f"Worst cell: group {format_name(group)}, label {format_name(label)}, "
             f"accuracy {accuracy:.3f}."
         )
+        if self._is_estimated:
+            notes.append(
+                "The groups are estimated. All figures assume that their probabilities are "
+                "calibrated, and say nothing of the predictions beyond the true group."
+            )
         if self.delta_hat is not None:
             notes.append(f"Delta-hat: {self.delta_hat:.3f}.")
         weighting = {
@@ -165,6 +179,12 @@ class FairnessReport:
             None: "",
         }[self.weights_are_counts]
         return [*notes, f"Brackets are {100 * self.confidence:g}% confidence intervals{weighting}."]
+
+
+def _describe_test(rule: Rule, result: RuleResult) -> str:
+    if result.verdict == SHOWN_TO_FAIL or math.isnan(result.bound):
+        return ""
+    return f": these rows show {describe_bound(rule, result.bound)}"
 
 
 def _is_below_four_fifths(ratio: float) -> bool:

@@ -14,8 +14,8 @@ def fairness_scorer(
 ) -> Any:
     """Make a scorer of minus `fairness_gap`, so that greater is fairer.
 
-    The scorer requests `sensitive_features` and `sample_weight`. They reach it only if metadata
-    routing is on: `sklearn.set_config(enable_metadata_routing=True)`.
+    The scorer requests `sensitive_features`, `group_probabilities` and `sample_weight`. They reach
+    it only if metadata routing is on: `sklearn.set_config(enable_metadata_routing=True)`.
 
     Parameters
     ----------
@@ -37,7 +37,9 @@ def fairness_scorer(
     )
     # Requests can only be set while routing is on, but it may be switched on after this call.
     with config_context(enable_metadata_routing=True):
-        return scorer.set_score_request(sensitive_features=True, sample_weight=True)
+        return scorer.set_score_request(
+            sensitive_features=True, group_probabilities=True, sample_weight=True
+        )
 
 
 def routed_fairness_gap(
@@ -45,11 +47,12 @@ def routed_fairness_gap(
     y_pred: Any,
     *,
     sensitive_features: Any = None,
+    group_probabilities: Any = None,
     sample_weight: Any = None,
     **options: Any,
 ) -> float:
     """Call `fairness_gap`, or explain how to get the groups here. Pickles refer to this name."""
-    if sensitive_features is None:
+    if sensitive_features is None and group_probabilities is None:
         raise ValueError(
             "The fairness scorer got no sensitive_features. Call "
             "sklearn.set_config(enable_metadata_routing=True), then pass them as "
@@ -60,6 +63,7 @@ def routed_fairness_gap(
         y_true,
         y_pred,
         sensitive_features=sensitive_features,
+        group_probabilities=group_probabilities,
         sample_weight=sample_weight,
         **options,
     )

@@ -68,7 +68,8 @@ class TradeOffDisplay:
         X: Any,
         y: ArrayLike,
         *,
-        sensitive_features: ArrayLike,
+        sensitive_features: ArrayLike | None = None,
+        group_probabilities: ArrayLike | None = None,
         param_grid: Mapping[str, Any] | list[dict[str, Any]],
         sample_weight: ArrayLike | None = None,
         ax: Any = None,
@@ -80,7 +81,13 @@ class TradeOffDisplay:
         """
         pyplot()  # Fail before the search, not after it.
         search = FairSearchCV(estimator, param_grid, **{"refit": False, **search_options})
-        search.fit(X, y, sample_weight, sensitive_features=sensitive_features)
+        search.fit(
+            X,
+            y,
+            sample_weight,
+            sensitive_features=sensitive_features,
+            group_probabilities=group_probabilities,
+        )
         return cls.from_search(search, ax=ax)
 
     @classmethod

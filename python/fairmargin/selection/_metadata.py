@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 
 from fairmargin._warnings import warn_caller
-from fairmargin.selection._rows import GROUPS, WEIGHTS, Rows
+from fairmargin.selection._rows import GROUP_ARGUMENTS, GROUPS, PROBABILITIES, WEIGHTS, Rows
 from fairmargin.selection._scoring import requesting_scorers
 from fairmargin.selection._structure import final_step, parts, store_request, transformers
 
@@ -62,6 +62,12 @@ def _fit(step: Any, method: str, X: Any, y: Any, metadata: dict[str, Any], /, **
     _refuse_resampling(step, metadata)
     if _is_consumer(step):
         arguments = fit_arguments(step, metadata, method)
+        is_unserved = PROBABILITIES in metadata.keys() - arguments.keys() - _requests(step).keys()
+        if is_unserved and _wants(step, GROUPS, method):
+            warn_caller(
+                f"{type(step).__name__} takes no group_probabilities, so it is fitted without the "
+                "groups."
+            )
         is_routed = get_config()["enable_metadata_routing"]
         may_want = method == "fit" and hasattr(step, "predict") and _accepts(step.fit, GROUPS)
         is_unsaid = GROUPS not in arguments and _requests(step).get(GROUPS) is None
@@ -76,7 +82,7 @@ def _fit(step: Any, method: str, X: Any, y: Any, metadata: dict[str, Any], /, **
             try:
                 result = call(arguments, True)
             except UnsetMetadataPassedError:  # A default scorer cannot be asked.
-                if GROUPS in routed:
+                if GROUP_ARGUMENTS & routed:
                     raise
             else:
                 _warn_of_unserved(step, metadata, arguments, served, is_routed=True)
@@ -163,9 +169,10 @@ def _fitting_unrouted_member(step: Any, metadata: dict[str, Any]) -> Iterator[li
     Both fit clones of the member on all rows, in order.
     """
     member = None
-    if GROUPS in metadata and type(step) is AdaBoostClassifier:
+    has_groups = bool(GROUP_ARGUMENTS & metadata.keys())
+    if has_groups and type(step) is AdaBoostClassifier:
         member = step.estimator
-    elif GROUPS in metadata and type(step) is StackingClassifier:
+    elif has_groups and type(step) is StackingClassifier:
         if step.final_estimator is None:
             step.final_estimator = LogisticRegression()
         member = step.final_estimator
@@ -216,8 +223,9 @@ def _warn_of_unserved(
         if not _is_consumer(member) or any(member is each for each in served):
             continue
         inner = type(member).__name__
-        if GROUPS in metadata.keys() - names and _wants(member, GROUPS):
-            warn_caller(f"{outer} cannot pass sensitive_features on to its {inner}.")
+        for name in GROUP_ARGUMENTS & (metadata.keys() - names):
+            if _wants(member, name):
+                warn_caller(f"{outer} cannot pass {name} on to its {inner}.")
         # With routing off, scikit-learn itself speaks up about weights that it is given.
         if WEIGHTS in metadata and hasattr(member, "predict") and (is_routed or not given):
             is_declined = _requests(member).get(WEIGHTS) is False
@@ -234,9 +242,11 @@ def _wants(step: Any, name: str, method: str = "fit") -> bool:
     fits = [fit, step.fit, *(vars(base).get("fit") for base in type(step).__mro__)]
     if request is True or any(name in _named(each) for each in fits if callable(each)):
         return True
-    if name == GROUPS:
+    if name in GROUP_ARGUMENTS:
         is_reduction = any("fairlearn.reductions" in base.__module__ for base in type(step).__mro__)
-        return is_reduction or any(_wants(member, name) for member in list(parts(step))[1:])
+        return (is_reduction and name == GROUPS) or any(
+            _wants(member, name) for member in list(parts(step))[1:]
+        )
     return name == WEIGHTS and method == "fit" and hasattr(step, "predict")
 
 

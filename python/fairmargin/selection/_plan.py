@@ -73,6 +73,7 @@ def _plan_paths(
         found_prefix, classifier = final_step(first)
         if (
             is_own_classifier(classifier)
+            and classifier.confidence is None
             and found_prefix == prefix
             and all(_is_finite(candidates[index].get(varied)) for index in members)
         ):

@@ -1,6 +1,8 @@
 """Turns a search's measurements into `cv_results_`."""
 
 from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,10 +11,12 @@ from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
 from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._criteria.estimated import EstimatedRates
 from fairmargin._criteria.rates import Criterion, share, stratum_counts
+from fairmargin._criteria.strata import Stratum
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
-from fairmargin.metrics._intervals import Rates, estimate_gap
+from fairmargin.metrics._intervals import AnyRates, Rates, estimate_gap
 from fairmargin.selection._evaluate import Measurement
 from fairmargin.selection._rules import fold_means, fold_values
 
@@ -90,20 +94,19 @@ def pooled_columns(
     """
     estimates = np.full((len(grid), 3), np.nan)
     if sample.groups is not None:
-        sizes = _independent_rows(criterion, sample, test_folds)
+        with_noise = _noise_model(criterion, sample, test_folds)
         for estimate, row in zip(estimates, grid, strict=True):
-            if has_failed(row):
-                continue
-            rates = criterion.rates(pooled_tables(row))
-            estimate[:] = estimate_gap(list(map(Rates, rates, sizes)), _CONFIDENCE)
+            if not has_failed(row):
+                rates = with_noise(criterion.rates(pooled_tables(row)))
+                estimate[:] = estimate_gap(rates, _CONFIDENCE)
     names = ("pooled_test_gap", "pooled_test_gap_low", "pooled_test_gap_high")
     return dict(zip(names, estimates.T.copy(), strict=True))
 
 
-def _independent_rows(
+def _noise_model(
     criterion: Criterion, sample: Sample, test_folds: list[Codes]
-) -> list[FloatArray]:
-    """Return how many rows each group's pooled rate is worth, for each partition and stratum."""
+) -> Callable[[list[FloatArray]], list[AnyRates]]:
+    """Return what adds their noise to the groups' pooled rates, in each partition and stratum."""
     # A row that several folds validate on is still one row: Kish's effective size allows for it.
     repeats = np.bincount(np.concatenate(test_folds), minlength=len(sample.weights))
     unit = sample.weights.max()
@@ -111,11 +114,23 @@ def _independent_rows(
     are_counts = sample.has_whole_weights
     squares = weights * repeats / unit if are_counts else weights**2
 
+    if sample.groups is not None and (proxy := sample.groups.proxy) is not None:
+
+        def estimated(rates: FloatArray, stratum: Stratum) -> EstimatedRates:
+            rows = stratum.contains(sample.is_positive)
+            # The folds keep no predictions, so a row's chance of selection stands in.
+            chances = proxy.probabilities @ np.nan_to_num(rates)
+            noise = EstimatedRates.of(proxy.membership, chances, weights * rows, squares * rows)
+            return replace(noise, values=rates)
+
+        return lambda rates: list(map(estimated, rates, criterion.strata))
+
     def totals(values: FloatArray) -> list[FloatArray]:
         tables = criterion.tables(sample, False, values)
         return [stratum_counts(table, s).sum(axis=1) for table in tables for s in criterion.strata]
 
-    return [share(a**2, b) for a, b in zip(totals(weights), totals(squares), strict=True)]
+    sizes = [share(a**2, b) for a, b in zip(totals(weights), totals(squares), strict=True)]
+    return lambda rates: list(map(Rates, rates, sizes))
 
 
 def _metric_columns(name: str, values: FloatArray, best_sign: int) -> dict[str, Any]:

@@ -19,6 +19,9 @@ from fairmargin._warnings import collect_warnings, warn_caller
 
 WEIGHTS = "sample_weight"
 GROUPS = "sensitive_features"
+PROBABILITIES = "group_probabilities"
+#: The two ways to give the groups. A call has at most one.
+GROUP_ARGUMENTS = frozenset({GROUPS, PROBABILITIES})
 
 _STRATIFIED = (
     model_selection.StratifiedKFold,
@@ -34,7 +37,7 @@ class Rows:
 
     X: Any
     y: NDArray[Any]
-    #: `sample_weight` and `sensitive_features`, where the caller passed them.
+    #: The weights and the groups, where the caller passed them.
     metadata: dict[str, Any]
     sample: Sample
     #: Further arguments of the classifier's `fit`.
@@ -57,17 +60,31 @@ class Rows:
         )
 
 
-def validate_rows(X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> Rows:
+def validate_rows(
+    X: Any, y: Any, sample_weight: Any, sensitive_features: Any, group_probabilities: Any
+) -> Rows:
     """Check all but the values of `X`, which only the estimator can judge."""
     refuse_dask(X, "X")
     rows = as_csr(X) if sparse.issparse(X) else _indexable(X)
     n_rows = rows.shape[0] if sparse.issparse(rows) else len(rows)
     if n_rows == 0:
         raise ValueError("X has 0 samples, while a search needs at least 2.")
-    sample = as_sample(y, sample_weight, sensitive_features, n_rows=n_rows, X=X)
+    sample = as_sample(
+        y,
+        sample_weight,
+        sensitive_features,
+        group_probabilities=group_probabilities,
+        n_rows=n_rows,
+        X=X,
+    )
     metadata: dict[str, Any] = {} if sample_weight is None else {WEIGHTS: sample.weights}
     if sensitive_features is not None:
         metadata[GROUPS] = _indexable(sensitive_features)
+    if group_probabilities is not None:
+        is_sparse = sparse.issparse(group_probabilities)
+        metadata[PROBABILITIES] = (sparse.csr_array if is_sparse else _indexable)(
+            group_probabilities
+        )
     return Rows(rows, sample.classes[sample.labels], metadata, sample)
 
 

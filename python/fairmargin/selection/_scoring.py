@@ -17,7 +17,7 @@ from sklearn.metrics import (
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from fairmargin._warnings import warn_caller
-from fairmargin.selection._rows import GROUPS, WEIGHTS
+from fairmargin.selection._rows import GROUP_ARGUMENTS, WEIGHTS
 from fairmargin.selection._structure import store_request
 
 # scikit-learn's own two take neither a positive class nor weights.
@@ -44,7 +44,7 @@ class Scorer:
             warn_caller(
                 f"{self.scorer!r} takes no sample_weight, so it is unweighted.", UserWarning
             )
-        with config_context(enable_metadata_routing=GROUPS in arguments):
+        with config_context(enable_metadata_routing=bool(GROUP_ARGUMENTS & arguments.keys())):
             return float(self.scorer(model, X, y, **arguments))
 
 
@@ -87,7 +87,7 @@ def _taken(scorer: Any) -> set[str]:
     # Before scikit-learn 1.9, a scorer's requests do not list what its metric takes.
     named = inspect.signature(getattr(scorer, "_score_func", scorer)).parameters
     requests = dict.fromkeys(named) | _requests(scorer)
-    return {name for name in (WEIGHTS, GROUPS) if requests.get(name, False) is not False}
+    return {name for name in (WEIGHTS, *GROUP_ARGUMENTS) if requests.get(name, False) is not False}
 
 
 def _with_positive_class(scorer: Any, classes: list[Any], positive: int) -> Any:

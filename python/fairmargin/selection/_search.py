@@ -134,8 +134,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     True
     """
 
-    __metadata_request__fit: ClassVar = {"sensitive_features": True}
-    __metadata_request__score: ClassVar = {"sensitive_features": True}
+    __metadata_request__fit: ClassVar = {"sensitive_features": True, "group_probabilities": True}
+    __metadata_request__score: ClassVar = {"sensitive_features": True, "group_probabilities": True}
 
     # For searches that were saved without these parameters.
     error_score: float | str = "raise"
@@ -182,6 +182,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         *,
         sensitive_features: ArrayLike | None = None,
+        group_probabilities: ArrayLike | None = None,
         groups: ArrayLike | None = None,
         **fit_params: Any,
     ) -> Self:
@@ -197,6 +198,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             Each row's group. It goes to every step and scorer that takes it, with metadata
             routing on or off. Without it, the search warns and chooses with no regard to
             groups, but `Overall` rules need none.
+        group_probabilities : array-like of shape (n_samples, n_groups), default=None
+            In place of `sensitive_features`, as in `fairness_gap`. They are handed on alike.
         groups : array-like of shape (n_samples,), default=None
             For a splitter such as `GroupKFold`. These are not the sensitive groups.
         **fit_params
@@ -207,7 +210,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         -------
         self
         """
-        data = validate_rows(X, y, sample_weight, sensitive_features)
+        data = validate_rows(X, y, sample_weight, sensitive_features, group_probabilities)
         prefix, _ = final_step(self.estimator)
         fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
         with self._draft() as draft:
@@ -242,9 +245,14 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         sample_weight: ArrayLike | None = None,
         *,
         sensitive_features: ArrayLike | None = None,
+        group_probabilities: ArrayLike | None = None,
     ) -> float:
         """Return the chosen model's score, by the metric that it was chosen by."""
-        given = {"sample_weight": sample_weight, "sensitive_features": sensitive_features}
+        given = {
+            "sample_weight": sample_weight,
+            "sensitive_features": sensitive_features,
+            "group_probabilities": group_probabilities,
+        }
         metadata = {name: values for name, values in given.items() if values is not None}
         scoring = next(iter(self._metrics().values()))
         for name, values in {"X": X, "y": y, **metadata}.items():

@@ -1,0 +1,65 @@
+"""One partition's rates, with what their intervals need."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.estimated import EstimatedRates
+from fairmargin._criteria.rates import count_table, share, stratum_counts
+from fairmargin._criteria.strata import STRATA, Stratum
+from fairmargin._data.groups import Groups
+from fairmargin._data.sample import Sample
+from fairmargin.metrics._intervals import AnyRates, Rates, effective_sizes
+
+
+class Tally:
+    def __init__(self, sample: Sample, groups: Groups, weights_are_counts: bool) -> None:
+        self._sample, self._groups = sample, groups
+        self.table = self._table_of(sample.weights)
+        self._weights = self._squares = sample.weights
+        self._moments = None
+        if not weights_are_counts:
+            typical = sample.weights if sample.summary is None else sample.summary.typical_weights
+            # Relative to the heaviest, weights are safe to square.
+            self._weights = sample.weights / typical.max()
+            self._squares = self._weights * (typical / typical.max())
+            self._moments = (self._table_of(self._weights), self._table_of(self._squares))
+
+    def stratum_rates(self, stratum: Stratum) -> AnyRates:
+        rows = stratum.contains(self._sample.is_positive)
+        return self._rates(lambda table: stratum_counts(table, stratum), rows, True)
+
+    def rows(self, confidence: float) -> list[dict[str, float]]:
+        """Return each group's counts, rates and intervals."""
+        negatives, positives = self.table.sum(axis=2).T.clip(0)
+        columns = {"count": positives + negatives, "positives": positives, "negatives": negatives}
+        rates_by_key = {key: self.stratum_rates(stratum) for key, stratum in STRATA.items()}
+        # Reversing the negatives' predictions puts all correct ones in the second column.
+        rates_by_key["accuracy"] = self._rates(
+            lambda table: table[:, 1] + table[:, 0, ::-1], True, self._sample.is_positive
+        )
+        for key, rates in rates_by_key.items():
+            bounds = np.where(np.isnan(rates.values), np.nan, rates.bounds((1 - confidence) / 2))
+            columns |= {key: rates.values, f"{key}_low": bounds[0], f"{key}_high": bounds[1]}
+        matrix = np.column_stack(list(columns.values()))
+        return [dict(zip(columns, row, strict=True)) for row in matrix.tolist()]
+
+    def _table_of(self, weights: FloatArray) -> FloatArray:
+        return count_table(self._sample, self._groups, self._sample.is_selected, weights)
+
+    def _rates(
+        self, misses_and_hits: Callable[[FloatArray], FloatArray], rows: Any, wanted: Any
+    ) -> AnyRates:
+        """The share of `rows` whose selection is as `wanted`. The function reads it off a table."""
+        if (proxy := self._groups.proxy) is not None:
+            hits = (self._sample.is_selected == wanted) * 1.0
+            return EstimatedRates.of(
+                proxy.membership, hits, self._weights * rows, self._squares * rows
+            )
+        counts = misses_and_hits(self.table)
+        totals = counts.sum(axis=1)
+        moments = self._moments
+        sizes = totals if moments is None else effective_sizes(*map(misses_and_hits, moments))
+        return Rates(share(counts[:, 1], totals), sizes)
