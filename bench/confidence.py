@@ -39,7 +39,7 @@ SOURCES = {
     "census": partial(tasks.census_source, 50_000),
 }
 #: Each makes a model, and takes samples of so many rows.
-MODELS = {"linear": (FairLogisticRegression, 10_000), "kernel": (FairSVC, 3_000)}
+MODELS = {"linear": (FairLogisticRegression, 10_000), "kernel": (FairSVC, 4_000)}
 QUOTAS = {"adult": 0.2, "compas": 0.4, "census": 0.1}
 
 

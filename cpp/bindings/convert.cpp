@@ -75,11 +75,11 @@ Problem as_problem(py::handle object) {
                           .epsilon = attribute(object, "epsilon").cast<double>()}};
 }
 
-std::vector<RateLimits> as_rate_limits(py::handle settings) {
+std::vector<RateLimits> as_rate_limits(py::handle numbers) {
   constexpr std::size_t kFields = 5;
   std::vector<RateLimits> limits;
-  for (auto rest = as_optional_span<double>(attribute(settings, "rate_limits"));
-       rest.size() >= kFields; rest = rest.subspan(kFields)) {
+  for (auto rest = as_optional_span<double>(numbers); rest.size() >= kFields;
+       rest = rest.subspan(kFields)) {
     limits.push_back({.max_gap = rest[0],
                       .min_ratio = rest[1],
                       .at_least = rest[2],

@@ -87,8 +87,8 @@ MatrixView as_matrix(py::handle object);
 /// Borrows from a `fairmargin._backend.records.Problem`.
 Problem as_problem(py::handle object);
 
-/// Copies the `rate_limits` of a solver's settings: five numbers a band, or None.
-std::vector<RateLimits> as_rate_limits(py::handle settings);
+/// Copies five numbers a band, or None.
+std::vector<RateLimits> as_rate_limits(py::handle numbers);
 
 /// Reads a `fairmargin._backend.execution.Execution`, and makes the call answer Ctrl-C.
 Execution as_execution(py::handle object);

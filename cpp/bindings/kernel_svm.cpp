@@ -56,15 +56,17 @@ py::dict to_dict(const KernelSvmResult& result) {
 void bind_kernel_svm(py::module_& module) {
   load_numpy();
   module.def("fit_kernel_svm", [](py::handle problem, py::handle settings, py::handle execution) {
-    return to_dict(without_gil(fit_kernel_svm, as_problem(problem),
-                               as_settings(settings, as_rate_limits(settings)),
-                               as_execution(execution)));
+    return to_dict(
+        without_gil(fit_kernel_svm, as_problem(problem),
+                    as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
+                    as_execution(execution)));
   });
   module.def("fit_kernel_svm_path", [](py::handle problem, py::handle cost_scales,
                                        py::handle settings, py::handle execution) {
     const std::vector<KernelSvmResult> path =
         without_gil(fit_kernel_svm_path, as_problem(problem), as_span<double>(cost_scales),
-                    as_settings(settings, as_rate_limits(settings)), as_execution(execution));
+                    as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
+                    as_execution(execution));
     py::list results = from_python(PyList_New, 0);
     for (const KernelSvmResult& result : path) results.append(to_dict(result));
     return results;

@@ -1,5 +1,6 @@
 #include "fairmargin/linear.hpp"
 
+#include "api/combine_scores.hpp"
 #include "api/linear_blocks.hpp"
 #include "convert.hpp"
 #include "module.hpp"
@@ -49,15 +50,17 @@ py::dict fields_of(const LinearResult& result) {
 
 void bind_linear(py::module_& module) {
   module.def("fit_linear", [](py::handle problem, py::handle settings, py::handle execution) {
-    return fields_of(without_gil(fit_linear, as_problem(problem),
-                                 as_settings(settings, as_rate_limits(settings)),
-                                 as_execution(execution)));
+    return fields_of(
+        without_gil(fit_linear, as_problem(problem),
+                    as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
+                    as_execution(execution)));
   });
   module.def("fit_linear_in_blocks",
              [](py::handle cells, py::handle run, py::handle settings, py::handle execution) {
                return fields_of(without_gil(
                    fit_linear_in_blocks, as_problem(cells), as_pass_runner(run),
-                   as_settings(settings, as_rate_limits(settings)), as_execution(execution)));
+                   as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
+                   as_execution(execution)));
              });
   module.def("run_block_pass", [](py::handle block, py::handle strengths, py::handle program,
                                   py::handle state, py::handle execution) {
@@ -66,6 +69,11 @@ void bind_linear(py::module_& module) {
         as_span<double>(program), as_optional_span<double>(state), as_execution(execution));
     return tuple_of(to_array(output.sums.totals), to_array(output.sums.maxima),
                     to_array(output.state));
+  });
+  module.def("combine_scores", [](py::handle problem, py::handle limits, py::handle execution) {
+    const std::vector<RateLimits> sets = as_rate_limits(limits);
+    return to_array(without_gil(combine_scores, as_problem(problem),
+                                std::span<const RateLimits>(sets), as_execution(execution)));
   });
   module.def("linear_scores", [](py::handle features, py::handle weights, double intercept,
                                  py::handle execution) {

@@ -1,5 +1,6 @@
 """Fast, provably optimal fair classifiers."""
 
+from fairmargin._any_learner.classifier import FairClassifierCV
 from fairmargin._core import __version__ as __version__
 from fairmargin._fbi_classifier import FBIClassifier
 from fairmargin._linear import FairLinearSVC, FairLogisticRegression
@@ -10,6 +11,7 @@ from fairmargin.selection._search import FairSearchCV
 
 __all__ = [
     "FBIClassifier",
+    "FairClassifierCV",
     "FairLinearSVC",
     "FairLogisticRegression",
     "FairProjection",

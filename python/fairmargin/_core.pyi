@@ -43,6 +43,7 @@ def run_block_pass(
     execution: Execution,
     /,
 ) -> tuple[FloatArray, FloatArray, FloatArray]: ...  # totals, maxima and state
+def combine_scores(problem: Problem, limits: FloatArray, execution: Execution, /) -> FloatArray: ...
 def linear_scores(
     X: Any, weights: FloatArray, intercept: float, execution: Execution, /
 ) -> FloatArray: ...

@@ -11,8 +11,8 @@
 
 #include "base/sparse_vector.hpp"
 #include "data/training_set.hpp"
+#include "linear/combination.hpp"
 #include "rates/folds.hpp"
-#include "svm/combination.hpp"
 #include "svm/responses.hpp"
 
 namespace fairmargin {

@@ -40,7 +40,7 @@ class Band:
 
     def worth(self, sample: Sample, counts: Any) -> FloatArray:
         """Return the sizes that the groups have if each entry stands for `counts` rows."""
-        return _sizes(self.stratum, self.groups, sample, counts)[self.codes]
+        return group_sizes(self.stratum, self.groups, sample, counts)[self.codes]
 
     def within(self, part: Sample) -> "Band":
         """Keep the groups that have compared rows in a part of the sample."""
@@ -49,6 +49,9 @@ class Band:
 
     def rates(self, table: FloatArray) -> FloatArray:
         return stratum_rates(table, self.stratum)[self.codes]
+
+    def rates_of(self, sample: Sample, selected: Any) -> FloatArray:
+        return self.rates(count_table(sample, self.groups, selected))
 
     def describe_small_groups(self, enough_rows: float) -> str:
         is_small = self.sizes < enough_rows
@@ -120,8 +123,8 @@ def _bands(
             occurs = table.any(axis=(1, 2))
             if groups is not None and groups.proxy is not None:
                 is_measured = stratum_counts(count_table(sample, groups, False), stratum)[:, 0] > 0
-                sizes = _sizes(stratum, groups, sample, sample.row_counts) * is_measured
-            repeats = _sizes(stratum, groups, sample, sample.weights) if is_counted else sizes
+                sizes = group_sizes(stratum, groups, sample, sample.row_counts) * is_measured
+            repeats = group_sizes(stratum, groups, sample, sample.weights) if is_counted else sizes
             is_large = repeats >= least
             codes = np.flatnonzero((sizes > 0) & is_large)
             too_small = np.flatnonzero((sizes > 0) & ~is_large)
@@ -132,7 +135,8 @@ def _bands(
     return bands
 
 
-def _sizes(stratum: Stratum, groups: Groups | None, sample: Sample, counts: Any) -> FloatArray:
+def group_sizes(stratum: Stratum, groups: Groups | None, sample: Sample, counts: Any) -> FloatArray:
+    """Return every group's compared rows, if each entry stands for `counts` of them."""
     totals = stratum_counts(count_table(sample, groups, False, counts), stratum)[:, 0]
     if groups is None or groups.proxy is None:
         return totals

@@ -60,6 +60,21 @@ class Constraints:
         )
         return _assemble([band for band in bands if len(band.codes)], self.rules, gap_bands, part)
 
+    def with_ranges_apart(self, sample: Sample) -> "Constraints":
+        """Return the same limits, but each group's range in a band of its own."""
+        pairs: list[tuple[Band, Limits]] = []
+        for band, limits in zip(self.bands, self.band_limits(), strict=True):
+            if not limits.has_range:
+                pairs.append((band, limits))
+                continue
+            if limits.compares:
+                pairs.append((band, Limits(limits.max_gap, limits.min_ratio)))
+            own = limits._replace(max_gap=1.0, min_ratio=0.0)
+            for k in range(len(band.codes)):
+                pairs.append((replace(band, codes=band.codes[[k]], sizes=band.sizes[[k]]), own))
+        apart = _assemble([band for band, _ in pairs], self.rules, list(self.gap_bands), sample)
+        return apart.with_limits([limits for _, limits in pairs])
+
     def _limits_table(self) -> FloatArray:
         limits = np.empty(0) if self.limits is None else self.limits
         return limits.reshape(-1, len(Limits._fields) + 1)

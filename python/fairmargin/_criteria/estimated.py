@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from fairmargin._base.arrays import FloatArray
+from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._criteria.exact import ordered_pairs
 from fairmargin._criteria.rates import share
 
@@ -38,9 +38,7 @@ class EstimatedRates:
         rows = np.nan_to_num(share(np.ones(len(totals)), squares @ np.square(shares)))
         return cls(values, covariance, rows)
 
-    def defined(self) -> "EstimatedRates":
-        """Leave out the groups that have no rate."""
-        kept = ~np.isnan(self.values)
+    def among(self, kept: Codes | Mask) -> "EstimatedRates":
         return EstimatedRates(self.values[kept], self.covariance[kept][:, kept], self.rows[kept])
 
     def bounds(self, tail: float) -> tuple[FloatArray, FloatArray]:

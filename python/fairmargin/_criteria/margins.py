@@ -82,13 +82,13 @@ class Outlook:
 
         That is infinite where the limits leave no room.
         """
-        gap, ratio, _, high = self.limits
+        gap, ratio, _, _ = self.limits
         weakest = int(np.where(self.rows > 0, self.variances, np.inf).argmax())
         spreads = self.variances * np.maximum(self.rows, 0.5)
         needs = [0.0]
         rooms = [(gap, True)] if gap < 1 else []
         rooms += [((1 - ratio) * self.rates.max(), True)] if ratio > 0 else []
-        if self.limits.has_floor or high < 1:
+        if self.limits.has_range:
             rooms.append((self._room_in_range() / (1 if self._has_two_ends else 2), False))
         for room, is_pair in rooms:
             if room <= 0:

@@ -26,6 +26,14 @@ class Limits(NamedTuple):
     def has_floor(self) -> bool:
         return self.at_least > _ANY_RATE
 
+    @property
+    def has_range(self) -> bool:
+        return self.has_floor or self.at_most < 1
+
+    @property
+    def compares(self) -> bool:
+        return self.max_gap < 1 or self.min_ratio > 0
+
 
 def stratum_of(rule: Rule) -> Stratum:
     return STRATA[rule.rate]

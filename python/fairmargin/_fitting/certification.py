@@ -9,7 +9,7 @@ rate is set aside for one start beyond it, and for another halfway along. A mode
 its error rate on to the next, and one that fails loses it. This is Wiens's fallback procedure.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -19,11 +19,12 @@ from scipy.special import ndtri
 
 from fairmargin._backend.records import Certificate, Problem
 from fairmargin._base.arrays import FloatArray
-from fairmargin._criteria.bands import Band
+from fairmargin._criteria.bands import Band, group_sizes
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._criteria.margins import Outlook
 from fairmargin._criteria.merit import Merit
 from fairmargin._criteria.rates import count_table
+from fairmargin._criteria.rule_sets import Limits
 from fairmargin._criteria.significance import Trial
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.outcome import Solution
@@ -58,13 +59,10 @@ class Certified(NamedTuple):
 
 def fit_and_test(model: Blendable, sample: Sample, problem: Problem, trial: Trial) -> Certified:
     """Return the most lenient model that passes, or else the safest. The trial's rows weigh 0."""
-    constraints = problem.constraints
     plain, solution = model._solved(sample, problem)
-    plan = _Plan(sample, constraints, trial, solution, model.class_weight_)
-    careful, careful_solution = plain, solution
-    tightened = constraints.with_limits([each.tightened() for each in plan.outlooks.values()])
-    shares = np.zeros(1)
-    if not plan.is_within(tightened):
+    plan = _Plan(sample, problem.constraints, trial, solution, model.class_weight_)
+    careful, careful_solution, shares = plain, solution, np.zeros(1)
+    if tightened := plan.tightened():
         with collect_warnings():  # They would repeat the first fit's.
             careful, careful_solution = model._solved(
                 sample, problem._replace(constraints=tightened)
@@ -112,17 +110,10 @@ class _Plan:
         plain: Solution,
         class_weight: FloatArray,
     ) -> None:
-        self._sample, self._bands = sample, constraints.bands
+        self._sample, self._constraints, self._trial = sample, constraints, trial
         self._class_weight = class_weight[[1 - sample.positive, sample.positive]]
-        judged = plain.predictions if plain.held_out is None else plain.held_out
-        self._rates = self._rates_of(judged)
-        demanded = float(ndtri(trial.confidence))
-        self.outlooks = {
-            band: Outlook(limits, rates, band.worth(trial.sample, trial.counts), demanded)
-            for band, limits, rates in zip(
-                self._bands, constraints.band_limits(), self._rates, strict=True
-            )
-        }
+        self._plain = plain.predictions if plain.held_out is None else plain.held_out
+        self.outlooks = self._outlooks_on(constraints.bands, constraints.band_limits())
 
     def selected(self, predictions: NDArray[Any]) -> NDArray[Any]:
         return self._sample.selected_by(predictions)
@@ -131,12 +122,19 @@ class _Plan:
         table = count_table(self._sample, None, self.selected(predictions))
         return Merit(table, self._class_weight).is_hollow
 
-    def is_within(self, tightened: Constraints) -> bool:
-        """Whether the plain model needs no tightening."""
-        return all(
-            limits == outlook.limits or replace(outlook, limits=limits).safety(outlook.rates) >= 0
-            for outlook, limits in zip(self.outlooks.values(), tightened.band_limits(), strict=True)
+    def tightened(self) -> Constraints | None:
+        """Return constraints within which a model should pass, unless the plain one is within them.
+
+        A large group's range needs a smaller margin than a small group's.
+        """
+        apart = self._constraints.with_ranges_apart(self._sample)
+        outlooks = self._outlooks_on(apart.bands, apart.band_limits()).values()
+        limits = [outlook.tightened() for outlook in outlooks]
+        is_within = all(
+            own == outlook.limits or replace(outlook, limits=own).safety(outlook.rates) >= 0
+            for outlook, own in zip(outlooks, limits, strict=True)
         )
+        return None if is_within else apart.with_limits(limits)
 
     def sequence(self, shares: FloatArray, predict: Callable[[float], NDArray[Any]]) -> list[float]:
         """Return the blends that are safer than all more lenient ones, the safest first.
@@ -149,18 +147,27 @@ class _Plan:
             predictions = predict(share)
             if sequence and self.is_hollow(predictions):
                 continue
-            rates = zip(self.outlooks.values(), self._rates_of(predictions), strict=True)
-            safety = min((outlook.safety(each) for outlook, each in rates), default=0.0)
+            selected = self.selected(predictions)
+            safety = min(
+                (o.safety(b.rates_of(self._sample, selected)) for b, o in self.outlooks.items()),
+                default=0.0,
+            )
             if safety > safest or not sequence:
                 safest = safety
                 sequence.append(share)
         return sequence[::-1]
 
-    def _rates_of(self, predictions: NDArray[Any]) -> list[FloatArray]:
-        partitions = dict.fromkeys(band.groups for band in self._bands)
-        selected = self.selected(predictions)
-        tables = {groups: count_table(self._sample, groups, selected) for groups in partitions}
-        return [band.rates(tables[band.groups]) for band in self._bands]
+    def _outlooks_on(self, bands: Sequence[Band], limits: list[Limits]) -> dict[Band, Outlook]:
+        trial, selected = self._trial, self.selected(self._plain)
+        demanded = float(ndtri(trial.confidence))
+        outlooks, measured = {}, {}
+        for band, own in zip(bands, limits, strict=True):
+            if (key := (band.stratum, band.groups)) not in measured:
+                table = count_table(self._sample, band.groups, selected)
+                measured[key] = table, group_sizes(*key, trial.sample, trial.counts)
+            table, sizes = measured[key]
+            outlooks[band] = Outlook(own, band.rates(table), sizes[band.codes], demanded)
+        return outlooks
 
 
 def _certificate_of_blend(plain: Certificate, careful: Certificate) -> Certificate:

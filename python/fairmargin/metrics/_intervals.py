@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betaincinv
 
-from fairmargin._base.arrays import FloatArray
+from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._criteria.estimated import EstimatedRates
 from fairmargin._criteria.rates import share, spread
 
@@ -46,10 +46,8 @@ class Rates:
     values: FloatArray
     sizes: FloatArray
 
-    def defined(self) -> "Rates":
-        """Leave out the groups that have no rate."""
-        is_defined = ~np.isnan(self.values)
-        return Rates(self.values[is_defined], self.sizes[is_defined])
+    def among(self, kept: Codes | Mask) -> "Rates":
+        return Rates(self.values[kept], self.sizes[kept])
 
     def bounds(self, tail: float) -> tuple[FloatArray, FloatArray]:
         """Return lower and upper bounds that each fail with a probability of about `tail`."""
@@ -96,7 +94,7 @@ def effective_sizes(counts: FloatArray, squares: FloatArray) -> FloatArray:
 
 def estimate_gap(comparisons: Sequence[AnyRates], confidence: float) -> Estimate:
     """Estimate the largest difference between two rates of the same comparison."""
-    comparisons = [rates.defined() for rates in comparisons]
+    comparisons = [rates.among(~np.isnan(rates.values)) for rates in comparisons]
     if any(len(rates.values) < 2 for rates in comparisons):
         return _UNKNOWN
     tail, shared_tail = _tails(comparisons, confidence)
@@ -116,7 +114,7 @@ def smallest_ratio(comparisons: Sequence[AnyRates]) -> float:
 
 def estimate_ratio(comparisons: Sequence[AnyRates], confidence: float) -> Estimate:
     """Estimate the smallest ratio between two rates of the same comparison."""
-    comparisons = [rates.defined() for rates in comparisons]
+    comparisons = [rates.among(~np.isnan(rates.values)) for rates in comparisons]
     if any(len(rates.values) < 2 for rates in comparisons):
         return _UNKNOWN
     tail, shared_tail = _tails(comparisons, confidence)

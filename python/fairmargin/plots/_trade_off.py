@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fairmargin._base.arrays import FloatArray
+from fairmargin._base.parameters import check_choice
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._rules import fold_means, fold_values
 from fairmargin.selection._search import FairSearchCV
@@ -17,7 +18,7 @@ _MOST_LABELLED_POINTS = 12
 class TradeOffDisplay:
     """Candidates' validation scores against their gaps, with a line through the unbeaten ones.
 
-    Make one with `from_estimator` or `from_search`.
+    Make one with `from_estimator`, `from_search` or `from_frontier`.
 
     Parameters
     ----------
@@ -30,6 +31,8 @@ class TradeOffDisplay:
         Written beside the points, if there are few.
     chosen : int, default=None
         The candidate to mark.
+    free : int, default=None
+        The candidate to mark as the model without rules.
     max_gap : float, default=None
         A bound to draw.
     score_name : str, default="score"
@@ -40,6 +43,8 @@ class TradeOffDisplay:
     errorbar_, line_ : the artists of the candidates, and of the line through the unbeaten ones
     """
 
+    free: int | None = None  # for saved displays that lack it
+
     def __init__(
         self,
         *,
@@ -49,6 +54,7 @@ class TradeOffDisplay:
         gap_intervals: ArrayLike,
         labels: Sequence[str] | None = None,
         chosen: int | None = None,
+        free: int | None = None,
         max_gap: float | None = None,
         score_name: str = "score",
     ) -> None:
@@ -58,6 +64,7 @@ class TradeOffDisplay:
         self.gap_intervals = np.asarray(gap_intervals, dtype=np.float64)
         self.labels = labels
         self.chosen = chosen
+        self.free = free
         self.max_gap = max_gap
         self.score_name = score_name
 
@@ -100,6 +107,8 @@ class TradeOffDisplay:
         `FairSearchCV`'s gaps are pooled, with 95% intervals. Others are means over the folds, with
         standard errors.
         """
+        if hasattr(search, "frontier_"):
+            return cls.from_frontier(search, score=score or "accuracy", ax=ax)
         if not hasattr(search, "cv_results_"):
             raise ValueError(f"This {type(search).__name__} is not a fitted search.")
         results = search.cv_results_
@@ -123,6 +132,31 @@ class TradeOffDisplay:
             chosen=getattr(search, "best_index_", None),
             max_gap=getattr(search.refit, "max_gap", getattr(search, "max_gap", None)),
             score_name=scoring.replace("_", " ") if isinstance(scoring, str) else score,
+        ).plot(ax)
+
+    @classmethod
+    def from_frontier(cls, model: Any, *, score: str = "accuracy", ax: Any = None) -> Self:
+        """Plot the `frontier_` of a fitted `FairClassifierCV`, with the free model marked.
+
+        `score` is "accuracy" or "balanced_accuracy". Gaps have 95% intervals. A point's label is
+        its index, for the model's `select`.
+        """
+        if not hasattr(model, "frontier_"):
+            raise ValueError(f"This {type(model).__name__} is not a fitted FairClassifierCV.")
+        table = model.frontier_
+        scores = table[check_choice("score", score, ["accuracy", "balanced_accuracy"])]
+        return cls(
+            scores=scores,
+            score_errors=np.zeros(len(scores)),
+            gaps=table["gap"],
+            gap_intervals=np.column_stack([table["gap_low"], table["gap_high"]]),
+            labels=[
+                f"{k}{', hollow' * each}" for k, each in enumerate(table["is_hollow"].tolist())
+            ],
+            chosen=model.best_index_,
+            free=int(table["is_free"].argmax()),
+            max_gap=model.max_gap,
+            score_name=score.replace("_", " "),
         ).plot(ax)
 
     def plot(self, ax: Any = None, **errorbar_options: Any) -> Self:
@@ -157,6 +191,9 @@ class TradeOffDisplay:
         if self.chosen is not None:
             point = gaps[self.chosen], scores[self.chosen]
             ax.plot(*point, "*", color="C1", markersize=14, zorder=3, label="chosen")
+        if self.free is not None:
+            point = gaps[self.free], scores[self.free]
+            ax.plot(*point, "D", color="C3", markersize=7, zorder=2.5, label="free model")
         if self.max_gap is not None:
             ax.axvline(self.max_gap, color="0.3", linestyle="dashed", linewidth=1, label="bound")
         ax.set_xlabel("validation gap (smaller is fairer)")

@@ -1,8 +1,9 @@
-"""Runs a search's jobs on joblib, and reports their progress and their warnings."""
+"""Runs fits on joblib, and reports their progress and their warnings."""
 
 import re
 import time
 from collections.abc import Iterable
+from typing import Any
 
 from joblib import Parallel, delayed
 
@@ -26,23 +27,21 @@ def run_jobs(
 ) -> list[list[Measurement]]:
     """Return `measurements[candidate][fold]`."""
     n_candidates = sum(len(path.indices) for batch in batches for path in batch.paths)
-    progress = _Progress(verbose, n_candidates, len(folds))
-    try:
-        parallel = Parallel(n_jobs, return_as="generator")
-    except ValueError:  # Some back ends only hand over all results at once.
-        parallel = Parallel(n_jobs)
-    grid: list[list[Measurement]] = [[] for _ in range(n_candidates)]
-    training_notices: list[tuple[int, Notice]] = []
-    for measurements, notices in parallel(
-        delayed(evaluator.run)(batch, fold, train, test)
+    total, subject = n_candidates * len(folds), f"{n_candidates} candidates"
+    progress = FitCounter("FairSearchCV", verbose, total, subject, len(folds))
+    calls = [
+        (evaluator.run, batch, fold, train, test)
         for fold, (train, test) in enumerate(folds)
         for batch in batches
-    ):
+    ]
+    grid: list[list[Measurement]] = [[] for _ in range(n_candidates)]
+    training_notices: list[tuple[int, Notice]] = []
+    for measurements, notices in in_parallel(calls, n_jobs):
         for each in measurements:
             grid[each.candidate].append(each)
         training_notices += [(measurements[0].fold, notice) for notice in notices]
         progress.advance(len(measurements))
-    _warn_once_each(training_notices, len(folds), "training")
+    warn_once_each(training_notices, f"the search's {len(folds)} training folds")
 
     validation_notices: list[tuple[int, Notice]] = []
     for fold, (_, test) in enumerate(folds):
@@ -50,20 +49,30 @@ def run_jobs(
             sample, criterion = evaluator.data.sample.take(test), evaluator.criterion
             criterion.warn_of_undefined_rates(sample, criterion.tables(sample, False))
         validation_notices += [(fold, notice) for notice in notices]
-    _warn_once_each(validation_notices, len(folds), "validation")
+    warn_once_each(validation_notices, f"the search's {len(folds)} validation folds")
     return grid
 
 
-class _Progress:
+def in_parallel(calls: Iterable[tuple[Any, ...]], n_jobs: int | None) -> Any:
+    """Yield the results, in order, of calls that are each a function and its arguments."""
+    try:
+        parallel = Parallel(n_jobs, return_as="generator")
+    except ValueError:  # Some back ends only hand over all results at once.
+        parallel = Parallel(n_jobs)
+    return parallel(delayed(function)(*arguments) for function, *arguments in calls)
+
+
+class FitCounter:
     """Prints a line a second, or with `verbose` above 1 a line for each job."""
 
-    def __init__(self, verbose: int, n_candidates: int, n_folds: int) -> None:
+    def __init__(self, name: str, verbose: int, total: int, subject: str, n_folds: int) -> None:
+        self._name = name
         self._verbose = verbose
-        self._total = n_candidates * n_folds
+        self._total = total
         self._done = 0
         self._start = self._last_line = time.perf_counter()
         if verbose:
-            print(f"[FairSearchCV] {n_candidates} candidates, {n_folds} folds", flush=True)
+            print(f"[{name}] {subject}, {n_folds} folds", flush=True)
 
     def advance(self, n_fits: int) -> None:
         self._done += n_fits
@@ -72,18 +81,18 @@ class _Progress:
         if self._verbose > 1 or (self._verbose and is_due):
             self._last_line = now
             print(
-                f"[FairSearchCV] {self._done} of {self._total} fits, {now - self._start:.1f} s",
+                f"[{self._name}] {self._done} of {self._total} fits, {now - self._start:.1f} s",
                 flush=True,
             )
 
 
-def _warn_once_each(notices: Iterable[tuple[int, Notice]], n_folds: int, where: str) -> None:
+def warn_once_each(notices: Iterable[tuple[int, Notice]], among: str) -> None:
     """Give one warning for all the folds' notices that differ only in their figures."""
     kinds: dict[Notice, tuple[str, set[int]]] = {}
     for fold, (category, text) in notices:
         kinds.setdefault((category, _FIGURE.sub("", text)), (text, set()))[1].add(fold)
     for (category, _), (text, folds) in kinds.items():
-        message = f"{text} (In {len(folds)} of the search's {n_folds} {where} folds.)"
+        message = f"{text} (In {len(folds)} of {among}.)"
         try:
             category(message)
         except TypeError:  # This category's constructor wants more than a message.

@@ -61,20 +61,26 @@ class Rows:
 
 
 def validate_rows(
-    X: Any, y: Any, sample_weight: Any, sensitive_features: Any, group_probabilities: Any
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    sensitive_features: Any,
+    group_probabilities: Any,
+    pos_label: Any = None,
 ) -> Rows:
     """Check all but the values of `X`, which only the estimator can judge."""
     refuse_dask(X, "X")
     rows = as_csr(X) if sparse.issparse(X) else _indexable(X)
     n_rows = rows.shape[0] if sparse.issparse(rows) else len(rows)
     if n_rows == 0:
-        raise ValueError("X has 0 samples, while a search needs at least 2.")
+        raise ValueError("X has 0 samples, while at least 2 are needed.")
     sample = as_sample(
         y,
         sample_weight,
         sensitive_features,
         group_probabilities=group_probabilities,
         n_rows=n_rows,
+        pos_label=pos_label,
         X=X,
     )
     metadata: dict[str, Any] = {} if sample_weight is None else {WEIGHTS: sample.weights}

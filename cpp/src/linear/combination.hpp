@@ -4,9 +4,14 @@
 #include <vector>
 
 #include "base/team.hpp"
-#include "rates/rate_bounds.hpp"
+#include "data/training_set.hpp"
+#include "rates/search.hpp"
 
 namespace fairmargin {
+
+/// The columns of `data` are the models' scores. A negative `most_steps` sets no limit.
+SearchResult search_combinations(const TrainingSet& data, const RateBounds& bounds,
+                                 const Vector& start, Index most_steps, Team& team);
 
 /// Whether one model's scores on the problem's rows are within the bounds as they are.
 bool keeps_bounds(const Problem& problem, const std::vector<double>& scores,

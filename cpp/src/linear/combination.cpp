@@ -1,9 +1,8 @@
-#include "svm/combination.hpp"
+#include "linear/combination.hpp"
 
 #include <algorithm>
 
 #include "linear/rows/local_rows.hpp"
-#include "rates/search.hpp"
 
 namespace fairmargin {
 namespace {
@@ -24,12 +23,7 @@ SearchResult search(Problem problem, const RateBounds& bounds, const Matrix& col
                                        .row_stride = 1,
                                        .column_stride = columns.rows()};
   const TrainingSet data(problem, Preparation::kUnshifted, team);
-  LocalRows rows(data, team);
-  const SearchSettings settings{.ridge = kRidgePerCost * as_vector(data.costs).sum(),
-                                .prefers_useful = true,
-                                .most_steps = most_steps,
-                                .progress = {}};
-  return search_within(bounds, *rows.passes.rates, start, settings, team);
+  return search_combinations(data, bounds, start, most_steps, team);
 }
 
 template <class Value>
@@ -82,6 +76,16 @@ struct Doubled {
 };
 
 }  // namespace
+
+SearchResult search_combinations(const TrainingSet& data, const RateBounds& bounds,
+                                 const Vector& start, Index most_steps, Team& team) {
+  LocalRows rows(data, team);
+  const SearchSettings settings{.ridge = kRidgePerCost * as_vector(data.costs).sum(),
+                                .prefers_useful = true,
+                                .most_steps = most_steps,
+                                .progress = {}};
+  return search_within(bounds, *rows.passes.rates, start, settings, team);
+}
 
 bool keeps_bounds(const Problem& problem, const std::vector<double>& scores,
                   const RateBounds& bounds, Team& team) {

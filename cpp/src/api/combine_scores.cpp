@@ -1,0 +1,35 @@
+#include "api/combine_scores.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "linear/combination.hpp"
+
+namespace fairmargin {
+
+std::vector<double> combine_scores(const Problem& problem, std::span<const RateLimits> limits,
+                                   const Execution& execution) {
+  Team team(execution);
+  const TrainingSet data(problem, Preparation::kUnshifted, team);
+  require_both_classes(data);
+  const Index bands = std::ssize(problem.constraints.band_starts) - 1;
+  if (bands < 1 || std::ssize(limits) % bands != 0) {
+    throw std::invalid_argument("Each set of limits needs one entry for each band.");
+  }
+  const Index sets = std::ssize(limits) / bands;
+  const Index width = column_count(problem.features) + 1;
+  std::vector<double> models(sets * width);
+  // A pass over so few columns is short, so threads are better spent on whole searches.
+  team.for_each(sets, [&](Index set, int worker) {
+    Execution own_share = execution;
+    own_share.threads = std::max(1, execution.threads / static_cast<int>(sets));
+    own_share.check_interrupt = [&] { team.poll(worker); };
+    Team own(own_share);
+    const RateBounds bounds(problem, limits.subspan(set * bands, bands), {});
+    const SearchResult found = search_combinations(data, bounds, Vector::Unit(width, 0), -1, own);
+    std::ranges::copy(found.model, models.begin() + set * width);
+  });
+  return models;
+}
+
+}  // namespace fairmargin

@@ -1,0 +1,19 @@
+// The search under bounds on rates, for models that were fitted elsewhere.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "fairmargin/execution.hpp"
+#include "fairmargin/problem.hpp"
+
+namespace fairmargin {
+
+/// The problem's features are a few models' scores, each of about unit scale, and the first is the
+/// free model's. `limits` holds any number of sets, each with an entry for each band. Returns, set
+/// by set, a weight for each model and an intercept: the best found within the limits, or else the
+/// nearest that is of use.
+std::vector<double> combine_scores(const Problem& problem, std::span<const RateLimits> limits,
+                                   const Execution& execution = {});
+
+}  // namespace fairmargin

@@ -1,0 +1,1 @@
+"""`FairClassifierCV`. Pickles name `classifier` and `outputs`, so those must not move."""

@@ -1,0 +1,399 @@
+"""Makes any classifier keep rules on rates."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import expit
+from sklearn.base import MetaEstimatorMixin
+from sklearn.frozen import FrozenEstimator
+from sklearn.model_selection import StratifiedKFold
+from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from fairmargin._any_learner import frontier
+from fairmargin._any_learner.crossfit import cross_fit, group_lessons, label_lesson
+from fairmargin._any_learner.export import merge_boosters
+from fairmargin._any_learner.libraries import (
+    derive_response_learner,
+    own_class_weight,
+    seeded,
+    thawed,
+)
+from fairmargin._backend.execution import execution
+from fairmargin._backend.records import Problem
+from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._base.parameters import check_integer, check_max_gap
+from fairmargin._criteria.constraints import Constraints
+from fairmargin._criteria.rule_sets import Rule, check_rules
+from fairmargin._data.containers import refuse_dask
+from fairmargin._data.sample import Sample
+from fairmargin._fitting.diagnosis import Advice
+from fairmargin._fitting.outcome import Solution
+from fairmargin._fitting.ruled import Fitted, RuledClassifier
+from fairmargin._warnings import warn_caller
+from fairmargin.selection._rows import WEIGHTS, Rows, make_folds, validate_rows
+from fairmargin.selection._structure import final_step
+
+_DEFAULT_MAX_GAP = 0.02
+
+
+def _has_probabilities(model: "FairClassifierCV") -> bool:
+    return hasattr(model.estimator, "predict_proba")
+
+
+class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[misc]
+    """Move any classifier's score until its predictions keep rules on the groups' rates.
+
+    Beside the classifier, it fits *responses*, which tell the groups apart from `X`. Its score is
+    the combination of them all that errs least within the rules, out of fold. It predicts
+    deterministically, and without the groups.
+
+    Parameters
+    ----------
+    estimator : classifier, Pipeline or FrozenEstimator
+        It needs `decision_function` or `predict_proba`. A frozen one is not refitted, so give
+        `fit` rows that it has not seen. A `random_state` of None is taken as 0.
+    response_estimator : regressor, classifier or Pipeline, default=None
+        Learns membership of each group. By default it is `estimator` without its settings for
+        the labels, and for LightGBM and XGBoost the matching regressor.
+    constraint : str or None, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds" or "demographic_parity": the rates that
+        `max_gap` bounds and `gap_` reports.
+    max_gap : float, default=None
+        Short for a `MaxGap` on each rate of `constraint`, in addition to `rules`. Without
+        `rules`, None means 0.02.
+    rules : list of rules from `fairmargin.rules`, default=None
+        Limits on the rates of `predict`, measured out of fold.
+    confidence : float, default=None
+        If given, as 0.95, half of the rows are held out from all learners to show that the rules
+        hold on the population. `meets_rules_` is then untruly True with a chance of at most
+        1 - `confidence`, provided that the rows are independent.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    pos_label : label, default=None
+        The positive class of the rules; by default `classes_[1]`.
+    class_weight : dict or "balanced", default=None
+        What each class's mistakes cost. It multiplies the estimator's own `class_weight`,
+        `scale_pos_weight` or `is_unbalance`, which count in the choice of the combination too.
+    cv : int, splitter or iterable of splits, default=3
+        It must validate on each row once. An int shuffles, and stratifies by label and group.
+    n_jobs : int, default=None
+        How many of the learners' fits run at once, through joblib.
+    verbose : int, default=0
+        1 prints progress once a second, and 2 after each fit.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The free model.
+    frontier_ : dict of arrays
+        The trade-off out of fold, with an entry for each model in rising order of "gap". Its keys
+        are "gap", its 95% interval "gap_low" and "gap_high", "ratio", "accuracy",
+        "balanced_accuracy", "selection_rate", "meets_rules", "is_hollow" and "is_free". The gap
+        and the ratio are the worst among the rates that the rules compare.
+    best_index_ : int
+        This model's place in `frontier_`.
+    gap_ : float
+        The gap under `constraint`, out of fold or, under `confidence`, on the held-out rows.
+    meets_rules_ : bool or None
+        Whether the rules hold out of fold or, under `confidence`, were shown to hold.
+    rule_results_ : dict
+        Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
+    status_ : {"optimal", "searched"}
+        "optimal" if this is the free model.
+    classes_, class_weight_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> from sklearn.ensemble import HistGradientBoostingClassifier
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> fair = FairClassifierCV(HistGradientBoostingClassifier(max_iter=30), max_gap=0.05)
+    >>> fair.fit(X, y, sensitive_features=groups).gap_ <= 0.05
+    True
+    >>> fair.select(max_gap=0.2).gap_ <= 0.2
+    True
+    """
+
+    _weights_: FloatArray
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        response_estimator: Any = None,
+        constraint: str | None = "equal_opportunity",
+        max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
+        min_group_size: int = 0,
+        intersect: bool = True,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        cv: Any = 3,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.response_estimator = response_estimator
+        self.constraint = constraint
+        self.max_gap = max_gap
+        self.rules = rules
+        self.confidence = confidence
+        self.min_group_size = min_group_size
+        self.intersect = intersect
+        self.pos_label = pos_label
+        self.class_weight = class_weight
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+        group_probabilities: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Fit the model. If this raises or is interrupted, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X, y
+            What `estimator` takes, with labels of two classes.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weighs the rates and the errors, and goes to every step that takes it. Under
+            `confidence`, the rows behind a rate must weigh the same or 0.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            Each row's group. Without it, the fit warns and keeps only `Overall` rules.
+        group_probabilities : array-like of shape (n_samples, n_groups), default=None
+            In place of `sensitive_features`: each row's calibrated probability of each group, or
+            all zeros if its group is unknown.
+        groups : array-like of shape (n_samples,), default=None
+            For a splitter such as `GroupKFold`. These are not the sensitive groups.
+        **fit_params
+            For the classifier's `fit`. The responses get only those that describe `X`, such as
+            `categorical_feature`.
+
+        Returns
+        -------
+        self
+        """
+        self._check_rules()
+        if not any(
+            hasattr(self.estimator, name) for name in ("decision_function", "predict_proba")
+        ):
+            raise ValueError(
+                "estimator must be a classifier with decision_function or predict_proba; got "
+                f"{self.estimator!r}."
+            )
+        data = validate_rows(
+            X, y, sample_weight, sensitive_features, group_probabilities, self.pos_label
+        )
+        if (data.sample.weights[data.sample.is_present] == 1).all():
+            data.metadata.pop(WEIGHTS, None)  # So a learner that takes none can have absent rows.
+        prefix, _ = final_step(self.estimator)
+        fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
+        with self._draft() as draft:
+            draft.classes_ = data.sample.classes
+            draft._check_frozen_classes()
+            draft._fit((replace(data, fit_params=fit_params), groups), data.sample)
+        return self
+
+    def decision_function(self, X: Any) -> FloatArray:
+        """Return each row's score. A positive one predicts `classes_[1]`."""
+        self._require_fit()
+        refuse_dask(X, "X")
+        # A constant model too must have its rows checked and counted.
+        used = np.flatnonzero(self._weights_[:-1]).tolist() or [0]
+        columns = np.column_stack([self._outputs_[k].of(X) for k in used])
+        return frontier.combined(columns, self._weights_[[*used, -1]])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each row's class. This is deterministic, and needs no groups."""
+        is_second_class = self.decision_function(X) > 0
+        return np.asarray(self.classes_).take(is_second_class)
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> FloatArray:
+        """Return the logistic function of the scores. The rules move these off calibration."""
+        probabilities: FloatArray = expit(np.outer(self.decision_function(X), [-1, 1]))
+        return probabilities
+
+    def select(self, index: int | None = None, *, max_gap: float | None = None) -> Self:
+        """Return a copy that predicts by another model of `frontier_`. Nothing is refitted.
+
+        Its `meets_rules_` still speaks of the rules of the fit. Under `confidence`, only the
+        fitted model has a certificate, so it is False for all others.
+
+        Parameters
+        ----------
+        index : int, default=None
+            A place in `frontier_`.
+        max_gap : float, default=None
+            Instead, take the most accurate model whose "gap" is at most this.
+
+        Returns
+        -------
+        FairClassifierCV
+        """
+        self._require_fit()
+        table = self.frontier_
+        if (index is None) == (max_gap is None):
+            raise ValueError("select takes either an index or max_gap.")
+        if max_gap is not None:
+            if not (within := table["gap"] <= check_max_gap(max_gap)).any():
+                raise ValueError(
+                    f"The smallest gap on the frontier is {table['gap'].min():.4g}, which is not "
+                    f"within max_gap={max_gap:g}."
+                )
+            index = int(np.where(within, self._frontier_errors_, np.inf).argmin())
+        count = len(table["gap"])
+        place = check_integer("index", index, at_least=-count, at_most=count - 1) % count
+        other = copy.copy(self)
+        if place == self.best_index_:
+            return other
+        other.best_index_, other._weights_ = place, self._frontier_weights_[place]
+        other.gap_ = self._frontier_gaps_[place]
+        other.status_ = "optimal" if table["is_free"][place] else "searched"
+        vars(other).pop("_rule_results_", None)
+        other.meets_rules_ = bool(table["meets_rules"][place]) and not self._needs_proof_
+        if table["is_hollow"][place]:
+            warn_caller(
+                "The selected model hardly beats a constant, so its small gap says little: its "
+                f"balanced accuracy is {table['balanced_accuracy'][place]:.3f}."
+            )
+        return other
+
+    def to_booster(self) -> Any:
+        """Return one native booster whose raw score is `decision_function`.
+
+        It is a `lightgbm.Booster` or an `xgboost.Booster`, and needs no fairmargin. Its `predict`
+        gives the second column of `predict_proba`. Other learners, and pipelines, raise a
+        `ValueError`.
+        """
+        self._require_fit()
+        return merge_boosters(self._outputs_, self._weights_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        with suppress(AttributeError):  # A duck-typed classifier has no tags.
+            tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+        return tags
+
+    def _rules(self) -> tuple[Rule, ...]:
+        rules = super()._rules()
+        return rules or check_rules(None, self.constraint and _DEFAULT_MAX_GAP, self.constraint)
+
+    def _check_frozen_classes(self) -> None:
+        if isinstance(self.estimator, FrozenEstimator):
+            own = np.asarray(getattr(self.estimator, "classes_", self.classes_)).tolist()
+            if own != self.classes_.tolist():
+                raise ValueError(
+                    f"The frozen estimator's classes are {own}, but y has {self.classes_.tolist()}."
+                )
+
+    def _problem(self, rows: tuple[Rows, Any], sample: Sample, constraints: Constraints) -> Problem:
+        """Fit the learners. The problem's columns are their outputs on rows new to them."""
+        whole, split_groups = rows
+        data = replace(whole, sample=sample)
+        problem, weighed = self._weighed(None, sample, constraints), data
+        if self.class_weight is not None:
+            weighed = replace(data, metadata=data.metadata | {WEIGHTS: problem.costs})
+        own = own_class_weight(self.estimator, sample)
+        self.class_weight_, costs = self.class_weight_ * own, problem.costs * own[sample.labels]
+        is_frozen = isinstance(self.estimator, FrozenEstimator)
+        lessons = [
+            label_lesson(self.estimator if is_frozen else seeded(self.estimator), weighed, costs)
+        ]
+        folds = self._folds(data, split_groups) if constraints.bands else []
+        if any(len(band.codes) + len(band.too_small) > 1 for band in constraints.bands):
+            learner = self.response_estimator
+            learner = derive_response_learner(self.estimator) if learner is None else learner
+            lessons += group_lessons(seeded(thawed(learner)), data, constraints.bands, folds)
+        self._outputs_, columns, self._start_ = cross_fit(lessons, folds, self.n_jobs, self.verbose)
+        self.estimator_ = self._outputs_[0].model
+        for name in ("n_features_in_", "feature_names_in_"):
+            if hasattr(self.estimator_, name):
+                setattr(self, name, getattr(self.estimator_, name))
+        if len(held := np.flatnonzero(whole.sample.is_present & ~sample.is_present)):
+            X = _safe_indexing(data.X, held)
+            columns[held] = np.column_stack([output.of(X) for output in self._outputs_])
+        return problem._replace(X=columns, costs=costs)
+
+    def _folds(self, data: Rows, split_groups: Any) -> list[tuple[Codes, Codes]]:
+        cv = self.cv
+        if isinstance(cv, Integral):
+            cv = StratifiedKFold(check_integer("cv", cv, at_least=2), shuffle=True, random_state=0)
+        folds = make_folds(cv, data, split_groups)
+        visits = np.bincount(np.concatenate([test for _, test in folds]), minlength=len(data.y))
+        if (visits != data.sample.is_present).any() or any(np.isin(*fold).any() for fold in folds):
+            raise ValueError(
+                "cv must validate on every row exactly once, and never train on the same row, as "
+                "KFold does. For a model that is fitted already, use FrozenEstimator."
+            )
+        return folds
+
+    def _fit_and_judge(self, rows: Any, sample: Sample) -> Fitted:
+        self._needs_proof_ = self.confidence is not None
+        if self._needs_proof_:
+            fitted = super()._fit_and_judge(rows, sample)
+            self._trace_frontier(fitted.sample, fitted.problem, self._weights_)
+            return fitted
+        problem = self._problem(rows, sample, self._constraints(sample))
+        self._trace_frontier(sample, problem, None)
+        solution = frontier.solution_of(problem.X, self._weights_)
+        return Fitted(self._record(solution, sample, problem), sample, problem)
+
+    def _trace_frontier(self, sample: Sample, problem: Problem, given: FloatArray | None) -> None:
+        """Find the frontier, and take its best model unless one is given."""
+        weights = [frontier.free_weights(problem.X)]
+        if problem.constraints.bands:
+            limits = [problem.constraints.band_limits(), *frontier.frontier_limits(problem, sample)]
+            weights += list(frontier.search(problem, self._start_, limits, execution(self.n_jobs)))
+        if given is not None and not np.array_equal(given, weights[0]):
+            weights.append(given)
+        found = frontier.Frontier(np.array(weights), problem, sample, self.class_weight_)
+        chosen = found.best(searched=min(1, len(weights) - 1))
+        if given is not None:
+            chosen = 0 if np.array_equal(given, weights[0]) else len(weights) - 1
+        kept = found.unbeaten(chosen)
+        self.frontier_ = {name: values[kept] for name, values in found.table.items()}
+        self.best_index_ = kept.tolist().index(chosen)
+        self._weights_, self._frontier_weights_ = found.weights[chosen], found.weights[kept]
+        self._frontier_gaps_ = [found.criterion_gaps[k] for k in kept]
+        self._frontier_errors_ = found.errors[kept]
+
+    def _solve(self, sample: Sample, problem: Problem) -> Solution:
+        self._weights_ = frontier.free_weights(problem.X)
+        if limits := problem.constraints.band_limits():
+            where = execution(self.n_jobs)
+            # The free model stays whole if it can. Alone, it is only ever moved by a threshold.
+            alone = frontier.search(problem._replace(X=problem.X[:, :1]), 0, [limits], where)
+            if not np.array_equal(alone, [[1, 0]]):
+                (self._weights_,) = frontier.search(problem, self._start_, [limits], where)
+        return frontier.solution_of(problem.X, self._weights_)
+
+    def _scores(self, X: Any) -> FloatArray:
+        return frontier.combined(X, self._weights_)
+
+    def _blend(self, other: Self, share: float, problem: Problem) -> Self:
+        blend = copy.copy(self)
+        blend._weights_ = (1 - share) * self._weights_ + share * other._weights_
+        return blend
+
+    def _advice(self) -> Advice:
+        return Advice("Try another estimator")

@@ -1,0 +1,161 @@
+"""Fits the free model and the responses, and scores every row without its own fold."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import expit
+from sklearn import config_context, get_config
+from sklearn.base import clone, is_classifier
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils import _safe_indexing, get_tags
+
+from fairmargin._any_learner.libraries import is_xgboost
+from fairmargin._any_learner.outputs import STAGES, Output, gives_scores
+from fairmargin._base.arrays import Codes, FloatArray, Mask
+from fairmargin._criteria.bands import Band
+from fairmargin._warnings import Notice, collect_warnings
+from fairmargin.selection._jobs import FitCounter, in_parallel, warn_once_each
+from fairmargin.selection._metadata import fit_whole
+from fairmargin.selection._rows import WEIGHTS, Rows
+from fairmargin.selection._structure import final_step
+
+#: A group needs this many rows outside every fold, and as many of other groups, to be learnt.
+_FEWEST_TO_LEARN = 3
+#: The arguments of `fit` that describe X, and so hold for the responses too.
+_ABOUT_X = ("categorical_feature", "feature_name", "cat_features", "text_features")
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """A learner, and what it is to learn from which rows."""
+
+    learner: Any
+    data: Rows
+    rows: Mask
+    #: From 0 to 1. `data.y` is this in the learner's own terms.
+    target: FloatArray
+    #: What a mistake on each row costs.
+    costs: FloatArray
+    is_score: bool
+
+    def run(
+        self, train: Codes, test: Codes, config: dict[str, Any]
+    ) -> tuple[Output, FloatArray, list[Notice]]:
+        """Return the model of the `train` rows, and its stages' outputs on the `test` rows."""
+        with config_context(**config), collect_warnings() as notices:
+            output = Output(self.learner, self.is_score)
+            if not isinstance(self.learner, FrozenEstimator):
+                rows = train[self.rows[train]]
+                columns = rows if get_tags(self.learner).input_tags.pairwise else None
+                is_all = len(rows) == len(self.target) and columns is None
+                model = fit_whole(
+                    clone(self.learner), self.data if is_all else self.data.take(rows, columns)
+                )
+                output = Output(model, self.is_score, columns)
+            values = np.empty((0, len(STAGES)))
+            if len(test):
+                values = output.at_stages(_safe_indexing(self.data.X, test), STAGES)
+        return output, values, notices
+
+    def best_stage(self, values: FloatArray) -> int:
+        """Boosters overfit small tables, and a rule magnifies the noise. So fewer rounds may do."""
+        chances = expit(values[self.rows]) if self.is_score else values[self.rows]
+        errors = np.square(chances - self.target[self.rows, np.newaxis])
+        return int(np.argmin(self.costs[self.rows] @ errors))
+
+
+class CrossFit(NamedTuple):
+    #: The free model, perhaps its first rounds alone, and the responses; fitted on all rows.
+    outputs: list[Output]
+    #: A column for each: its value on each row, out of fold.
+    columns: FloatArray
+    #: The output that a search starts from. Those before it take no part.
+    start: int
+
+
+def label_lesson(learner: Any, data: Rows, costs: FloatArray) -> Lesson:
+    if is_xgboost(final_step(learner)[1]):  # It takes no other labels than 0 and 1.
+        data = replace(data, y=data.sample.labels)
+    return Lesson(
+        learner, data, data.sample.is_present, data.sample.labels * 1.0, costs, is_score=True
+    )
+
+
+def group_lessons(
+    learner: Any, data: Rows, bands: tuple[Band, ...], folds: list[tuple[Codes, Codes]]
+) -> Iterator[Lesson]:
+    """Learn membership within each band's stratum, of all its groups but the largest."""
+    sample, is_labelled = data.sample, is_classifier(learner)
+    data = replace(
+        data,
+        metadata={name: each for name, each in data.metadata.items() if name == WEIGHTS},
+        fit_params={name: each for name, each in data.fit_params.items() if name in _ABOUT_X},
+    )
+    for band in bands:
+        if (groups := band.groups) is None:
+            continue
+        rows = band.stratum.contains(sample.is_positive) & sample.is_present
+        rows &= groups.codes < len(groups.names)
+        found = []
+        for code, size in zip(band.codes, band.sizes, strict=True):
+            # A proxy's expectation is an affine function of the true membership's, which will do.
+            target = (
+                groups.codes == code
+                if groups.proxy is None
+                else groups.proxy.probabilities[:, code]
+            )
+            is_member = target > np.average(target[rows], weights=sample.weights[rows])
+            # Ties go by first row, so that the groups' names make no difference.
+            found.append((-size, int((is_member & rows).argmax()), target * 1.0, is_member))
+        is_whole = not len(band.too_small)
+        for _, _, target, is_member in sorted(found, key=lambda each: each[:2])[is_whole:]:
+            counts = (np.bincount(is_member[t[rows[t]]], minlength=2) for t, _ in folds)
+            if min(each.min() for each in counts) >= _FEWEST_TO_LEARN:
+                y = is_member.astype(np.intp) if is_labelled else target
+                yield Lesson(
+                    learner,
+                    replace(data, y=y),
+                    rows,
+                    y * 1.0,
+                    sample.weights,
+                    gives_scores(learner),
+                )
+
+
+def cross_fit(
+    lessons: list[Lesson], folds: list[tuple[Codes, Codes]], n_jobs: int | None, verbose: int
+) -> CrossFit:
+    """The first lesson is the labels'. Without folds, its column is of its own training rows."""
+    present = np.flatnonzero(lessons[0].rows)
+    is_frozen = isinstance(lessons[0].learner, FrozenEstimator)
+    jobs = []
+    for number in range(len(lessons)):
+        is_once = not folds or (number == 0 and is_frozen)
+        jobs.append((number, present, present if is_once else present[:0]))
+        jobs += [] if is_once else [(number, train, test) for train, test in folds]
+    counter = FitCounter(
+        "FairClassifierCV", verbose, len(jobs), f"{len(lessons)} models", len(folds)
+    )
+    calls = [(lessons[number].run, train, test, get_config()) for number, train, test in jobs]
+    values = np.zeros((len(lessons), len(lessons[0].rows), len(STAGES)))
+    models: dict[int, Output] = {}
+    notices = []
+    for job, (output, part, raised) in enumerate(in_parallel(calls, n_jobs)):
+        number, _, test = jobs[job]
+        models.setdefault(number, output)
+        values[number, test] = part
+        notices += [(job, notice) for notice in raised]
+        counter.advance(1)
+    warn_once_each(notices, f"the {len(jobs)} fits")
+
+    stages = [(number, lesson.best_stage(values[number])) for number, lesson in enumerate(lessons)]
+    if is_frozen or not folds:
+        stages[0] = (0, 0)
+    stages = list(dict.fromkeys([(0, 0), *stages]))
+    return CrossFit(
+        [models[number]._replace(stage=STAGES[stage]) for number, stage in stages],
+        np.column_stack([values[number, :, stage] for number, stage in stages]),
+        len(stages) - len(lessons),
+    )

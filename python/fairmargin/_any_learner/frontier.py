@@ -1,0 +1,167 @@
+"""The models from the free one to the fairest, as combinations of columns of scores."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fairmargin._backend import core
+from fairmargin._backend.execution import Execution
+from fairmargin._backend.records import Certificate, Problem
+from fairmargin._base.arrays import FloatArray, Mask
+from fairmargin._criteria.bands import Band
+from fairmargin._criteria.rule_sets import Limits
+from fairmargin._criteria.strata import ALL_ROWS
+from fairmargin._data.sample import Sample
+from fairmargin._fitting.outcome import Outcome, Solution
+from fairmargin.metrics._intervals import estimate_gap, smallest_ratio
+from fairmargin.metrics._tally import Tally
+
+#: How far each point of the frontier goes from the free model's rates to equal ones.
+_STEPS = (*np.linspace(0, 0.9375, 16).tolist(), 0.97)
+_CONFIDENCE = 0.95
+#: A column that varies less than this, relative to its size, holds only rounding.
+_CONSTANT = 1e-9
+
+
+def combined(columns: FloatArray, weights: FloatArray) -> FloatArray:
+    """`weights` end in the intercept. A row's score does not depend on the other rows."""
+    scores = np.full(len(columns), weights[-1])
+    for position in np.flatnonzero(weights[:-1]):
+        scores += weights[position] * columns[:, position]
+    return scores
+
+
+def free_weights(columns: FloatArray) -> FloatArray:
+    return np.eye(1, columns.shape[1] + 1)[0]
+
+
+def solution_of(columns: FloatArray, weights: FloatArray) -> Solution:
+    is_free = np.array_equal(weights, free_weights(columns))
+    certificate = Certificate(
+        status="optimal" if is_free else "searched",
+        iterations=0,
+        objective=np.nan,
+        duality_gap=np.nan,
+        constraint_residual=np.nan,
+    )
+    scores = combined(columns, weights)
+    return Solution(certificate, scores > 0, scores > 0, scores)
+
+
+def search(
+    problem: Problem, start: int, limits: Sequence[Sequence[Limits]], where: Execution
+) -> FloatArray:
+    """Return a row of weights for each set of limits. The columns before `start` get 0."""
+    columns, shares = problem.X[:, start:], problem.costs / problem.costs.sum()
+    centres = shares @ columns
+    scales = np.sqrt(shares @ np.square(columns - centres))
+    scales[scales <= _CONSTANT * np.abs(centres)] = np.inf
+    # The search starts from the first column as it is, but for its scale.
+    centres[0], scales[0] = 0, scales[0] if np.isfinite(scales[0]) else 1
+    tables = [problem.constraints.with_limits(each).limits for each in limits]
+    found = core.combine_scores(
+        problem._replace(X=(columns - centres) / scales), np.concatenate(tables), where
+    ).reshape(len(limits), -1)
+    slopes = found[:, :-1] * (scales[0] / scales)
+    intercepts = found[:, -1] * scales[0] - slopes @ centres
+    return np.column_stack([np.zeros((len(limits), start)), slopes, intercepts])
+
+
+def frontier_limits(problem: Problem, sample: Sample) -> list[list[Limits]]:
+    """Tighten the gaps and ratios step by step, and keep the ranges. If there are only ranges, move
+    those from the free model's rates to where they were asked."""
+    asked, bands = problem.constraints.band_limits(), problem.constraints.bands
+    selected = sample.selected_by(problem.X[:, 0] > 0)
+    compares = any(limits.compares for limits in asked)
+
+    def at(step: float, limits: Limits, rates: FloatArray) -> Limits:
+        low, high = float(rates.min()), float(rates.max())
+        gap, ratio, at_least, at_most = limits
+        if not compares:
+            step /= _STEPS[-1]
+            at_least -= (1 - step) * max(at_least - low, 0)
+            at_most += (1 - step) * max(high - at_most, 0)
+        if gap < 1:
+            gap = (1 - step) * (high - low) if step else 1.0
+        if ratio > 0:
+            ratio = 1 - (1 - step) * (1 - low / high) if step and high else 0.0
+        return Limits(gap, ratio, at_least, at_most)
+
+    rates = [band.rates_of(sample, selected) for band in bands]
+    return [[at(step, *each) for each in zip(asked, rates, strict=True)] for step in _STEPS]
+
+
+class Frontier:
+    """Combinations, measured out of fold. The first is the free model."""
+
+    def __init__(
+        self, weights: FloatArray, problem: Problem, sample: Sample, class_weight: FloatArray
+    ) -> None:
+        self.weights, constraints = weights, problem.constraints
+        limited = zip(constraints.bands, constraints.band_limits(), strict=False)
+        compared = [band for band, limits in limited if limits.compares]
+        bands = compared or [band for band in constraints.bands if len(band.codes) > 1]
+        points, errors, self.criterion_gaps = [], [], []
+        for each in weights:
+            solution = solution_of(problem.X, each)._replace(held_out=None)
+            outcome = Outcome(solution, sample, constraints, class_weight)
+            points.append(_measure(outcome, solution.predictions, sample, bands))
+            self.criterion_gaps.append(outcome.gap)
+            errors.append(problem.costs @ (solution.predictions != sample.labels))
+        self.errors = np.array(errors)
+        self.table = {name: np.array([point[name] for point in points]) for name in points[0]}
+        self.table["is_free"] = np.arange(len(weights)) == 0
+
+    def best(self, searched: int) -> int:
+        """Return the free model if it keeps the rules, else the best that does, else `searched`."""
+        keeps = self.table["meets_rules"]
+        if keeps[0]:
+            return 0
+        if not (useful := keeps & ~self.table["is_hollow"]).any():
+            return searched
+        return int(np.where(useful, self.errors, np.inf).argmin())
+
+    def unbeaten(self, chosen: int) -> NDArray[np.intp]:
+        """Return the free model, the chosen one, and those that no fairer one is as good as.
+
+        They are in rising order of their gaps.
+        """
+        is_kept = np.isin(np.arange(len(self.weights)), [0, chosen])
+        errors = self.errors
+        for unfairness in (self.table["gap"], -self.table["ratio"]):
+            # The free model may break a range that the others keep, so it beats none.
+            order = 1 + np.lexsort((~is_kept[1:], errors[1:], unfairness[1:]))
+            is_kept[order] |= np.diff(np.minimum.accumulate(errors[order]), prepend=np.inf) < 0
+        is_kept[1:] &= (self.weights[1:] != self.weights[0]).any(axis=1)
+        is_kept[chosen] = True
+        kept = np.flatnonzero(is_kept)
+        return kept[np.argsort(self.table["gap"][kept], kind="stable")]
+
+
+def _measure(
+    outcome: Outcome, predictions: Mask, sample: Sample, bands: list[Band]
+) -> dict[str, Any]:
+    sample = replace(sample, predictions=predictions.astype(np.intp))
+    tallies = {
+        groups: Tally(sample, groups, sample.has_whole_weights)
+        for groups in dict.fromkeys(band.groups for band in bands)
+        if groups is not None
+    }
+    rates = [
+        tallies[band.groups].stratum_rates(band.stratum).among(band.codes)
+        for band in bands
+        if band.groups is not None
+    ]
+    gap = estimate_gap(rates, _CONFIDENCE) if rates else (np.nan,) * 3
+    counts = outcome.merit.table[0]
+    return dict(zip(("gap", "gap_low", "gap_high"), gap, strict=True)) | {
+        "ratio": smallest_ratio(rates) if rates else np.nan,
+        "accuracy": counts.trace() / counts.sum(),
+        "balanced_accuracy": outcome.merit.balanced_accuracy,
+        "selection_rate": outcome.merit.rate(ALL_ROWS),
+        "meets_rules": all(verdict.holds for verdict in outcome.verdicts),
+        "is_hollow": outcome.merit.is_hollow,
+    }
