@@ -45,7 +45,7 @@ SOURCES = {
     "drug": tasks.drug_source,
     "arrhythmia": tasks.arrhythmia_source,
 }
-learner = partial(LGBMClassifier, verbose=-1)
+learner = partial(LGBMClassifier, verbose=-1, n_jobs=execution().threads)
 
 
 def compared(task: tasks.Task, constraint: str) -> Array:

@@ -26,7 +26,7 @@ std::vector<double> combine_scores(const Problem& problem, std::span<const RateL
     own_share.check_interrupt = [&] { team.poll(worker); };
     Team own(own_share);
     const RateBounds bounds(problem, limits.subspan(set * bands, bands), {});
-    const SearchResult found = search_combinations(data, bounds, Vector::Unit(width, 0), -1, own);
+    const SearchResult found = search_combinations(data, bounds, Vector::Unit(width, 0), {}, own);
     std::ranges::copy(found.model, models.begin() + set * width);
   });
   return models;

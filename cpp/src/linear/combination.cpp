@@ -23,7 +23,9 @@ SearchResult search(Problem problem, const RateBounds& bounds, const Matrix& col
                                        .row_stride = 1,
                                        .column_stride = columns.rows()};
   const TrainingSet data(problem, Preparation::kUnshifted, team);
-  return search_combinations(data, bounds, start, most_steps, team);
+  return search_combinations(data, bounds, start,
+                             {.prefers_useful = true, .most_steps = most_steps, .progress = {}},
+                             team);
 }
 
 template <class Value>
@@ -78,12 +80,9 @@ struct Doubled {
 }  // namespace
 
 SearchResult search_combinations(const TrainingSet& data, const RateBounds& bounds,
-                                 const Vector& start, Index most_steps, Team& team) {
+                                 const Vector& start, SearchSettings settings, Team& team) {
   LocalRows rows(data, team);
-  const SearchSettings settings{.ridge = kRidgePerCost * as_vector(data.costs).sum(),
-                                .prefers_useful = true,
-                                .most_steps = most_steps,
-                                .progress = {}};
+  settings.ridge = kRidgePerCost * as_vector(data.costs).sum();
   return search_within(bounds, *rows.passes.rates, start, settings, team);
 }
 

@@ -9,9 +9,9 @@
 
 namespace fairmargin {
 
-/// The columns of `data` are the models' scores. A negative `most_steps` sets no limit.
+/// The columns of `data` are the models' scores. The settings' ridge is replaced.
 SearchResult search_combinations(const TrainingSet& data, const RateBounds& bounds,
-                                 const Vector& start, Index most_steps, Team& team);
+                                 const Vector& start, SearchSettings settings, Team& team);
 
 /// Whether one model's scores on the problem's rows are within the bounds as they are.
 bool keeps_bounds(const Problem& problem, const std::vector<double>& scores,

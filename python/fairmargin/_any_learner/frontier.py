@@ -35,7 +35,7 @@ def combined(columns: FloatArray, weights: FloatArray) -> FloatArray:
 
 
 def free_weights(columns: FloatArray) -> FloatArray:
-    return np.eye(1, columns.shape[1] + 1)[0]
+    return np.eye(1, columns.shape[1] + 1).ravel()
 
 
 def solution_of(columns: FloatArray, weights: FloatArray) -> Solution:
@@ -61,7 +61,7 @@ def search(
     scales[scales <= _CONSTANT * np.abs(centres)] = np.inf
     # The search starts from the first column as it is, but for its scale.
     centres[0], scales[0] = 0, scales[0] if np.isfinite(scales[0]) else 1
-    tables = [problem.constraints.with_limits(each).limits for each in limits]
+    tables: list[Any] = [problem.constraints.with_limits(each).limits for each in limits]
     found = core.combine_scores(
         problem._replace(X=(columns - centres) / scales), np.concatenate(tables), where
     ).reshape(len(limits), -1)

@@ -51,7 +51,8 @@ def own_class_weight(estimator: Any, sample: Sample) -> FloatArray:
     if settings.get("is_unbalance") or given == "balanced_subsample":
         given = "balanced"
     weights = resolve_class_weight(given, sample.classes.tolist(), sample.labels, sample.weights)
-    return weights * [1.0, settings.get("scale_pos_weight") or 1.0]
+    weights[1] *= settings.get("scale_pos_weight") or 1.0
+    return weights
 
 
 def derive_response_learner(estimator: Any) -> Any:
