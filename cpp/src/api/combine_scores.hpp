@@ -12,7 +12,7 @@ namespace fairmargin {
 /// The problem's features are a few models' scores, each of about unit scale, and the first is the
 /// free model's. `limits` holds any number of sets, each with an entry for each band. Returns, set
 /// by set, a weight for each model and an intercept: the best found within the limits, or else the
-/// nearest that is of use.
+/// nearest.
 std::vector<double> combine_scores(const Problem& problem, std::span<const RateLimits> limits,
                                    const Execution& execution = {});
 

@@ -269,7 +269,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         other.best_index_, other._weights_ = place, self._frontier_weights_[place]
         other.gap_ = self._frontier_gaps_[place]
         other.status_ = "optimal" if table["is_free"][place] else "searched"
-        vars(other).pop("_rule_results_", None)
+        other.__dict__.pop("_rule_results_", None)
         other.meets_rules_ = bool(table["meets_rules"][place]) and not self._needs_proof_
         if table["is_hollow"][place]:
             warn_caller(

@@ -79,7 +79,12 @@ def label_lesson(learner: Any, data: Rows, costs: FloatArray) -> Lesson:
     if is_xgboost(final_step(learner)[1]):  # It takes no other labels than 0 and 1.
         data = replace(data, y=data.sample.labels)
     return Lesson(
-        learner, data, data.sample.is_present, data.sample.labels * 1.0, costs, is_score=True
+        learner,
+        data,
+        data.sample.is_present,
+        data.sample.labels.astype(float),
+        costs,
+        is_score=True,
     )
 
 
@@ -118,7 +123,7 @@ def group_lessons(
                     learner,
                     replace(data, y=y),
                     rows,
-                    y * 1.0,
+                    y.astype(float),
                     sample.weights,
                     gives_scores(learner),
                 )
