@@ -2,6 +2,9 @@
 
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
+# Eigen is most of what a file costs to compile or to lint, so these stages take a target as one file.
+unity=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
+
 stage_setup() {
   local package missing=()
   for package in g++ binutils libgtest-dev libbenchmark-dev libgomp1 qemu-user; do
@@ -136,7 +139,7 @@ stage_old_cpu() {
 # and GCC wrongly finds uninitialised values in Eigen once it is instrumented.
 sanitized_tests() {
   cmake -S . -B "$work/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
-    -DFAIRMARGIN_TESTS=ON -DFAIRMARGIN_PRECOMPILE=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+    -DFAIRMARGIN_TESTS=ON "${unity[@]}" -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
     -DCMAKE_CXX_FLAGS="-O1 -Wno-maybe-uninitialized $2"
   ninja -C "$work/$1" -j "$cores" --quiet fairmargin_tests
   "$work/$1/cpp/fairmargin_tests" --gtest_brief=1 --gtest_filter="$3"
@@ -155,7 +158,12 @@ stage_tsan() {
 
 stage_tidy() {
   cmake -S . -B "$work/tidy" -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-    -DFAIRMARGIN_PYTHON=ON -DFAIRMARGIN_TESTS=ON -DFAIRMARGIN_BENCHMARKS=ON \
+    -DFAIRMARGIN_PYTHON=ON -DFAIRMARGIN_TESTS=ON -DFAIRMARGIN_BENCHMARKS=ON "${unity[@]}" \
     -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"
-  sources '*.cpp' | xargs -P "$cores" -n 1 clang-tidy -p "$work/tidy" --quiet
+  local merged source
+  merged=$(find "$work/tidy" -name 'unity_*.cxx')
+  for source in $(sources '*.cpp'); do
+    grep -qF "/$source\"" $merged || echo "$source"
+  done | cat <(echo "$merged") - |
+    xargs -P "$cores" -n 1 clang-tidy -p "$work/tidy" --config-file=.clang-tidy --quiet
 }

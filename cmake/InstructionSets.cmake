@@ -18,6 +18,7 @@ function(fairmargin_add_simd_sources target)
   foreach(set IN LISTS sets)
     set(objects fairmargin_simd_${set})
     add_library(${objects} OBJECT ${ARGN})
+    set_target_properties(${objects} PROPERTIES UNITY_BUILD OFF)
     target_link_libraries(${objects} PRIVATE fairmargin_internal)
     target_compile_definitions(${objects} PRIVATE FAIRMARGIN_SIMD_SET=k${set})
     # -O3 in every build type: an inline function left out of line could be shared between sets.

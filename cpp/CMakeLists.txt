@@ -23,14 +23,6 @@ target_include_directories(fairmargin_core PUBLIC $<BUILD_INTERFACE:${CMAKE_CURR
 target_compile_features(fairmargin_core PUBLIC cxx_std_20)
 target_link_libraries(fairmargin_core PUBLIC Threads::Threads PRIVATE $<BUILD_INTERFACE:fairmargin_internal>)
 
-# Parsing Eigen is up to half of what a file costs at -O1. The vector loops must not see it, and
-# don't: their objects belong to other targets.
-option(FAIRMARGIN_PRECOMPILE "Precompile Eigen's headers" OFF)
-if(FAIRMARGIN_PRECOMPILE)
-  target_precompile_headers(fairmargin_core PRIVATE
-                            <Eigen/Core> <algorithm> <functional> <memory> <span> <variant> <vector>)
-endif()
-
 if(PROJECT_IS_TOP_LEVEL)
   include(${PROJECT_SOURCE_DIR}/cmake/Install.cmake)
 endif()

@@ -16,7 +16,7 @@ LinearLoss loss_named(const std::string& name) {
   throw py::value_error("Unknown loss '" + name + "'.");
 }
 
-LinearSettings as_settings(py::handle object, std::span<const RateLimits> limits) {
+LinearSettings as_linear_settings(py::handle object, std::span<const RateLimits> limits) {
   return {.loss = loss_named(attribute(object, "loss").cast<std::string>()),
           .strengths = as_optional_span<double>(attribute(object, "strengths")),
           .tolerance = attribute(object, "tol").cast<double>(),
@@ -50,16 +50,16 @@ py::dict fields_of(const LinearResult& result) {
 
 void bind_linear(py::module_& module) {
   module.def("fit_linear", [](py::handle problem, py::handle settings, py::handle execution) {
-    return fields_of(
-        without_gil(fit_linear, as_problem(problem),
-                    as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
-                    as_execution(execution)));
+    return fields_of(without_gil(
+        fit_linear, as_problem(problem),
+        as_linear_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
+        as_execution(execution)));
   });
   module.def("fit_linear_in_blocks",
              [](py::handle cells, py::handle run, py::handle settings, py::handle execution) {
                return fields_of(without_gil(
                    fit_linear_in_blocks, as_problem(cells), as_pass_runner(run),
-                   as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
+                   as_linear_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
                    as_execution(execution)));
              });
   module.def("run_block_pass", [](py::handle block, py::handle strengths, py::handle program,

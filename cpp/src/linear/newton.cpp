@@ -7,7 +7,7 @@
 namespace fairmargin {
 namespace {
 
-constexpr Index kMostSteps = 1000;
+constexpr Index kMostNewtonSteps = 1000;
 
 }  // namespace
 
@@ -36,7 +36,7 @@ void run_newton(LinearFit& fit, NewtonPasses& rows, MarginLoss loss, Curvature c
     } else {
       fit.lower_bound = objective * (1.0 - gain);  // no bound, but what stands in for one
     }
-    fit.gave_up = system.products() > fit.max_products || ++steps == kMostSteps;
+    fit.gave_up = system.products() > fit.max_products || ++steps == kMostNewtonSteps;
 
     // The objective cannot show a gain this small, but the gradient still shrinks.
     double length = 1.0;

@@ -9,8 +9,6 @@
 namespace fairmargin {
 namespace {
 
-constexpr Index kWidth = kPanelWidth<double>;
-constexpr Index kStrip = kStripWidth<double>;
 constexpr Index kBatch = 25 * kBlockRows;
 
 }  // namespace
@@ -21,7 +19,8 @@ FeatureProducts::FeatureProducts(FeatureMap& map, Index rows, Team& team)
       loops_(simd::select<TileKernels<double>>(team.instruction_set())),
       weights_(rows),
       sum_(Matrix::Zero(map.width() + 1, map.width() + 1)),
-      features_(Matrix::Zero(Team::chunk_count(sum_.rows(), kWidth) * kWidth, kBatch)),
+      features_(Matrix::Zero(
+          Team::chunk_count(sum_.rows(), kPanelWidth<double>) * kPanelWidth<double>, kBatch)),
       weighted_(kBatch, sum_.rows()),
       panels_(team.size()) {
   features_.row(map.width()).setOnes();
@@ -50,23 +49,25 @@ void FeatureProducts::add(Indices rows, std::span<const double> weights) {
   std::vector<double*> columns(depth);
   for (Index k = 0; k < depth; ++k) columns[k] = &features_(0, k);
   map_->make(rows, columns);
-  team_->for_chunks(width, kWidth, [&](Index begin, Index end, int /*worker*/) {
+  team_->for_chunks(width, kPanelWidth<double>, [&](Index begin, Index end, int /*worker*/) {
     for (Index k = 0; k < depth; ++k) {
       for (Index j = begin; j < end; ++j) weighted_(k, j) = weights[k] * features_(j, k);
     }
   });
-  team_->for_each(Team::chunk_count(width, kWidth), [&](Index task, int worker) {
-    const Index top = (width - 1) / kWidth * kWidth - task * kWidth;  // the longest first
-    const Index bottom = std::min(width, top + kWidth);
-    double* values = panels_[worker].reserve(kWidth * kBatch);
+  team_->for_each(Team::chunk_count(width, kPanelWidth<double>), [&](Index task, int worker) {
+    const Index top = (width - 1) / kPanelWidth<double> * kPanelWidth<double> -
+                      task * kPanelWidth<double>;  // the longest first
+    const Index bottom = std::min(width, top + kPanelWidth<double>);
+    double* values = panels_[worker].reserve(kPanelWidth<double> * kBatch);
     for (Index k = 0; k < depth; ++k) {
-      for (Index lane = 0; lane < kWidth; lane += kStrip) {
-        std::copy_n(&features_(top + lane, k), kStrip, values + lane * depth + k * kStrip);
+      for (Index lane = 0; lane < kPanelWidth<double>; lane += kStripWidth<double>) {
+        std::copy_n(&features_(top + lane, k), kStripWidth<double>,
+                    values + lane * depth + k * kStripWidth<double>);
       }
     }
-    const std::array<double, std::max(kWidth, kBlockRows)> zeros{};
+    const std::array<double, std::max(kPanelWidth<double>, kBlockRows)> zeros{};
     const Panel<double> panel{.values = values, .slots = nullptr, .offsets = zeros.data()};
-    alignas(64) std::array<double, kBlockRows * kWidth> block;
+    alignas(64) std::array<double, kBlockRows * kPanelWidth<double>> block;
     std::array<Row<double>, kBlockRows> partners{};
     for (Index left = 0; left < bottom; left += kBlockRows) {
       const Index count = std::min(kBlockRows, bottom - left);
@@ -75,7 +76,8 @@ void FeatureProducts::add(Indices rows, std::span<const double> weights) {
       }
       loops_.dense_products(partners.data(), zeros.data(), count, panel, block.data());
       for (Index r = 0; r < count; ++r) {
-        for (Index j = top; j < bottom; ++j) sum_(j, left + r) += block[r * kWidth + j - top];
+        for (Index j = top; j < bottom; ++j)
+          sum_(j, left + r) += block[r * kPanelWidth<double> + j - top];
       }
     }
   });

@@ -7,12 +7,12 @@
 namespace fairmargin {
 namespace {
 
-constexpr double kRounding = 1e-9;
+constexpr double kSameRate = 1e-9;
 /// A group whose step is wider than this share of the bounds is coarse.
 constexpr double kCoarseStep = 0.5;
 /// So is a group of unequal weights that fills no more bins than this.
 constexpr Index kMostCoarseBins = 24;
-constexpr Index kMostSteps = 200;
+constexpr Index kMostCoarseRows = 200;
 
 /// The highest rate that may go with this lowest one.
 double top_of(const RateLimits& limits, double lowest) {
@@ -27,7 +27,7 @@ std::vector<double> reachable_rates(const ScoreHistogram& histogram, Index mean,
   double step = 1.0;
   for (Index edge = ScoreHistogram::kBins - 1; edge >= 0; --edge) {
     const double rise = histogram.rate(mean, edge) - rates.back();
-    if (rise < kRounding) continue;
+    if (rise < kSameRate) continue;
     step = std::min(step, rise);
     rates.push_back(histogram.rate(mean, edge));
   }
@@ -35,7 +35,7 @@ std::vector<double> reachable_rates(const ScoreHistogram& histogram, Index mean,
   if (std::ranges::all_of(rates, is_multiple)) {
     // The rows weigh the same, so those that share a bin now could be parted.
     const auto steps = static_cast<Index>(std::lround(1.0 / step));
-    if (step < kCoarseStep * width || steps > kMostSteps) return {};
+    if (step < kCoarseStep * width || steps > kMostCoarseRows) return {};
     rates.resize(steps + 1);
     for (Index k = 0; k <= steps; ++k)
       rates[k] = static_cast<double>(k) / static_cast<double>(steps);
@@ -51,8 +51,8 @@ std::vector<double> reachable_rates(const ScoreHistogram& histogram, Index mean,
 
 /// The lowest of `rates` from `lowest` up to `top`, if there is one.
 std::optional<double> first_within(const std::vector<double>& rates, double lowest, double top) {
-  const auto found = std::ranges::lower_bound(rates, lowest - kRounding);
-  if (found == rates.end() || *found > std::max(top - kRounding, lowest + kRounding)) return {};
+  const auto found = std::ranges::lower_bound(rates, lowest - kSameRate);
+  if (found == rates.end() || *found > std::max(top - kSameRate, lowest + kSameRate)) return {};
   return *found;
 }
 
@@ -73,7 +73,7 @@ std::vector<Window> windows_of(const RateBounds::Band& band, const ScoreHistogra
   }
   std::ranges::sort(levels);
   levels.erase(
-      std::ranges::unique(levels, [](double a, double b) { return b - a < kRounding; }).begin(),
+      std::ranges::unique(levels, [](double a, double b) { return b - a < kSameRate; }).begin(),
       levels.end());
   std::erase_if(levels, [&](double lowest) {
     return lowest < limits.at_least || lowest > limits.at_most ||
@@ -110,7 +110,7 @@ std::vector<Window> windows_of(const RateBounds::Band& band, const ScoreHistogra
   for (Index k = 0; k < band.count; ++k) {
     if (const auto first = first_within(reachable[k], low, top)) {
       const double last =
-          *std::prev(std::ranges::upper_bound(reachable[k], std::max(*first, top - kRounding)));
+          *std::prev(std::ranges::upper_bound(reachable[k], std::max(*first, top - kSameRate)));
       windows[k] = {.low = *first, .high = last};
     }
   }

@@ -8,17 +8,17 @@
 namespace fairmargin {
 namespace {
 
-struct Candidate {
+struct Violator {
   double urgency;
   Index position;
 };
-using Candidates = std::vector<Candidate>;
+using Candidates = std::vector<Violator>;
 using BothSides = std::array<Candidates, 2>;  ///< those that would rise, and fall
 
 void keep_most_urgent(Candidates& candidates, Index count) {
   if (std::ssize(candidates) <= count) return;
   std::ranges::nth_element(candidates, candidates.begin() + count, std::ranges::greater{},
-                           &Candidate::urgency);
+                           &Violator::urgency);
   candidates.resize(count);
 }
 
@@ -52,7 +52,7 @@ Violators find_violators(const DualState& state, const ActiveSet& active,
   for (int side = 0; side < 2; ++side) {
     if (std::ssize(best[side]) <= rank) continue;
     keep_most_urgent(best[side], rank);
-    least[side] = std::ranges::min(best[side], {}, &Candidate::urgency).urgency;
+    least[side] = std::ranges::min(best[side], {}, &Violator::urgency).urgency;
   }
 
   constexpr Index kChunk = 1024;
@@ -70,7 +70,7 @@ Violators find_violators(const DualState& state, const ActiveSet& active,
     }
     keep_most_urgent(merged, share_of_side(count, opposite));
     violators[side].resize(merged.size());
-    std::ranges::transform(merged, violators[side].begin(), &Candidate::position);
+    std::ranges::transform(merged, violators[side].begin(), &Violator::position);
   });
   return violators;
 }
