@@ -136,6 +136,14 @@ def test_with_the_group_in_x_it_is_as_good_as_the_best_group_thresholds():
     assert optimum - 0.003 <= model.frontier_["accuracy"][model.best_index_] <= optimum
 
 
+def test_a_group_that_is_smaller_than_a_leaf_is_not_overshot():
+    """The folds have 18 of its 27 rows, and LightGBM's leaves need 20."""
+    kept = (GROUPS == 0) | (np.cumsum(GROUPS) <= 27)
+    model = fit(lightgbm(), np.column_stack([X, GROUPS])[kept], Y[kept], GROUPS[kept])
+    assert np.ptp(rates(model.predict(np.column_stack([NEW, NEW_GROUPS])))) < 0.2
+    assert model.score(np.column_stack([NEW, NEW_GROUPS]), NEW_Y) > 0.72
+
+
 def test_a_learner_that_keeps_the_rules_is_left_as_it_is():
     model = fit(learner := lightgbm(), max_gap=0.9)
     assert model.status_ == "optimal"
@@ -165,11 +173,11 @@ def fits(monkeypatch):
 
 def test_two_groups_take_two_models_and_a_frozen_one_is_not_refitted(fits):
     fit(Counted())
-    assert sum(map(len, fits)) == 6 * len(Y)
+    assert sum(map(len, fits)) == 5 * len(Y)
     fitted = Counted().fit(*draw(2000, 2)[:2])
     fits.clear()
     model = fit(FrozenEstimator(fitted))
-    assert sum(map(len, fits)) == 3 * len(Y)
+    assert sum(map(len, fits)) == 2 * len(Y)
     assert_array_equal(model.select(-1).decision_function(NEW), fitted.decision_function(NEW))
     assert np.ptp(rates(model.predict(NEW))) < 0.08
     with pytest.raises(ValueError, match=r"classes are \[0, 1\], but y has \[1, 2\]"):
@@ -196,7 +204,7 @@ def test_the_frontier_is_measured_out_of_fold_and_any_point_can_be_chosen():
         table.loc[table.is_free, ["gap", "accuracy"]],
         [[np.ptp(rates(free, GROUPS)), np.mean(free == Y)]],
     )
-    assert len(table) > 10
+    assert len(table) >= 10
     assert table.gap.is_monotonic_increasing
     assert table.gap.iloc[0] < 0.02
     assert (table.meets_rules == (table.gap <= 0.05)).all()
@@ -275,7 +283,7 @@ def test_sparse_rows_parallel_folds_and_progress(capsys):
     assert_allclose(fit(X=sparse.coo_array(X)).decision_function(NEW), expected, atol=1e-6)
     assert capsys.readouterr().out == ""
     assert_allclose(fit(n_jobs=2, verbose=1).decision_function(NEW), expected, atol=1e-9)
-    assert "[FairClassifierCV] 8 of 8 fits" in capsys.readouterr().out
+    assert "[FairClassifierCV] 7 of 7 fits" in capsys.readouterr().out
 
 
 def test_a_precomputed_kernel():

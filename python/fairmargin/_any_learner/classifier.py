@@ -25,6 +25,7 @@ from fairmargin._any_learner.libraries import (
     seeded,
     thawed,
 )
+from fairmargin._any_learner.outputs import mean_of
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Problem
 from fairmargin._base.arrays import Codes, FloatArray
@@ -219,7 +220,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         refuse_dask(X, "X")
         # A constant model too must have its rows checked and counted.
         used = np.flatnonzero(self._weights_[:-1]).tolist() or [0]
-        columns = np.column_stack([self._outputs_[k].of(X) for k in used])
+        columns = np.column_stack([mean_of(self._outputs_[k], X) for k in used])
         return frontier.combined(columns, self._weights_[[*used, -1]])
 
     def predict(self, X: Any) -> NDArray[Any]:
@@ -323,15 +324,21 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         if any(len(band.codes) + len(band.too_small) > 1 for band in constraints.bands):
             learner = self.response_estimator
             learner = derive_response_learner(self.estimator) if learner is None else learner
-            lessons += group_lessons(seeded(thawed(learner)), data, constraints.bands, folds)
+            lessons += group_lessons(
+                seeded(thawed(learner)),
+                data,
+                constraints.bands,
+                folds,
+                self.response_estimator is None,
+            )
         self._outputs_, columns, self._start_ = cross_fit(lessons, folds, self.n_jobs, self.verbose)
-        self.estimator_ = self._outputs_[0].model
+        self.estimator_ = self._outputs_[0][0].model
         for name in ("n_features_in_", "feature_names_in_"):
             if hasattr(self.estimator_, name):
                 setattr(self, name, getattr(self.estimator_, name))
         if len(held := np.flatnonzero(whole.sample.is_present & ~sample.is_present)):
             X = _safe_indexing(data.X, held)
-            columns[held] = np.column_stack([output.of(X) for output in self._outputs_])
+            columns[held] = np.column_stack([mean_of(outputs, X) for outputs in self._outputs_])
         return problem._replace(X=columns, costs=costs)
 
     def _folds(self, data: Rows, split_groups: Any) -> list[tuple[Codes, Codes]]:

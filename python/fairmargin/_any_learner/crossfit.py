@@ -11,7 +11,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils import _safe_indexing, get_tags
 
-from fairmargin._any_learner.libraries import is_xgboost
+from fairmargin._any_learner.libraries import is_xgboost, with_leaves_within
 from fairmargin._any_learner.outputs import STAGES, Output, gives_scores
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._criteria.bands import Band
@@ -67,8 +67,8 @@ class Lesson:
 
 
 class CrossFit(NamedTuple):
-    #: The free model, perhaps its first rounds alone, and the responses; fitted on all rows.
-    outputs: list[Output]
+    #: The free model, perhaps its first rounds alone, and the responses. Each is a mean of outputs.
+    outputs: list[list[Output]]
     #: A column for each: its value on each row, out of fold.
     columns: FloatArray
     #: The output that a search starts from. Those before it take no part.
@@ -89,7 +89,11 @@ def label_lesson(learner: Any, data: Rows, costs: FloatArray) -> Lesson:
 
 
 def group_lessons(
-    learner: Any, data: Rows, bands: tuple[Band, ...], folds: list[tuple[Codes, Codes]]
+    learner: Any,
+    data: Rows,
+    bands: tuple[Band, ...],
+    folds: list[tuple[Codes, Codes]],
+    is_derived: bool,
 ) -> Iterator[Lesson]:
     """Learn membership within each band's stratum, of all its groups but the largest."""
     sample, is_labelled = data.sample, is_classifier(learner)
@@ -117,10 +121,10 @@ def group_lessons(
         is_whole = not len(band.too_small)
         for _, _, target, is_member in sorted(found, key=lambda each: each[:2])[is_whole:]:
             counts = (np.bincount(is_member[t[rows[t]]], minlength=2) for t, _ in folds)
-            if min(each.min() for each in counts) >= _FEWEST_TO_LEARN:
+            if (fewest := int(min(each.min() for each in counts))) >= _FEWEST_TO_LEARN:
                 y = is_member.astype(np.intp) if is_labelled else target
                 yield Lesson(
-                    learner,
+                    with_leaves_within(learner, fewest) if is_derived else learner,
                     replace(data, y=y),
                     rows,
                     y.astype(float),
@@ -132,35 +136,41 @@ def group_lessons(
 def cross_fit(
     lessons: list[Lesson], folds: list[tuple[Codes, Codes]], n_jobs: int | None, verbose: int
 ) -> CrossFit:
-    """The first lesson is the labels'. Without folds, its column is of its own training rows."""
+    """The first lesson is the labels'. Without folds, its column is of its own training rows.
+
+    A response is the mean of its folds' models. A refit can tell a small group apart far better
+    than they did, and would then overshoot at the weight that suited them.
+    """
     present = np.flatnonzero(lessons[0].rows)
     is_frozen = isinstance(lessons[0].learner, FrozenEstimator)
-    jobs = []
-    for number in range(len(lessons)):
-        is_once = not folds or (number == 0 and is_frozen)
-        jobs.append((number, present, present if is_once else present[:0]))
-        jobs += [] if is_once else [(number, train, test) for train, test in folds]
+    is_once = is_frozen or not folds
+    jobs = [(0, present, present if is_once else present[:0])]
+    jobs += [(number, *fold) for number in range(is_once, len(lessons)) for fold in folds]
     counter = FitCounter(
         "FairClassifierCV", verbose, len(jobs), f"{len(lessons)} models", len(folds)
     )
     calls = [(lessons[number].run, train, test, get_config()) for number, train, test in jobs]
     values = np.zeros((len(lessons), len(lessons[0].rows), len(STAGES)))
-    models: dict[int, Output] = {}
+    models: list[list[Output]] = [[] for _ in lessons]
     notices = []
     for job, (output, part, raised) in enumerate(in_parallel(calls, n_jobs)):
         number, _, test = jobs[job]
-        models.setdefault(number, output)
+        if number or not models[0]:
+            models[number].append(output)
         values[number, test] = part
         notices += [(job, notice) for notice in raised]
         counter.advance(1)
     warn_once_each(notices, f"the {len(jobs)} fits")
 
     stages = [(number, lesson.best_stage(values[number])) for number, lesson in enumerate(lessons)]
-    if is_frozen or not folds:
+    if is_once:
         stages[0] = (0, 0)
     stages = list(dict.fromkeys([(0, 0), *stages]))
     return CrossFit(
-        [models[number]._replace(stage=STAGES[stage]) for number, stage in stages],
+        [
+            [each._replace(stage=STAGES[stage]) for each in models[number]]
+            for number, stage in stages
+        ],
         np.column_stack([values[number, :, stage] for number, stage in stages]),
         len(stages) - len(lessons),
     )

@@ -17,8 +17,10 @@ _SCALED = re.compile(r"^(leaf_value|internal_value|leaf_const|leaf_coeff)=(.*)$"
 _UNSHIFTED = "leaf_coeff"
 
 
-def merge_boosters(outputs: Sequence[Output], weights: FloatArray) -> Any:
-    """`weights` end in the intercept."""
+def merge_boosters(means: Sequence[Sequence[Output]], weights: FloatArray) -> Any:
+    """There is a weight for each mean of outputs, and then the intercept."""
+    outputs, sizes = [output for mean in means for output in mean], [*map(len, means), 1]
+    weights = np.repeat(weights / sizes, sizes)
     for output in outputs:
         if transformers(thawed(output.model)):
             raise ValueError(

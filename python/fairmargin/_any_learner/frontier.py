@@ -20,7 +20,7 @@ from fairmargin.metrics._intervals import estimate_gap, smallest_ratio
 from fairmargin.metrics._tally import Tally
 
 #: How far each point of the frontier goes from the free model's rates to equal ones.
-_STEPS = (*np.linspace(0, 0.9375, 16).tolist(), 0.97)
+_STEPS = (*np.linspace(0, 0.9, 10).tolist(), 0.97)
 _CONFIDENCE = 0.95
 #: A column that varies less than this, relative to its size, holds only rounding.
 _CONSTANT = 1e-9

@@ -19,6 +19,7 @@ _OF_THE_LABELS = re.compile(
 )
 #: The same among scikit-learn's, where None switches each off.
 _UNSET_FOR_GROUPS = ("class_weight", "monotonic_cst", "priors", "class_prior", "pos_label")
+_LEAF_SIZES = ("min_child_samples", "min_data_in_leaf", "min_samples_leaf")
 
 
 def is_lightgbm(model: Any) -> bool:
@@ -75,6 +76,14 @@ def derive_response_learner(estimator: Any) -> Any:
             own = part.get_params(deep=False)
             part.set_params(**{name: None for name in _UNSET_FOR_GROUPS if name in own})
     return with_classifier(clone(whole), derived)
+
+
+def with_leaves_within(learner: Any, rows: int) -> Any:
+    """Let a tree's leaf be small enough to hold a group of so many rows alone."""
+    last = final_step(learner)[1]
+    own = last.get_params(deep=False)
+    too_large = [name for name in _LEAF_SIZES if (own.get(name) or 0) > rows // 2]
+    return with_classifier(learner, clone(last).set_params(**dict.fromkeys(too_large, rows // 2)))
 
 
 def _regressor_like(booster: Any) -> Any:

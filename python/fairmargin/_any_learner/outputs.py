@@ -95,6 +95,11 @@ class Output(NamedTuple):
         )
 
 
+def mean_of(outputs: Sequence[Output], X: Any) -> FloatArray:
+    mean: FloatArray = np.mean([output.of(X) for output in outputs], axis=0)
+    return mean
+
+
 def gives_scores(response_learner: Any) -> bool:
     """Whether a learner of the groups has to be read by its scores, and not its probabilities."""
     last = final_step(response_learner)[1]
