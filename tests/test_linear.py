@@ -147,8 +147,21 @@ def test_float32_rounding_between_equal_groups_is_no_constraint(loss):
     assert model.objective_ == pytest.approx(free.objective, rel=2e-6)
 
 
+@pytest.mark.parametrize("index_type", [np.int32, np.int64])
+def test_empty_columns_weigh_nothing_and_count_towards_no_limit(index_type):
+    X, y, groups = base(8000, groups=300)
+    narrow, places = sparse.csr_array(X), np.array([5, 77, 4096, 10**6 - 1], dtype=index_type)
+    parts = (narrow.data, places[narrow.indices], narrow.indptr.astype(index_type))
+    model = FairLogisticRegression(constraint="demographic_parity", epsilon=3.0)
+    expected = model.fit(X, y, sensitive_features=groups).coef_[0]
+    found = model.fit(sparse.csr_array(parts, (8000, 10**6)), y, sensitive_features=groups).coef_[0]
+    np.testing.assert_array_equal(np.flatnonzero(found), places)
+    np.testing.assert_array_equal(found[places], expected)
+
+
 def test_too_many_groups_for_the_columns_are_refused():
     X, y, groups = base(4000, groups=300)
-    wide = sparse.hstack([sparse.csr_array(X), sparse.csr_array((4000, 10**6))], format="csr")
+    words = (np.ones(10**6), np.arange(10**6), np.arange(4001) * 250)
+    wide = sparse.hstack([sparse.csr_array(X), sparse.csr_array(words)], format="csr")
     with pytest.raises(ValueError, match="too many groups for this many columns"):
         FairLinearSVC().fit(wide, y, sensitive_features=groups)

@@ -1,10 +1,18 @@
 #include "fairmargin/linear.hpp"
+#include "data/used_columns.hpp"
 #include "linear/linear_solver.hpp"
 
 namespace fairmargin {
 
 LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
                         const Execution& execution) {
+  if (const auto used = UsedColumns::of(problem.features)) {
+    Problem narrow = problem;
+    narrow.features = used->matrix();
+    LinearResult result = fit_linear(narrow, settings, execution);
+    result.weights = used->expand(result.weights);
+    return result;
+  }
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
   Team team(execution);
   const TrainingSet data(problem, Preparation::kShifted, team,
