@@ -41,7 +41,13 @@ SUITE: dict[str, tuple[Callable[[], Task], dict[str, float]]] = {
     "dense_20": (lambda: tasks.dense(20_000, 20), {"C": 1.0, "gamma": 1 / 20}),
     "dense_300": (lambda: tasks.dense(20_000, 300), {"C": 1.0, "gamma": 1 / 300}),
 }
-TASKS = {**SUITE, "census": (tasks.census, CENSUS)}
+HARD: dict[str, tuple[Callable[[], Task], dict[str, float]]] = {
+    "embeddings_384": (lambda: tasks.embeddings(15_000, 384), {"C": 1.0, "gamma": 1.0}),
+    "embeddings_768": (lambda: tasks.embeddings(15_000, 768), {"C": 1.0, "gamma": 1.0}),
+    "narrow_kernel": (lambda: tasks.adult_standardised(5000, 33), {"C": 100.0, "gamma": 3.0}),
+    "noisy_large_c": (lambda: tasks.dense(15_000, 20), {"C": 100.0, "gamma": 0.02}),
+}
+TASKS = {**SUITE, **HARD, "census": (tasks.census, CENSUS)}
 LARGE = ["adult", "adult_c10", "adult_c100", "census_50k", "dense_20", "dense_300"]
 
 
@@ -106,6 +112,8 @@ def suite(options: Namespace, names: tuple[str, ...] = tuple(SUITE)) -> None:
                 "speed-up": peer.seconds / fair.seconds,
                 "floor (s)": floor,
                 "ours / floor": fair.seconds / floor,
+                "kernel values / floor's": fair.kernel_evaluations
+                / (len(task.y) * peer.support_vectors),
             }
         )
         models += [{"Task": f"{name}, {key}", **details(fit)} for key, fit in fits.items()]
@@ -118,11 +126,16 @@ def suite(options: Namespace, names: tuple[str, ...] = tuple(SUITE)) -> None:
                 "speed-up": peer.predict_seconds / fair.predict_seconds,
                 "one row, ours (ms)": 1e3 * fair.one_row_seconds,
                 "one row, intelex (ms)": 1e3 * peer.one_row_seconds,
+                "one row, speed-up": peer.one_row_seconds / fair.one_row_seconds,
             }
         )
     print_table("Fitting", with_mean(fitting, "speed-up", "ours / floor"))
     print_table("Models", models)
-    print_table("Prediction", with_mean(prediction, "speed-up"))
+    print_table("Prediction", with_mean(prediction, "speed-up", "one row, speed-up"))
+
+
+def hard(options: Namespace) -> None:
+    suite(options, tuple(HARD))
 
 
 def census(options: Namespace) -> None:
@@ -190,7 +203,7 @@ def plot(options: Namespace) -> None:
 
 
 def main() -> None:
-    commands = {call.__name__: call for call in (suite, constraints, threads, census, plot)}
+    commands = {call.__name__: call for call in (suite, hard, constraints, threads, census, plot)}
     image = Path(__file__).parents[1] / "docs" / "images" / "kernel_svm_scaling.png"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("command", nargs="?", choices=commands, default="suite")

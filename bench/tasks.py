@@ -214,6 +214,34 @@ def dense(rows: int, columns: int) -> Task:
     return Task(name, X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
 
 
+def embeddings(rows: int, columns: int) -> Task:
+    """Generated dense rows of unit length, whose k-th principal direction has the scale k^-0.6.
+
+    The boundary is mostly linear, and about half of the rows are positive.
+    """
+    rng, total = np.random.default_rng(0), rows + rows // 3
+    groups, latent = rng.integers(2, size=total), rng.standard_normal((total, columns))
+    latent[:, 1] += groups - 0.5
+    slopes = rng.standard_normal(32) * np.arange(1, 33) ** -0.6
+    signal = latent[:, :32] @ slopes / np.linalg.norm(slopes) + 0.3 * latent[:, 0] * latent[:, 2]
+    y = (signal + 0.3 * rng.standard_normal(total) > 0).astype(np.int64)
+    rotation = np.linalg.qr(rng.standard_normal((columns, columns)))[0]
+    X = latent * np.arange(1, columns + 1) ** -0.6 @ rotation
+    X /= np.linalg.norm(X, axis=1, keepdims=True)
+    name = f"embeddings_{columns}"
+    return Task(name, X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
+
+
+def adult_standardised(rows: int, columns: int) -> Task:
+    """Adult's first rows in its most varied columns, all standardised: no two rows are near."""
+    task = adult()
+    kept = np.sort(np.argsort(-task.X[:rows].std(axis=0), kind="stable")[:columns])
+    X = task.X[:rows, kept]
+    X, X_test = ((each - X.mean(axis=0)) / X.std(axis=0) for each in (X, task.X_test[:rows, kept]))
+    parts = task.y[:rows], task.groups[:rows], X_test, task.y_test[:rows], task.groups_test[:rows]
+    return Task("adult_standardised", X, *parts)
+
+
 @cache
 def _whole(data_set: str) -> Source:
     if data_set != "census":

@@ -138,7 +138,7 @@ for calls in [calls_of(work) for work in works]:
         repeat(*call)
 assert seen >= {
     "entry_variance", "evaluate_loss", "fit_kernel_svm", "fit_kernel_svm_path", "fit_linear",
-    "kernel_scores", "linear_scores",
+    "kernel_predictor", "linear_scores", "predictor_scores",
 }
 """,
     # These calls would take hours, so an exit that waited for them would time out.
@@ -150,8 +150,9 @@ signs, ones = rng.choice(np.int8([-1, 1]), len(many)), np.ones(len(many))
 function, (problem, settings, execution) = calls["fit_kernel_svm"]
 problem = problem._replace(X=many, signs=signs, costs=ones)
 repeat(function, (problem, settings._replace(forecast=lambda _: entered.release()), execution))
-function, (kernel, *_) = calls["kernel_scores"]
-repeat(function, (kernel, many, ones, many, execution))
+function, (kernel, *_) = calls["kernel_predictor"]
+predictor = function(kernel, many, True, execution)
+repeat(calls["predictor_scores"][0], (predictor, ones, 0.0, many, execution))
 entered.acquire()
 """,
     "in_a_callback": """
@@ -275,7 +276,7 @@ def test_ctrl_c_stops_a_search_and_leaves_the_earlier_one(slow, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "function"), [("rbf", "kernel_scores"), ("logistic", "linear_scores")]
+    ("name", "function"), [("rbf", "predictor_scores"), ("logistic", "linear_scores")]
 )
 @pytest.mark.filterwarnings("ignore:The fitted model is constant")
 def test_ctrl_c_stops_a_prediction(name, function, monkeypatch):

@@ -1,7 +1,10 @@
 #include "fairmargin/kernel_svm.hpp"
 
+#include <memory>
 #include <string>
+#include <tuple>
 
+#include "api/kernel_predictor.hpp"
 #include "convert.hpp"
 #include "module.hpp"
 
@@ -51,6 +54,22 @@ py::dict to_dict(const KernelSvmResult& result) {
   return fields;
 }
 
+constexpr const char* kPredictorName = "fairmargin.KernelPredictor";
+
+py::object make_predictor(py::handle kernel, py::handle support, bool only_signs,
+                          py::handle execution) {
+  auto predictor = without_gil(
+      [](const auto&... arguments) { return std::make_unique<KernelPredictor>(arguments...); },
+      as_kernel(kernel), as_matrix(support), only_signs, as_execution(execution));
+  const PyCapsule_Destructor drop = [](PyObject* capsule) {
+    delete static_cast<KernelPredictor*>(PyCapsule_GetPointer(capsule, kPredictorName));
+  };
+  py::object capsule =
+      from_python(PyCapsule_New, static_cast<void*>(predictor.get()), kPredictorName, drop);
+  std::ignore = predictor.release();
+  return capsule;
+}
+
 }  // namespace
 
 void bind_kernel_svm(py::module_& module) {
@@ -76,6 +95,15 @@ void bind_kernel_svm(py::module_& module) {
     return to_array(without_gil(kernel_scores, as_kernel(kernel), as_matrix(support),
                                 as_span<double>(coefficients), as_matrix(features),
                                 as_execution(execution)));
+  });
+  module.def("kernel_predictor", make_predictor);
+  module.def("predictor_scores", [](py::handle capsule, py::handle coefficients, double intercept,
+                                    py::handle features, py::handle execution) {
+    const auto* predictor =
+        static_cast<const KernelPredictor*>(capsule_contents(capsule, kPredictorName));
+    return to_array(without_gil(
+        [predictor](const auto&... arguments) { return predictor->scores(arguments...); },
+        as_span<double>(coefficients), intercept, as_matrix(features), as_execution(execution)));
   });
   module.def("entry_variance", [](py::handle matrix, py::handle weights, py::handle execution) {
     return without_gil(entry_variance, as_matrix(matrix), as_span<double>(weights),

@@ -5,18 +5,19 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import Tags, assert_all_finite
 
 from fairmargin._backend import core
 from fairmargin._backend.execution import Execution, execution
 from fairmargin._backend.gpu import NoGpuError, open_gpu
+from fairmargin._backend.prepared import as_support, predictor_of
 from fairmargin._backend.records import Kernel, KernelSvmResult, KernelSvmSettings, Problem
-from fairmargin._base.arrays import FloatArray
+from fairmargin._base.arrays import FloatArray, Mask
 from fairmargin._base.parameters import check_choice, check_integer, check_number
 from fairmargin._criteria.merit import Merit
 from fairmargin._criteria.rates import count_table
 from fairmargin._criteria.rule_sets import Rule
+from fairmargin._data.features import validate_features
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.classifier import FairClassifier
 from fairmargin._fitting.diagnosis import Advice
@@ -213,7 +214,7 @@ class FairSVC(FairClassifier):
         """Recompute, as `predict` would, the training scores whose sign rounding could decide."""
         doubtful = np.flatnonzero(np.abs(scores) < max(self.tol, 1e-6))
         if len(doubtful):
-            scores[doubtful] = self._scores(X[doubtful])
+            scores[doubtful] = self._scores(X[doubtful], is_once=True)
         return scores
 
     def _settings(self, sample: Sample, problem: Problem) -> KernelSvmSettings:
@@ -330,7 +331,18 @@ class FairSVC(FairClassifier):
             blend.coef_ = (1 - share) * self.coef_ + share * other.coef_
         return blend
 
-    def _scores(self, X: Any) -> FloatArray:
+    def _is_second_class(self, X: Any) -> Mask:
+        """Work in float32, and again in float64 for the rows whose sign is then in doubt."""
+        is_overridden = type(self).decision_function is not FairSVC.decision_function
+        if self._kernel_[0] != "rbf" or self.device != "cpu" or is_overridden:
+            return super()._is_second_class(X)
+        X = validate_features(self, X)
+        scores = self._scores(X, only_signs=True)
+        if len(doubtful := np.flatnonzero(np.isnan(scores))):
+            scores[doubtful] = self._scores(X if len(doubtful) == len(scores) else X[doubtful])
+        return scores > 0
+
+    def _scores(self, X: Any, *, only_signs: bool = False, is_once: bool = False) -> FloatArray:
         kernel = Kernel(*self._kernel_)  # type: ignore[arg-type]
         coefficients = np.require(self.dual_coef_[0], np.float64, ["C", "ALIGNED"])
         where = self._prediction_execution(kernel)
@@ -340,11 +352,13 @@ class FairSVC(FairClassifier):
             weights = np.zeros(X.shape[1])
             weights[self.support_] = coefficients
             return self._linear_scores(X, weights)
-        support = self.support_vectors_
-        if not sparse.issparse(support):
-            support = np.require(support, np.float64, ["ALIGNED"])
-        scores = core.kernel_scores(kernel, support, coefficients, X, where)
-        return scores + check_number("intercept_", self.intercept_[0])
+        support, intercept = self.support_vectors_, check_number("intercept_", self.intercept_[0])
+        if is_once or where.accelerator:
+            return (
+                core.kernel_scores(kernel, as_support(support), coefficients, X, where) + intercept
+            )
+        predictor = predictor_of(self, kernel, support, only_signs, where)
+        return core.predictor_scores(predictor, coefficients, intercept, X, where)
 
 
 class _LongFitWarner:

@@ -1,57 +1,191 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
+#include <numbers>
 #include <stdexcept>
 
 #include "api/accelerator.hpp"
-#include "kernel/feature_kernel.hpp"
+#include "api/kernel_predictor.hpp"
 
 namespace fairmargin {
+namespace {
 
-std::vector<double> kernel_scores(const Kernel& kernel, const MatrixView& support,
-                                  std::span<const double> coefficients, const MatrixView& features,
-                                  const Execution& execution) {
-  check_kernel(kernel);
-  if (execution.accelerator) check_device_kernel(kernel);
-  check_layout(support);
+using SharedRows = KernelForm<double>::SharedRows;
+
+/// A float32 score counts if it is this many times its error's deviation from zero. That deviation
+/// is itself taken as if every kernel value were 1.
+constexpr double kDeviationsOfDoubt = 16.0;
+// Within these, nothing in float32 overflows or underflows to any effect.
+constexpr double kMostExtremeGamma = 1e15;
+constexpr double kFurthestOffset = 1e6;
+
+void check_shapes(Index support_rows, Index support_columns, std::span<const double> coefficients,
+                  const MatrixView& features) {
   check_layout(features);
-  if (kernel.kind == KernelKind::kPrecomputed || std::ssize(coefficients) != row_count(support) ||
-      column_count(support) != column_count(features)) {
+  if (std::ssize(coefficients) != support_rows || column_count(features) != support_columns) {
     throw std::invalid_argument(
         "The support vectors, their coefficients and X do not have matching shapes.");
   }
-  Team team(execution);
-  const std::vector<Index> sources = index_range(row_count(support));
-  const Shift shift = kernel.kind == KernelKind::kRbf ? median_shift(support, sources) : Shift{};
-  const auto read = [&](const MatrixView& matrix, Indices rows) {
-    return std::make_shared<const Rows<double>>(Rows<double>::read(matrix, rows, shift, team));
-  };
-  const auto source_rows = read(support, sources);
-  const auto kernel_on =
-      [&](const KernelForm<double>::SharedRows& rows) -> std::unique_ptr<KernelMatrix<double>> {
-    if (!execution.accelerator)
-      return std::make_unique<FeatureKernel<double>>(kernel, rows, source_rows, team);
-    return execution.accelerator->kernel({kernel, rows, source_rows, team},
-                                         [&team] { team.poll(); });
-  };
+}
 
-  // The copy of X is made a batch at a time, which bounds its memory.
-  const Index batch = std::max<Index>(1024, (Index{1} << 23) / stored_per_row(features));
+/// The support vectors less a shift, which is returned too.
+std::pair<SharedRows, Shift> read_support(const Kernel& kernel, const MatrixView& support,
+                                          Team& team) {
+  check_kernel(kernel);
+  check_layout(support);
+  if (kernel.kind == KernelKind::kPrecomputed) {
+    throw std::invalid_argument("A precomputed kernel has no support vectors.");
+  }
+  const std::vector<Index> all = index_range(row_count(support));
+  Shift shift = kernel.kind == KernelKind::kRbf ? median_shift(support, all) : Shift{};
+  auto rows = std::make_shared<const Rows<double>>(Rows<double>::read(support, all, shift, team));
+  return {std::move(rows), std::move(shift)};
+}
+
+/// Calls add(rows, order, sums) for each batch of X, whose copy is bounded that way. The rows are
+/// stored as the support vectors are, so a score does not depend on the other rows.
+template <class Add>
+std::vector<double> in_batches(const MatrixView& features, const Shift& shift, bool dense,
+                               Team& team, const Add& add) {
+  const Index stored = dense ? column_count(features) : stored_per_row(features);
+  const Index batch = std::max<Index>(1024, (Index{1} << 23) / stored);
   std::vector<double> scores(row_count(features));
   for (Index start = 0; start < std::ssize(scores); start += batch) {
     const Index size = std::min(batch, std::ssize(scores) - start);
-    const auto target_rows = read(features, index_range(size, start));
+    const SharedRows rows = std::make_shared<const Rows<double>>(
+        Rows<double>::read(features, index_range(size, start), shift, team, dense));
     // Rows of equal length follow each other, for the branch predictor.
     std::vector<Index> order = index_range(size);
-    std::ranges::stable_sort(order, {}, [&](Index row) { return (*target_rows)[row].size; });
+    std::ranges::stable_sort(order, {}, [&](Index row) { return (*rows)[row].size; });
     std::vector<double> sums(size);
-    kernel_on(target_rows)->multiply(order, sources, coefficients, sums.data());
+    add(rows, order, sums.data());
     for (Index k = 0; k < size; ++k) scores[start + order[k]] = sums[k];
   }
+  return scores;
+}
+
+std::vector<double> finite(std::vector<double> scores) {
   if (!std::ranges::all_of(scores, [](double score) { return std::isfinite(score); })) {
     throw std::invalid_argument(
         "The scores overflow. X needs scaling like the training rows, or the model is damaged.");
   }
   return scores;
+}
+
+/// The size of a row's part in an RBF exponent.
+double offset_size(const Kernel& kernel, const Row<double>& row) {
+  return std::numbers::log2e * kernel.gamma * squared_norm(row);
+}
+
+bool fits_float32(const Kernel& kernel, const Rows<double>& rows) {
+  return kernel.kind == KernelKind::kRbf && 1.0 / kMostExtremeGamma < kernel.gamma &&
+         kernel.gamma < kMostExtremeGamma &&
+         std::ranges::all_of(
+             std::span(rows.data(), rows.size()),
+             [&](const Row<double>& row) { return offset_size(kernel, row) < kFurthestOffset; });
+}
+
+// An exponent is a sum of as many terms as the row has entries, rounded at the size of the two
+// rows' offsets. Where a value counts at all, those come to under three times the target's own. The
+// values' errors are as good as independent, so they add up as the weights' norm does.
+std::vector<double> float32_scores(const PackedSources<float>& sources, const Shift& shift,
+                                   std::span<const double> coefficients, double intercept,
+                                   const MatrixView& features, Team& team) {
+  const Kernel& kernel = sources.form.kernel;
+  double norm = 0.0;
+  for (const double value : coefficients) norm += value * value;
+  norm = std::sqrt(norm);
+  std::vector<double> weights(coefficients.begin(), coefficients.end());
+  for (double& weight : weights) weight /= norm;
+  const std::vector<Index> all = index_range(std::ssize(weights));
+  const auto add = [&](const SharedRows& rows, Indices order, double* scores) {
+    std::vector<Index> near;
+    std::vector<Index> places;
+    std::vector<double> doubts;
+    for (Index k = 0; k < std::ssize(order); ++k) {
+      scores[k] = std::nan("");
+      const Row<double>& row = (*rows)[order[k]];
+      const double offset = offset_size(kernel, row);
+      if (!(offset < kFurthestOffset)) continue;
+      const double roundings = 4.0 + (1.0 + 3.0 * offset) * std::sqrt(row.size + 2.0) / 2.0;
+      near.push_back(order[k]);
+      places.push_back(k);
+      doubts.push_back(kDeviationsOfDoubt * norm * roundings * 0x1p-24);
+    }
+    std::vector<double> sums(near.size());
+    auto narrow = std::make_shared<const Rows<float>>(Rows<float>::gather(*rows, near, team));
+    FeatureKernel<float>(sources, std::move(narrow), team)
+        .multiply(index_range(std::ssize(near)), all, weights, sums.data());
+    for (std::size_t k = 0; k < sums.size(); ++k) {
+      // An error that all values share is a small part of their sum.
+      const double sum = norm * sums[k];
+      const double doubt = doubts[k] * (1.0 + std::abs(sums[k]));
+      if (std::abs(sum + intercept) > doubt) scores[places[k]] = sum + intercept;
+    }
+  };
+  return in_batches(features, shift, sources.form.sources->dense(), team, add);
+}
+
+}  // namespace
+
+std::vector<double> kernel_scores(const Kernel& kernel, const MatrixView& support,
+                                  std::span<const double> coefficients, const MatrixView& features,
+                                  const Execution& execution) {
+  check_layout(support);
+  check_shapes(row_count(support), column_count(support), coefficients, features);
+  Team team(execution);
+  const auto [sources, shift] = read_support(kernel, support, team);
+  if (execution.accelerator) check_device_kernel(kernel);
+  const std::vector<Index> all = index_range(sources->size());
+  const auto add = [&, &sources = sources](const SharedRows& rows, Indices order, double* sums) {
+    std::unique_ptr<KernelMatrix<double>> matrix;
+    if (execution.accelerator) {
+      matrix = execution.accelerator->kernel({kernel, rows, sources, team}, [&] { team.poll(); });
+    } else {
+      matrix = std::make_unique<FeatureKernel<double>>(kernel, rows, sources, team);
+    }
+    matrix->multiply(order, all, coefficients, sums);
+  };
+  return finite(in_batches(features, shift, sources->dense(), team, add));
+}
+
+KernelPredictor::KernelPredictor(const Kernel& kernel, const MatrixView& support, bool only_signs,
+                                 const Execution& execution)
+    : rows_(row_count(support)), columns_(column_count(support)) {
+  Team team(execution);
+  auto [rows, shift] = read_support(kernel, support, team);
+  shift_ = std::move(shift);
+  if (!only_signs) {
+    sources_.emplace<PackedSources<double>>(kernel, rows, team);
+  } else if (fits_float32(kernel, *rows)) {
+    sources_.emplace<PackedSources<float>>(
+        kernel,
+        std::make_shared<const Rows<float>>(Rows<float>::gather(*rows, index_range(rows_), team)),
+        team);
+  }
+}
+
+std::vector<double> KernelPredictor::scores(std::span<const double> coefficients, double intercept,
+                                            const MatrixView& features,
+                                            const Execution& execution) const {
+  check_shapes(rows_, columns_, coefficients, features);
+  Team team(execution);
+  if (const auto* single = std::get_if<PackedSources<float>>(&sources_)) {
+    return float32_scores(*single, shift_, coefficients, intercept, features, team);
+  }
+  const auto* sources = std::get_if<PackedSources<double>>(&sources_);
+  if (!sources) {
+    std::vector<double> unknown(row_count(features), std::nan(""));
+    return unknown;
+  }
+  const std::vector<Index> all = index_range(rows_);
+  const auto add = [&](const SharedRows& rows, Indices order, double* sums) {
+    FeatureKernel<double>(*sources, rows, team).multiply(order, all, coefficients, sums);
+  };
+  std::vector<double> scores =
+      in_batches(features, shift_, sources->form.sources->dense(), team, add);
+  for (double& score : scores) score += intercept;
+  return finite(std::move(scores));
 }
 
 }  // namespace fairmargin

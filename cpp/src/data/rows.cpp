@@ -115,14 +115,15 @@ Rows<Real>::Rows(Index count, Index columns, bool dense, Index typical_size, con
 
 template <class Real>
 Rows<Real> Rows<Real>::read(const MatrixView& matrix, std::span<const Index> which,
-                            const Shift& shift, Team& team) {
+                            const Shift& shift, Team& team, std::optional<bool> as_dense) {
   std::vector<RowReader> readers(team.size(), RowReader(matrix, shift));
   const std::vector<Index> sample = sample_of(which);
   Index sampled = 0;
   for (const Index row : sample) sampled += readers.front().read(row).size;
   const Index columns = column_count(matrix);
-  const bool dense = static_cast<double>(sampled) >
-                     kDenseShare * static_cast<double>(columns * std::ssize(sample));
+  const bool dense =
+      as_dense.value_or(static_cast<double>(sampled) >
+                        kDenseShare * static_cast<double>(columns * std::ssize(sample)));
   const auto row_at = [&](Index position, int worker) {
     return readers[worker].read(which[position]);
   };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -15,9 +16,9 @@ class Rows {
  public:
   Rows() = default;
 
-  /// Reads the listed rows of `matrix`, less `shift`.
+  /// Reads the listed rows of `matrix`, less `shift`. `as_dense` overrides the choice of storage.
   static Rows read(const MatrixView& matrix, std::span<const Index> which, const Shift& shift,
-                   Team& team);
+                   Team& team, std::optional<bool> as_dense = {});
 
   /// Copies the listed rows of `source`, so that they follow each other in memory.
   static Rows gather(const Rows<double>& source, std::span<const Index> which, Team& team);

@@ -15,6 +15,15 @@ constexpr Index kLongestRun = 16 * kBlockRows;
 // A task's targets stay in the second-level cache while a batch of packed panels streams past.
 constexpr Index kRunBytes = Index{96} << 10;
 constexpr Index kBatchBytes = Index{640} << 10;
+/// Packed sources are kept if they take at most this much, or so many times their rows' entries.
+constexpr Index kMostPackedBytes = Index{128} << 20;
+constexpr Index kMostPackedGrowth = 4;
+
+template <class Real>
+Index batch_size_for(const Rows<Real>& sources) {
+  const Index depth = std::min(sources.columns(), 8 * kPanelWidth<Real> * sources.mean_size());
+  return kPanelWidth<Real> * std::clamp<Index>(kBatchBytes / (256 * depth), 1, 16);
+}
 
 /// A linear kernel's sources add up to a single vector, so no kernel value is needed.
 void multiply_linear(const Rows<double>& target_rows, Indices targets,
@@ -45,6 +54,31 @@ void check_device_kernel(const Kernel& kernel) {
   }
 }
 
+template <class Real>
+PackedSources<Real>::PackedSources(const Kernel& kernel,
+                                   const std::shared_ptr<const Rows<Real>>& rows, Team& team)
+    : form(kernel, std::make_shared<const Rows<Real>>(), rows, team),
+      batch_size(batch_size_for(*rows)) {
+  const auto pack = [&](Index batch, Panels<Real>& panels) {
+    const Index first = batch * batch_size;
+    panels.pack(*rows, form.source_offsets,
+                index_range(std::min(batch_size, rows->size() - first), first),
+                static_cast<Real>(form.scale), rows->dense());
+  };
+  const Index count = Team::chunk_count(rows->size(), batch_size);
+  const Index entries = rows->size() * rows->mean_size() * Index{sizeof(Real)};
+  Index bytes = 0;
+  Panels<Real> sampled;
+  const std::vector<Index> sample = evenly_spaced(rows->dense() ? 0 : 4, count);
+  for (const Index batch : sample) {
+    pack(batch, sampled);
+    bytes += sampled.bytes() * count / std::ssize(sample);
+  }
+  if (bytes > std::max(kMostPackedBytes, kMostPackedGrowth * entries)) return;
+  batches.resize(count);
+  team.for_each(count, [&](Index batch, int /*worker*/) { pack(batch, batches[batch]); });
+}
+
 /// The targets of one task, gathered once for all panels.
 template <class Real>
 struct FeatureKernel<Real>::TargetRun {
@@ -67,17 +101,26 @@ struct FeatureKernel<Real>::TargetRun {
 template <class Real>
 FeatureKernel<Real>::FeatureKernel(const Kernel& kernel, SharedRows targets, SharedRows sources,
                                    Team& team)
-    : form_(kernel, std::move(targets), std::move(sources), team),
+    : FeatureKernel({kernel, std::move(targets), std::move(sources), team}, nullptr, team) {}
+
+template <class Real>
+FeatureKernel<Real>::FeatureKernel(const PackedSources<Real>& packed, SharedRows targets,
+                                   Team& team)
+    : FeatureKernel({packed.form, std::move(targets), team}, &packed, team) {}
+
+template <class Real>
+FeatureKernel<Real>::FeatureKernel(KernelForm<Real> form, const PackedSources<Real>* packed,
+                                   Team& team)
+    : form_(std::move(form)),
+      packed_(packed),
       team_(&team),
       loops_(simd::select<TileKernels<Real>>(team.instruction_set())),
       cost_per_value_(cost_per_value(*form_.targets)),
       panels_(team.size()) {
   const Index block_bytes = kBlockRows * form_.targets->mean_size() * Index{sizeof(Real)};
   longest_run_ = std::clamp<Index>(kRunBytes / block_bytes * kBlockRows, kBlockRows, kLongestRun);
-  const Index depth =
-      std::min(form_.sources->columns(), 8 * kPanelWidth<Real> * form_.sources->mean_size());
-  batch_size_ = kPanelWidth<Real> * std::clamp<Index>(kBatchBytes / (256 * depth), 1, 16);
-  if (sizeof(Real) == 4 && kernel.kind == KernelKind::kRbf) centre_ = typical_value();
+  batch_size_ = packed ? packed->batch_size : batch_size_for(*form_.sources);
+  if (sizeof(Real) == 4 && form_.kernel.kind == KernelKind::kRbf) centre_ = typical_value();
 }
 
 /// The median of a sample, cut to a few bits so that subtracting it is exact.
@@ -165,12 +208,14 @@ void FeatureKernel<Real>::multiply(Indices targets, Indices sources,
   }
   this->count_evaluations(std::ssize(targets), std::ssize(sources));
   constexpr Index kWidth = kPanelWidth<Real>;
-  Panels<Real>& panels = panels_.front();
+  const bool is_packed = packed_ && !packed_->batches.empty();
   std::vector<Real> padded_weights;
   for (Index start = 0; start < std::ssize(sources); start += batch_size_) {
     const Index size = std::min(batch_size_, std::ssize(sources) - start);
     const Indices batch = sources.subspan(start, size);
-    pack(panels, batch);
+    if (!is_packed) pack(panels_.front(), batch);
+    const Panels<Real>& panels =
+        is_packed ? packed_->batches[start / batch_size_] : panels_.front();
     padded_weights.assign(weights.begin() + start, weights.begin() + start + size);
     padded_weights.resize(panels.count() * kWidth);
     const double centred_out =
@@ -232,6 +277,8 @@ void FeatureKernel<Real>::fill(Indices targets, Indices sources, Real* const* ou
   });
 }
 
+template struct PackedSources<float>;
+template struct PackedSources<double>;
 template class FeatureKernel<float>;
 template class FeatureKernel<double>;
 

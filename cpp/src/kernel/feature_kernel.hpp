@@ -21,6 +21,18 @@ Index cost_per_value(const Rows<Real>& rows) {
   return 8 + rows.mean_size() / (rows.dense() ? 2 : 1);
 }
 
+/// Sources that are packed once, for all targets to come. Those must be stored as they are, dense
+/// or sparse.
+template <class Real>
+struct PackedSources {
+  PackedSources(const Kernel& kernel, const std::shared_ptr<const Rows<Real>>& rows, Team& team);
+
+  KernelForm<Real> form;  ///< without targets
+  Index batch_size;
+  /// Empty where they would take too much memory, as those of wide sparse rows do.
+  std::vector<Panels<Real>> batches;
+};
+
 /// An RBF, linear or polynomial kernel between two sets of rows, which may be the same.
 ///
 /// Each has a KernelForm, so one product loop serves them all.
@@ -33,6 +45,9 @@ class FeatureKernel final : public KernelMatrix<Real> {
 
   FeatureKernel(const Kernel& kernel, SharedRows targets, SharedRows sources, Team& team);
 
+  /// `packed` must outlive this, and `multiply` must get all of its sources, in order.
+  FeatureKernel(const PackedSources<Real>& packed, SharedRows targets, Team& team);
+
   using KernelMatrix<Real>::multiply;
   void multiply(Indices targets, Indices sources, std::span<const double> weights, double* sums,
                 std::span<Real* const> columns) override;
@@ -41,6 +56,8 @@ class FeatureKernel final : public KernelMatrix<Real> {
 
  private:
   struct TargetRun;
+
+  FeatureKernel(KernelForm<Real> form, const PackedSources<Real>* packed, Team& team);
 
   [[nodiscard]] Index targets_per_task(Index targets, Index sources) const;
   [[nodiscard]] Real typical_value() const;
@@ -51,6 +68,7 @@ class FeatureKernel final : public KernelMatrix<Real> {
                             Real* exponents) const;
 
   KernelForm<Real> form_;
+  const PackedSources<Real>* packed_;
   Team* team_;
   TileKernels<Real> loops_;
   Real centre_ = 0;

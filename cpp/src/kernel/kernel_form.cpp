@@ -45,6 +45,15 @@ KernelForm<Real>::KernelForm(const Kernel& function, SharedRows target_rows, Sha
       source_offsets(offsets_of(
           kernel, *sources, kernel.kind == KernelKind::kPolynomial ? kernel.coef0 : 0.0, team)) {}
 
+template <class Real>
+KernelForm<Real>::KernelForm(const KernelForm& other, SharedRows target_rows, Team& team)
+    : kernel(other.kernel),
+      targets(std::move(target_rows)),
+      sources(other.sources),
+      scale(other.scale),
+      target_offsets(offsets_of(kernel, *targets, 0.0, team)),
+      source_offsets(other.source_offsets) {}
+
 template struct KernelForm<float>;
 template struct KernelForm<double>;
 

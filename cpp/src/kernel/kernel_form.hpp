@@ -19,6 +19,9 @@ struct KernelForm {
 
   KernelForm(const Kernel& function, SharedRows target_rows, SharedRows source_rows, Team& team);
 
+  /// The same kernel and sources as `other`.
+  KernelForm(const KernelForm& other, SharedRows target_rows, Team& team);
+
   Kernel kernel;
   SharedRows targets;
   SharedRows sources;

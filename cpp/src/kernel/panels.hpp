@@ -22,6 +22,11 @@ class alignas(64) Panels {
 
   [[nodiscard]] Index count() const { return count_; }
 
+  [[nodiscard]] Index bytes() const {
+    return count_ * depth_ * kPanelWidth<Real> * Index{sizeof(Real)} +
+           std::ssize(slots_) * Index{sizeof(Column)};
+  }
+
   Panel<Real> operator[](Index panel) const {
     return {.values = values_.data() + panel * depth_ * kPanelWidth<Real>,
             .slots = slots_.data(),

@@ -53,12 +53,10 @@ void sparse_products(const Row<Real>* rows, const Real* offsets, Index count,
   });
 }
 
-// A matrix product's usual inner kernel: six rows share each load from the panel.
-template <class Real>
-void dense_products(const Row<Real>* rows, const Real* offsets, Index count,
-                    const Panel<Real>& panel, Real* block) {
-  constexpr Index kRows = 6;
-  constexpr Index kVectors = simd::kVectorBytes == 64 ? 4 : 2;
+// A matrix product's usual inner kernel: kRows rows share each load from the panel.
+template <class Real, Index kRows, Index kVectors>
+FAIRMARGIN_INLINE void dense_tiles(const Row<Real>* rows, const Real* offsets, Index count,
+                                   const Panel<Real>& panel, Real* block) {
   static_assert(kBlockRows % kRows == 0);
   const Index features = rows[0].size;
   for (Index first = 0; first < kPanelWidth<Real>; first += kVectors * kLanes<Real>) {
@@ -83,7 +81,7 @@ void dense_products(const Row<Real>* rows, const Real* offsets, Index count,
       }
 #pragma GCC unroll 6
       for (Index r = 0; r < kRows; ++r) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (Index v = 0; v < kVectors; ++v) {
           const Index lane = first + v * kLanes<Real>;
           store(block + (top + r) * kPanelWidth<Real> + lane,
@@ -91,6 +89,17 @@ void dense_products(const Row<Real>* rows, const Real* offsets, Index count,
         }
       }
     }
+  }
+}
+
+// Either way, a value's terms are added in the same order.
+template <class Real>
+void dense_products(const Row<Real>* rows, const Real* offsets, Index count,
+                    const Panel<Real>& panel, Real* block) {
+  if (count <= 2) {
+    dense_tiles<Real, 1, kHeld<Real>>(rows, offsets, count, panel, block);
+  } else {
+    dense_tiles<Real, 6, simd::kVectorBytes == 64 ? 4 : 2>(rows, offsets, count, panel, block);
   }
 }
 

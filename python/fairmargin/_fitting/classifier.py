@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from fairmargin._backend import core
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Certificate, Problem
-from fairmargin._base.arrays import FloatArray
+from fairmargin._base.arrays import FloatArray, Mask
 from fairmargin._base.parameters import check_number
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._lazy import map_rows
@@ -83,13 +83,15 @@ class FairClassifier(RuledClassifier):
         self._require_fit()
         if is_dask(X):
             return map_rows(self, "predict", X, dtype=np.asarray(self.classes_).dtype)
-        is_second_class = self.decision_function(X) > 0
-        return np.asarray(self.classes_).take(is_second_class)
+        return np.asarray(self.classes_).take(self._is_second_class(X))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+    def _is_second_class(self, X: Any) -> Mask:
+        return self.decision_function(X) > 0
 
     def _linear_scores(self, X: Any, weights: ArrayLike) -> FloatArray:
         weights = np.require(weights, np.float64, ["C", "ALIGNED"])
