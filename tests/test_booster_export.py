@@ -95,6 +95,7 @@ def test_a_saved_booster_gives_our_scores_without_fairmargin(tmp_path):
         light(boosting_type="dart"),
         light(boosting_type="rf", subsample=0.6, subsample_freq=1),
         light(linear_tree=True),
+        light(reg_lambda=3000.0),
         light(class_weight="balanced", sigmoid=2.0, monotone_constraints=[1, 0, 0, 0]),
         extreme(booster="dart", rate_drop=0.2, n_estimators=8),
         extreme(base_score=0.2, scale_pos_weight=2, num_parallel_tree=2, subsample=0.7),
@@ -104,6 +105,7 @@ def test_a_saved_booster_gives_our_scores_without_fairmargin(tmp_path):
         "dart",
         "forest",
         "linear",
+        "regularised",
         "weighted",
         "xgboost_dart",
         "xgboost_weighted",
@@ -111,7 +113,9 @@ def test_a_saved_booster_gives_our_scores_without_fairmargin(tmp_path):
     ],
 )
 def test_other_kinds_of_booster(learner):
-    assert_exported(fit(learner))
+    assert_exported(model := fit(learner))
+    free = model.select(int(model.frontier_["is_free"].argmax()))
+    assert_allclose(free.predict_proba(NEW), model.estimator_.predict_proba(NEW), atol=1e-5)
 
 
 @pytest.mark.parametrize("make", [light, extreme])

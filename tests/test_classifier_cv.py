@@ -15,7 +15,14 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit, cross_val_predict
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    ShuffleSplit,
+    cross_val_predict,
+)
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -144,6 +151,17 @@ def test_a_group_that_is_smaller_than_a_leaf_is_not_overshot():
     assert model.score(np.column_stack([NEW, NEW_GROUPS]), NEW_Y) > 0.72
 
 
+@pytest.mark.parametrize(
+    "learner",
+    [LogisticRegression(C=0.001), GridSearchCV(LogisticRegression(), {"C": [1e-3, 0.01, 1]}, cv=2)],
+    ids=["regularised", "searched"],
+)
+def test_a_refit_on_another_scale_does_not_undo_the_rule(learner):
+    gaps = [np.ptp(rates(fit(learner, *draw(2000, seed)).predict(NEW))) for seed in range(2, 8)]
+    assert np.mean(gaps) < 0.07
+    assert max(gaps) < 0.11
+
+
 def test_a_learner_that_keeps_the_rules_is_left_as_it_is():
     model = fit(learner := lightgbm(), max_gap=0.9)
     assert model.status_ == "optimal"
@@ -193,7 +211,7 @@ def test_under_confidence_no_learner_sees_the_held_out_rows(fits):
     assert np.ptp(rates(model.predict(NEW))) < 0.1
     other = model.select(0)
     assert (other.meets_rules_, hasattr(other, "rule_results_")) == (False, False)
-    assert model.select(model.best_index_).rule_results_ == model.rule_results_
+    assert other.select(model.best_index_).rule_results_ == model.rule_results_
 
 
 def test_the_frontier_is_measured_out_of_fold_and_any_point_can_be_chosen():
@@ -306,6 +324,8 @@ def test_inside_a_pipeline_and_a_search():
 def test_folds_may_keep_rows_together_but_must_cover_each_once():
     model = FairClassifierCV(LogisticRegression(), cv=GroupKFold(3))
     assert model.fit(X, Y, sensitive_features=GROUPS, groups=np.arange(len(Y)) // 9).meets_rules_
+    with pytest.raises(ValueError, match="confidence needs independent rows"):
+        model.set_params(confidence=0.9).fit(X, Y, sensitive_features=GROUPS, groups=Y)
     everything = np.arange(len(Y))
     for cv in (ShuffleSplit(3), [(everything, everything)]):
         with pytest.raises(ValueError, match="every row exactly once"):
@@ -315,6 +335,8 @@ def test_folds_may_keep_rows_together_but_must_cover_each_once():
 def test_what_cannot_be_done_is_said():
     with pytest.raises(ValueError, match="decision_function or predict_proba"):
         fit(LinearRegression())
+    with pytest.raises(ValueError, match="its own threshold"):
+        fit(FixedThresholdClassifier(LogisticRegression(), threshold=0.2))
     with pytest.raises(ValueError, match="LightGBM, or both of XGBoost; got LogisticRegression"):
         fit().to_booster()
     with pytest.warns(FairnessWarning, match="got no sensitive_features"):

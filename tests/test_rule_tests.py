@@ -102,6 +102,14 @@ def test_large_groups_have_nearly_the_normal_approximations_margin(sizes):
     assert margin < result.bound - 0.05 < 1.12 * margin
 
 
+@pytest.mark.parametrize("tail", [1e-5, 1e-12, 1e-20])
+def test_a_tiny_tail_beside_an_empty_or_tiny_group(tail):
+    rates = ExactRates(np.array([0.0, 1, 5e5]), np.array([0.0, 2, 1e6]))
+    floors = rates.difference_floors(tail)
+    assert (floors >= -1).all()
+    assert floors[-2] == pytest.approx(-0.5, abs=0.01)
+
+
 def test_the_quick_bound_is_never_the_tighter():
     rng = np.random.default_rng(0)
     for rows in rng.integers(0, 3000, (30, 3)).astype(float):

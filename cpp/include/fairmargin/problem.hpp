@@ -12,7 +12,8 @@ namespace fairmargin {
 ///
 /// Each column a of a sparse rows x m matrix is a weighted mean of scores, a·f, so its
 /// coefficients sum to one. Some may be negative. A band is a run of columns; within each, the
-/// largest mean may exceed the smallest by at most `epsilon`. Leave everything empty for no constraints.
+/// largest mean may exceed the smallest by at most `epsilon`. Leave everything empty for no
+/// constraints.
 struct Constraints {
   std::span<const Index> starts;  ///< m + 1 offsets into rows and coefficients
   std::span<const Index> rows;

@@ -12,7 +12,11 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import expit
 from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import StratifiedKFold
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    StratifiedKFold,
+    TunedThresholdClassifierCV,
+)
 from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.metaestimators import available_if
 
@@ -42,6 +46,9 @@ from fairmargin.selection._rows import WEIGHTS, Rows, make_folds, validate_rows
 from fairmargin.selection._structure import final_step
 
 _DEFAULT_MAX_GAP = 0.02
+#: The attributes that `select` changes.
+_OF_A_POINT = ("best_index_", "_weights_", "gap_", "status_", "meets_rules_", "_rule_results_")
+_THRESHOLDED = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
 def _has_probabilities(model: "FairClassifierCV") -> bool:
@@ -126,6 +133,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     """
 
     _weights_: FloatArray
+    _fitted_index_: int
+    _as_fitted_: dict[str, Any]
 
     def __init__(
         self,
@@ -201,9 +210,19 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
                 "estimator must be a classifier with decision_function or predict_proba; got "
                 f"{self.estimator!r}."
             )
+        if isinstance(thawed(final_step(thawed(self.estimator))[1]), _THRESHOLDED):
+            raise ValueError(
+                "FairClassifierCV chooses its own threshold, so pass the classifier inside this "
+                "one. Say what mistakes cost with class_weight, or set a rate with rules."
+            )
         data = validate_rows(
             X, y, sample_weight, sensitive_features, group_probabilities, self.pos_label
         )
+        if self.confidence is not None and groups is not None:
+            raise ValueError(
+                "confidence needs independent rows, but groups says that some belong together. "
+                "Keep one row of each, or fit without confidence."
+            )
         if (data.sample.weights[data.sample.is_present] == 1).all():
             data.metadata.pop(WEIGHTS, None)  # So a learner that takes none can have absent rows.
         prefix, _ = final_step(self.estimator)
@@ -212,6 +231,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
             draft.classes_ = data.sample.classes
             draft._check_frozen_classes()
             draft._fit((replace(data, fit_params=fit_params), groups), data.sample)
+            draft._fitted_index_ = draft.best_index_
+            draft._as_fitted_ = {key: vars(draft)[key] for key in _OF_A_POINT if key in vars(draft)}
         return self
 
     def decision_function(self, X: Any) -> FloatArray:
@@ -265,7 +286,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         count = len(table["gap"])
         place = check_integer("index", index, at_least=-count, at_most=count - 1) % count
         other = copy.copy(self)
-        if place == self.best_index_:
+        if place == self._fitted_index_:
+            other.__dict__ |= self._as_fitted_
             return other
         other.best_index_, other._weights_ = place, self._frontier_weights_[place]
         other.gap_ = self._frontier_gaps_[place]
@@ -352,6 +374,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
                 "cv must validate on every row exactly once, and never train on the same row, as "
                 "KFold does. For a model that is fitted already, use FrozenEstimator."
             )
+        if any(np.ptp(data.sample.labels[train]) == 0 for train, _ in folds):
+            raise ValueError("A fold has only one class to train on: a class has too few rows.")
         return folds
 
     def _fit_and_judge(self, rows: Any, sample: Sample) -> Fitted:

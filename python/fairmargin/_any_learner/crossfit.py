@@ -23,6 +23,8 @@ from fairmargin.selection._structure import final_step
 
 #: A group needs this many rows outside every fold, and as many of other groups, to be learnt.
 _FEWEST_TO_LEARN = 3
+#: A refit stands in for its folds if, on so many rows, its scores' mean and spread are this near.
+_COMPARED_ROWS, _LIKE_SCALE = 2000, 0.06
 #: The arguments of `fit` that describe X, and so hold for the responses too.
 _ABOUT_X = ("categorical_feature", "feature_name", "cat_features", "text_features")
 
@@ -67,7 +69,8 @@ class Lesson:
 
 
 class CrossFit(NamedTuple):
-    #: The free model, perhaps its first rounds alone, and the responses. Each is a mean of outputs.
+    #: The free model; unless it is frozen, what stands in for it under rules; and the responses.
+    #: Each is a mean of outputs.
     outputs: list[list[Output]]
     #: A column for each: its value on each row, out of fold.
     columns: FloatArray
@@ -155,22 +158,42 @@ def cross_fit(
     notices = []
     for job, (output, part, raised) in enumerate(in_parallel(calls, n_jobs)):
         number, _, test = jobs[job]
-        if number or not models[0]:
-            models[number].append(output)
+        models[number].append(output)
         values[number, test] = part
         notices += [(job, notice) for notice in raised]
         counter.advance(1)
     warn_once_each(notices, f"the {len(jobs)} fits")
 
-    stages = [(number, lesson.best_stage(values[number])) for number, lesson in enumerate(lessons)]
-    if is_once:
-        stages[0] = (0, 0)
-    stages = list(dict.fromkeys([(0, 0), *stages]))
-    return CrossFit(
-        [
-            [each._replace(stage=STAGES[stage]) for each in models[number]]
-            for number, stage in stages
-        ],
-        np.column_stack([values[number, :, stage] for number, stage in stages]),
-        len(stages) - len(lessons),
-    )
+    outputs, columns = [models[0][:1]], [values[0, :, 0]]
+    for number, lesson in list(enumerate(lessons))[is_once:]:
+        stage = lesson.best_stage(values[number])
+        staged = [each._replace(stage=STAGES[stage]) for each in models[number]]
+        column = values[number, :, stage].copy()
+        if number == 0:
+            staged = _refit_or_folds(staged[0], staged[1:], lesson.data.X, folds)
+            for output, (_, test) in zip(staged, folds, strict=False):
+                column[test] = output.slope * column[test] + output.offset
+        outputs.append(staged)
+        columns.append(column)
+    return CrossFit(outputs, np.column_stack(columns), start=0 if is_once else 1)
+
+
+def _refit_or_folds(
+    refit: Output, by_fold: list[Output], X: Any, folds: list[tuple[Codes, Codes]]
+) -> list[Output]:
+    """Return the refit if its scores are on its folds' scale, and else the folds on a common one.
+
+    Weights that suit the folds' scores do not suit larger ones, as a regularised model's become
+    with more rows. Each fold is compared on its own training rows, which the refit has seen too.
+    """
+    mapped, is_alike = [], True
+    for output, (train, _) in zip(by_fold, folds, strict=True):
+        rows = _safe_indexing(X, train[:: 1 + len(train) // _COMPARED_ROWS])
+        own, wanted = output.of(rows), refit.of(rows)
+        slope = float(wanted.std() / own.std()) if np.ptp(own) > 0 and np.ptp(wanted) > 0 else 1.0
+        mapped.append(
+            output._replace(slope=slope, offset=float(wanted.mean() - slope * own.mean()))
+        )
+        differences = abs(wanted.std() - own.std()), abs(wanted.mean() - own.mean())
+        is_alike &= max(differences) <= _LIKE_SCALE * wanted.std()
+    return [refit] if is_alike else mapped

@@ -21,6 +21,8 @@ def merge_boosters(means: Sequence[Sequence[Output]], weights: FloatArray) -> An
     """There is a weight for each mean of outputs, and then the intercept."""
     outputs, sizes = [output for mean in means for output in mean], [*map(len, means), 1]
     weights = np.repeat(weights / sizes, sizes)
+    weights[-1] += weights[:-1] @ [output.offset for output in outputs]
+    weights[:-1] *= [output.gain(output.stage) for output in outputs]
     for output in outputs:
         if transformers(thawed(output.model)):
             raise ValueError(
@@ -64,7 +66,7 @@ def _merge_lightgbm(terms: list[tuple[Output, float]], intercept: float) -> Any:
             frame = header, footer
         for tree in own:
             trees.append(_scale_lightgbm_tree(tree, weight, 0.0 if trees else intercept))
-    # The trees' sizes are optional, and a forest's raw score is a sum already.
+    # The trees' sizes are optional, and a forest's average is in the weights.
     header = re.sub(r"^(tree_sizes=|objective=|average_output).*\n", "", frame[0], flags=re.M)
     header = header.replace("\nfeature_names=", "\nobjective=binary sigmoid:1\nfeature_names=", 1)
     body = "".join(f"Tree={k}\n{tree.rstrip()}\n\n\n" for k, tree in enumerate(trees))

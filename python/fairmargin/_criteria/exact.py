@@ -24,6 +24,8 @@ from fairmargin._criteria.rates import share
 _CORNERS = 48
 #: How far behind the origin the arc's centre lies, and how widely the corners spread along it.
 _SETBACK, _SPREAD = 6.0, 1.7
+#: The outermost corners lie at least this much further out than the tail, so little passes them.
+_BEYOND_TAIL = 2.0
 #: The slopes are rounded to so many, whose corners are kept.
 _SLOPES = 32
 #: Past this, pairs would take long, and the spread of many rates dwarfs what corners save.
@@ -90,6 +92,7 @@ def _corner_tails(slope: int, tail: float) -> FloatArray:
     facing = slope / _SLOPES * np.pi / 2
     centre = -_SETBACK * np.array([[np.cos(facing)], [np.sin(facing)]])
     along = _SPREAD * ndtri((np.arange(_CORNERS) + 0.5) / _CORNERS)
+    along *= max(1.0, (_BEYOND_TAIL - ndtri(tail)) / along[-1])
 
     def tails_at(radius: float) -> FloatArray:
         angles = np.clip(facing + along / radius, 0, np.pi / 2)
