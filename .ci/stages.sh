@@ -51,7 +51,7 @@ stage_tests() {
   find . -mindepth 1 -maxdepth 1 ! -name .venv -exec rm -rf {} +
   # An sdist's files all bear one old date, which would hide changes from a kept build.
   tar --extract --touch --strip-components=1 --file "$work"/dist/*.tar.gz
-  PIP_QUIET=1 PYTEST_ADDOPTS="-q --durations=5" SKBUILD_BUILD_DIR="$work/release" \
+  PIP_QUIET=1 PYTEST_ADDOPTS="-q --durations=5 -n $cores" SKBUILD_BUILD_DIR="$work/release" \
     SKBUILD_CMAKE_DEFINE=FAIRMARGIN_BENCHMARKS=ON bash -c "$command"
 }
 

@@ -233,7 +233,10 @@ TEST(MaxGap, BoundsAKernelModelsHeldOutRates) {
   settings.max_gap = max_gap;
   const KernelSvmResult result = fit_kernel_svm(task.problem(), settings);
   EXPECT_LE(rate_gap(task, result.scores), max_gap + 1e-12);
-  EXPECT_LE(result.certificate.duality_gap, settings.tolerance * result.certificate.objective);
+  // The search is not convex, so its lower bound is the unconstrained fit's.
+  EXPECT_EQ(result.certificate.status, Status::kSearched);
+  EXPECT_NEAR(result.certificate.objective - result.certificate.duality_gap,
+              unbounded.certificate.objective - unbounded.certificate.duality_gap, 1e-9);
 }
 
 TEST(LinearThreads, ALargeFitIsOptimalAndTheSameBitForBit) {
