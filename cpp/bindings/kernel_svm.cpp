@@ -40,9 +40,9 @@ KernelSvmSettings as_settings(py::handle object, std::span<const RateLimits> lim
           .rate_limits = limits};
 }
 
-py::dict to_dict(const KernelSvmResult& result) {
+py::dict fields_of(const KernelSvmResult& result) {
   py::dict fields = new_dict();
-  fields["certificate"] = bindings::to_dict(result.certificate);
+  fields["certificate"] = to_dict(result.certificate);
   fields["coefficients"] = to_array(result.coefficients);
   fields["intercept"] = result.intercept;
   fields["weights"] = to_array(result.weights);
@@ -75,7 +75,7 @@ py::object make_predictor(py::handle kernel, py::handle support, bool only_signs
 void bind_kernel_svm(py::module_& module) {
   load_numpy();
   module.def("fit_kernel_svm", [](py::handle problem, py::handle settings, py::handle execution) {
-    return to_dict(
+    return fields_of(
         without_gil(fit_kernel_svm, as_problem(problem),
                     as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
                     as_execution(execution)));
@@ -87,7 +87,7 @@ void bind_kernel_svm(py::module_& module) {
                     as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
                     as_execution(execution));
     py::list results = from_python(PyList_New, 0);
-    for (const KernelSvmResult& result : path) results.append(to_dict(result));
+    for (const KernelSvmResult& result : path) results.append(fields_of(result));
     return results;
   });
   module.def("kernel_scores", [](py::handle kernel, py::handle support, py::handle coefficients,
