@@ -168,11 +168,13 @@ def test_a_learner_that_keeps_the_rules_is_left_as_it_is():
     assert_allclose(model.predict_proba(NEW), clone(learner).fit(X, Y).predict_proba(NEW))
 
 
-def test_class_weights_are_the_learners_own_or_ours():
-    weights = {0: 1, 1: 4}
-    own, ours = fit(LogisticRegression(class_weight=weights)), fit(class_weight=weights)
-    assert_allclose(own.decision_function(NEW), ours.decision_function(NEW), atol=1e-6)
-    assert own.predict(NEW).mean() > fit().predict(NEW).mean() + 0.15
+def test_the_learners_class_weights_count_in_the_combination():
+    weighted, plain = (
+        fit(LogisticRegression(class_weight={0: 1, 1: 4})).predict(NEW),
+        fit().predict(NEW),
+    )
+    costs = np.where(NEW_Y == 1, 4, 1)
+    assert costs @ (weighted != NEW_Y) < 0.8 * (costs @ (plain != NEW_Y))
 
 
 class Counted(LogisticRegression):

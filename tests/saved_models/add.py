@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 from lightgbm import LGBMClassifier
-from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
 import boosters
@@ -39,7 +38,7 @@ MODELS = {
     "logistic_max_gap": fm.FairLogisticRegression(max_gap=0.1),
     "logistic_rules": fm.FairLogisticRegression(rules=[MinRatio("selection_rate", 0.5)]),
     "logistic_confidence": fm.FairLogisticRegression(max_gap=0.8, confidence=0.8),
-    "classifier_cv": fm.FairClassifierCV(LogisticRegression(), max_gap=0.1),
+    "classifier_cv": fm.FairClassifierCV(fm.FairLogisticRegression(constraint=None), max_gap=0.1),
     "search_with_rule": fm.FairSearchCV(
         fm.FairLogisticRegression(), {"C": [0.1, 1.0]}, cv=2, refit=BestWithinGap(0.9)
     ),

@@ -66,7 +66,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     ----------
     estimator : classifier, Pipeline or FrozenEstimator
         It needs `decision_function` or `predict_proba`. A frozen one is not refitted, so give
-        `fit` rows that it has not seen. A `random_state` of None is taken as 0.
+        `fit` rows that it has not seen. A `random_state` of None is taken as 0. Its `class_weight`,
+        `scale_pos_weight` or `is_unbalance` also say what mistakes cost in the combination.
     response_estimator : regressor, classifier or Pipeline, default=None
         Learns membership of each group. By default it is `estimator` without its settings for
         the labels, and for LightGBM and XGBoost the matching regressor.
@@ -88,9 +89,6 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         With several sensitive columns: constrain their intersections, or each column on its own.
     pos_label : label, default=None
         The positive class of the rules; by default `classes_[1]`.
-    class_weight : dict or "balanced", default=None
-        What each class's mistakes cost. It multiplies the estimator's own `class_weight`,
-        `scale_pos_weight` or `is_unbalance`, which count in the choice of the combination too.
     cv : int, splitter or iterable of splits, default=3
         It must validate on each row once. An int shuffles, and stratifies by label and group.
     n_jobs : int, default=None
@@ -148,7 +146,6 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         min_group_size: int = 0,
         intersect: bool = True,
         pos_label: Any = None,
-        class_weight: Any = None,
         cv: Any = 3,
         n_jobs: int | None = None,
         verbose: int = 0,
@@ -162,7 +159,6 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         self.min_group_size = min_group_size
         self.intersect = intersect
         self.pos_label = pos_label
-        self.class_weight = class_weight
         self.cv = cv
         self.n_jobs = n_jobs
         self.verbose = verbose
@@ -213,7 +209,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         if isinstance(thawed(final_step(thawed(self.estimator))[1]), _THRESHOLDED):
             raise ValueError(
                 "FairClassifierCV chooses its own threshold, so pass the classifier inside this "
-                "one. Say what mistakes cost with class_weight, or set a rate with rules."
+                "one. Say what mistakes cost with its class_weight, or set a rate with rules."
             )
         data = validate_rows(
             X, y, sample_weight, sensitive_features, group_probabilities, self.pos_label
@@ -321,6 +317,9 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         rules = super()._rules()
         return rules or check_rules(None, self.constraint and _DEFAULT_MAX_GAP, self.constraint)
 
+    def _class_weights(self, sample: Sample) -> FloatArray:
+        return own_class_weight(self.estimator, sample)
+
     def _check_frozen_classes(self) -> None:
         if isinstance(self.estimator, FrozenEstimator):
             own = np.asarray(getattr(self.estimator, "classes_", self.classes_)).tolist()
@@ -333,14 +332,12 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         """Fit the learners. The problem's columns are their outputs on rows new to them."""
         whole, split_groups = rows
         data = replace(whole, sample=sample)
-        problem, weighed = self._weighed(None, sample, constraints), data
-        if self.class_weight is not None:
-            weighed = replace(data, metadata=data.metadata | {WEIGHTS: problem.costs})
-        own = own_class_weight(self.estimator, sample)
-        self.class_weight_, costs = self.class_weight_ * own, problem.costs * own[sample.labels]
+        problem = self._weighed(None, sample, constraints)
         is_frozen = isinstance(self.estimator, FrozenEstimator)
         lessons = [
-            label_lesson(self.estimator if is_frozen else seeded(self.estimator), weighed, costs)
+            label_lesson(
+                self.estimator if is_frozen else seeded(self.estimator), data, problem.costs
+            )
         ]
         folds = self._folds(data, split_groups) if constraints.bands else []
         if any(len(band.codes) + len(band.too_small) > 1 for band in constraints.bands):
@@ -361,7 +358,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         if len(held := np.flatnonzero(whole.sample.is_present & ~sample.is_present)):
             X = _safe_indexing(data.X, held)
             columns[held] = np.column_stack([mean_of(outputs, X) for outputs in self._outputs_])
-        return problem._replace(X=columns, costs=costs)
+        return problem._replace(X=columns)
 
     def _folds(self, data: Rows, split_groups: Any) -> list[tuple[Codes, Codes]]:
         cv = self.cv
@@ -427,4 +424,5 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         return blend
 
     def _advice(self) -> Advice:
-        return Advice("Try another estimator")
+        is_weighted = self.class_weight_[0] != self.class_weight_[1]
+        return Advice("Try another estimator", class_weight="balanced" if is_weighted else None)

@@ -17,6 +17,7 @@ from fairmargin._dask._lazy import map_rows
 from fairmargin._data.containers import is_dask
 from fairmargin._data.features import validate_features
 from fairmargin._data.sample import Sample
+from fairmargin._data.weights import resolve_class_weight
 from fairmargin._fitting.diagnosis import (
     warn_if_unconverged,
 )
@@ -31,6 +32,7 @@ class FairClassifier(RuledClassifier):
 
     C: float
     epsilon: float
+    class_weight: Any
     tol: float
     max_iter: int
     intercept_: FloatArray
@@ -112,6 +114,11 @@ class FairClassifier(RuledClassifier):
         )
         self.classes_ = sample.classes
         return rows, sample
+
+    def _class_weights(self, sample: Sample) -> FloatArray:
+        return resolve_class_weight(
+            self.class_weight, sample.classes.tolist(), sample.labels, sample.weights
+        )
 
     def _problem(self, rows: Any, sample: Sample, constraints: Constraints) -> Problem:
         return self._weighed(rows, sample, constraints, float(self.C), float(self.epsilon))

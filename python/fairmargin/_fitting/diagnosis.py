@@ -45,6 +45,8 @@ class Advice(NamedTuple):
     to_add_dimensions: str = "add features"
     #: Whether the model can be hollow by our doing even without a constraint.
     is_approximate: bool = False
+    #: For a model that has no such parameter, that of its learner.
+    class_weight: Any = None
 
 
 def warn_if_unconverged(name: str, certificate: Certificate) -> None:
@@ -154,6 +156,7 @@ def _name(rule: Rule, max_gap: float | None) -> str:
 def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcome]) -> None:
     """Warn of a model that hardly beats a constant. `fit_freely` is called only then."""
     advice, is_constrained = model._advice(), bool(outcome.constraints.bands)
+    class_weight = getattr(model, "class_weight", advice.class_weight)
     merit, rows = outcome.own.merit, "the training rows"
     if not merit.is_hollow:
         merit, rows = outcome.merit, "held-out rows"
@@ -162,7 +165,7 @@ def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcom
     if model.status_ == "iteration_limit":
         cause = "The fit stopped early, which may be the cause."
     elif not is_constrained:
-        cause = _improve_the_learner(merit, advice, model.class_weight)
+        cause = _improve_the_learner(merit, advice, class_weight)
     else:
         free = fit_freely().merit
         is_to_blame = not free.is_hollow and free.lift > merit.lift + _MATERIAL_LIFT
@@ -173,10 +176,10 @@ def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcom
         )
         if is_to_blame:
             cause += _loosen_the_constraint(outcome.constraints, advice, model.max_gap)
-            if merit.has_rare_class and model.class_weight is None:
+            if merit.has_rare_class and class_weight is None:
                 cause += " As one class is rare, class_weight='balanced' may help too."
         else:
-            cause += _improve_the_learner(free, advice, model.class_weight)
+            cause += _improve_the_learner(free, advice, class_weight)
     selected = merit.rate(ALL_ROWS)
     degree = "nearly so" if merit.is_nearly_constant else "hardly better"
     warn_caller(

@@ -19,7 +19,6 @@ from fairmargin._criteria.rates import warn_if_proxy_misleads
 from fairmargin._criteria.rule_sets import Rule, check_rules
 from fairmargin._criteria.significance import SHOWN_TO_HOLD, Trial
 from fairmargin._data.sample import Sample
-from fairmargin._data.weights import resolve_class_weight
 from fairmargin._fitting.certification import fit_and_test
 from fairmargin._fitting.diagnosis import (
     Advice,
@@ -53,7 +52,6 @@ class RuledClassifier(Classifier, ABC):
     confidence: float | None = None
     intersect: bool
     pos_label: Any
-    class_weight: Any
     verbose: bool | int
     n_jobs: int | None
     classes_: NDArray[Any]
@@ -70,6 +68,10 @@ class RuledClassifier(Classifier, ABC):
     @abstractmethod
     def _problem(self, rows: Any, sample: Sample, constraints: Constraints) -> Problem:
         """Make the problem of the sample's rows, by way of `_weighed`."""
+
+    @abstractmethod
+    def _class_weights(self, sample: Sample) -> FloatArray:
+        """Return what a mistake costs in each class."""
 
     @abstractmethod
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
@@ -110,9 +112,7 @@ class RuledClassifier(Classifier, ABC):
     def _weighed(
         self, X: Any, sample: Sample, constraints: Constraints, C: float = 1.0, epsilon: float = 0.0
     ) -> Problem:
-        self.class_weight_ = resolve_class_weight(
-            self.class_weight, sample.classes.tolist(), sample.labels, sample.weights
-        )
+        self.class_weight_ = self._class_weights(sample)
         with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
             costs = sample.weights * (C * self.class_weight_).take(sample.labels)
         signs = sample.labels.astype(np.int8) * np.int8(2) - np.int8(1)
