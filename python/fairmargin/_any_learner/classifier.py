@@ -329,7 +329,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
                 )
 
     def _problem(self, rows: tuple[Rows, Any], sample: Sample, constraints: Constraints) -> Problem:
-        """Fit the learners. The problem's columns are their outputs on rows new to them."""
+        """Fit the learners. The columns are their outputs on rows that are new to them."""
         whole, split_groups = rows
         data = replace(whole, sample=sample)
         problem = self._weighed(None, sample, constraints)

@@ -23,8 +23,8 @@ from fairmargin.selection._structure import final_step
 
 #: A group needs this many rows outside every fold, and as many of other groups, to be learnt.
 _FEWEST_TO_LEARN = 3
-#: A refit stands in for its folds if, on so many rows, its scores' mean and spread are this near.
-_COMPARED_ROWS, _LIKE_SCALE = 2000, 0.06
+#: On so many rows, the scale of a fold's scores is compared with the refit's.
+_COMPARED_ROWS = 2000
 #: The arguments of `fit` that describe X, and so hold for the responses too.
 _ABOUT_X = ("categorical_feature", "feature_name", "cat_features", "text_features")
 
@@ -69,7 +69,7 @@ class Lesson:
 
 
 class CrossFit(NamedTuple):
-    #: The free model; unless it is frozen, what stands in for it under rules; and the responses.
+    #: The free model; unless it is frozen, the same at its best stage; and the responses.
     #: Each is a mean of outputs.
     outputs: list[list[Output]]
     #: A column for each: its value on each row, out of fold.
@@ -170,30 +170,23 @@ def cross_fit(
         staged = [each._replace(stage=STAGES[stage]) for each in models[number]]
         column = values[number, :, stage].copy()
         if number == 0:
-            staged = _refit_or_folds(staged[0], staged[1:], lesson.data.X, folds)
-            for output, (_, test) in zip(staged, folds, strict=False):
-                column[test] = output.slope * column[test] + output.offset
+            staged, by_fold = staged[:1], staged[1:]
+            for output, (train, test) in zip(by_fold, folds, strict=True):
+                column[test] = _on_scale_of(staged[0], output, lesson.data.X, train, column[test])
         outputs.append(staged)
         columns.append(column)
     return CrossFit(outputs, np.column_stack(columns), start=0 if is_once else 1)
 
 
-def _refit_or_folds(
-    refit: Output, by_fold: list[Output], X: Any, folds: list[tuple[Codes, Codes]]
-) -> list[Output]:
-    """Return the refit if its scores are on its folds' scale, and else the folds on a common one.
+def _on_scale_of(
+    refit: Output, fold: Output, X: Any, train: Codes, scores: FloatArray
+) -> FloatArray:
+    """Map a fold's scores to the refit's mean and spread, as on rows that both were fitted on.
 
-    Weights that suit the folds' scores do not suit larger ones, as a regularised model's become
-    with more rows. Each fold is compared on its own training rows, which the refit has seen too.
+    A regularised model's scores grow with its rows. Weights that suited the fold's own scale would
+    leave the refit far outside the rules.
     """
-    mapped, is_alike = [], True
-    for output, (train, _) in zip(by_fold, folds, strict=True):
-        rows = _safe_indexing(X, train[:: 1 + len(train) // _COMPARED_ROWS])
-        own, wanted = output.of(rows), refit.of(rows)
-        slope = float(wanted.std() / own.std()) if np.ptp(own) > 0 and np.ptp(wanted) > 0 else 1.0
-        mapped.append(
-            output._replace(slope=slope, offset=float(wanted.mean() - slope * own.mean()))
-        )
-        differences = abs(wanted.std() - own.std()), abs(wanted.mean() - own.mean())
-        is_alike &= max(differences) <= _LIKE_SCALE * wanted.std()
-    return [refit] if is_alike else mapped
+    rows = _safe_indexing(X, train[:: 1 + len(train) // _COMPARED_ROWS])
+    own, wanted = fold.of(rows), refit.of(rows)
+    slope = float(wanted.std() / own.std()) if np.ptp(own) > 0 else 1.0
+    return slope * (scores - float(own.mean())) + float(wanted.mean())

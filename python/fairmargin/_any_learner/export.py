@@ -21,7 +21,6 @@ def merge_boosters(means: Sequence[Sequence[Output]], weights: FloatArray) -> An
     """There is a weight for each mean of outputs, and then the intercept."""
     outputs, sizes = [output for mean in means for output in mean], [*map(len, means), 1]
     weights = np.repeat(weights / sizes, sizes)
-    weights[-1] += weights[:-1] @ [output.offset for output in outputs]
     weights[:-1] *= [output.gain(output.stage) for output in outputs]
     for output in outputs:
         if transformers(thawed(output.model)):

@@ -27,9 +27,6 @@ class Output(NamedTuple):
     #: For a precomputed kernel, the rows that it was fitted on.
     kernel_columns: Codes | None = None
     stage: float = 1.0
-    #: Map a fold's scores onto a scale that all folds share.
-    slope: float = 1.0
-    offset: float = 0.0
 
     @property
     def learner(self) -> Any:
@@ -50,16 +47,17 @@ class Output(NamedTuple):
         values = np.column_stack([found[rounds] for rounds in wanted]).astype(np.float64)
         if values.shape[1] != len(stages) or not np.isfinite(values).all():
             raise ValueError(f"{type(self.learner).__name__} must give one finite score a row.")
-        return values * np.array([self.gain(stage) for stage in stages]) + self.offset
+        values *= [self.gain(stage) for stage in stages]
+        return values
 
     def gain(self, stage: float) -> float:
         """Return the factor on the learner's raw output. LightGBM's may not be log-odds."""
         if not is_lightgbm(self.learner):
-            return self.slope
+            return 1.0
         settings = self.learner.get_params(deep=False)
         is_forest = settings.get("boosting", settings["boosting_type"]) in ("rf", "random_forest")
         sigmoid = float(settings.get("sigmoid", 1.0))
-        return self.slope * sigmoid / (self.rounds(stage) if is_forest else 1)
+        return sigmoid / (self.rounds(stage) if is_forest else 1)
 
     def rounds(self, stage: float) -> int:
         """Return how many rounds a stage has, or 0 for a learner that has none."""
