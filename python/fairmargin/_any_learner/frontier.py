@@ -101,6 +101,7 @@ class Frontier:
         self, weights: FloatArray, problem: Problem, sample: Sample, class_weight: FloatArray
     ) -> None:
         self.weights, constraints = weights, problem.constraints
+        self._has_ranges = any(limits.has_range for limits in constraints.band_limits())
         limited = zip(constraints.bands, constraints.band_limits(), strict=False)
         compared = [band for band, limits in limited if limits.compares]
         bands = compared or [band for band in constraints.bands if len(band.codes) > 1]
@@ -136,6 +137,8 @@ class Frontier:
             order = 1 + np.lexsort((~is_kept[1:], errors[1:], unfairness[1:]))
             is_kept[order] |= np.diff(np.minimum.accumulate(errors[order]), prepend=np.inf) < 0
         is_kept[1:] &= (self.weights[1:] != self.weights[0]).any(axis=1)
+        if not self._has_ranges:  # Then the frontier ends at the free model.
+            is_kept[1:] &= self.table["gap"][1:] < self.table["gap"][0]
         is_kept[chosen] = True
         kept = np.flatnonzero(is_kept)
         return kept[np.argsort(self.table["gap"][kept], kind="stable")]
