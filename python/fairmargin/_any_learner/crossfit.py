@@ -25,6 +25,9 @@ from fairmargin.selection._structure import final_step
 _FEWEST_TO_LEARN = 3
 #: On so many rows, the scale of a fold's scores is compared with the refit's.
 _COMPARED_ROWS = 2000
+#: Between these ratios it is left alone. With fewer rows a fold overfits more, which spreads its
+#: scores on those rows, but not on new ones.
+_LIKE_SCALES = (0.8, 1.05)
 #: The arguments of `fit` that describe X, and so hold for the responses too.
 _ABOUT_X = ("categorical_feature", "feature_name", "cat_features", "text_features")
 
@@ -189,4 +192,6 @@ def _on_scale_of(
     rows = _safe_indexing(X, train[:: 1 + len(train) // _COMPARED_ROWS])
     own, wanted = fold.of(rows), refit.of(rows)
     slope = float(wanted.std() / own.std()) if np.ptp(own) > 0 else 1.0
+    if _LIKE_SCALES[0] < slope < _LIKE_SCALES[1]:
+        return scores
     return slope * (scores - float(own.mean())) + float(wanted.mean())
