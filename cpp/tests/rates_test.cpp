@@ -82,6 +82,20 @@ TEST(RateMultipliers, ProjectOntoEachKindOfLimit) {
       projected({.at_least = 0.4, .of_negatives = true}).isApprox(Eigen::Vector2d(0.2, 0.6), 1e-4));
 }
 
+/// Each rate is r + t for one common t, so a floor lifts them all by what the lowest lacks.
+TEST(RateMultipliers, NeedNoGramMatrixForManyMeans) {
+  constexpr Index kMeans = 70;
+  const FairTask task(2000, 1, kMeans, 1.0);
+  const RateLimits limits{.at_least = 0.3};
+  const RateBounds bounds(task.problem(), std::span(&limits, 1), {});
+  const Vector rates = Vector::LinSpaced(kMeans, 0.2, 0.9);
+  const Vector multipliers =
+      RateMultipliers(bounds, rates, {})
+          .solve(rates, Matrix::Ones(1, kMeans), Vector::Constant(kMeans, 9.0));
+  EXPECT_NEAR(multipliers[0], -0.1, 1e-6);
+  EXPECT_NEAR(multipliers.sum(), -0.1, 1e-6);
+}
+
 TEST(RateLimits, AreMetOrRefused) {
   const FairTask task(600, 4, 3, 1.0);
   RateLimits limits{.min_ratio = 0.95, .at_most = 0.6};

@@ -19,6 +19,9 @@ inline Eigen::Map<const Vector> as_vector(const std::vector<double>& values) {
 /// a b
 Matrix product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b);
 
+/// a x, for an x that may be mostly zeros
+Vector combination_of(const Matrix& a, const Vector& x);
+
 /// aᵀ b
 Matrix transposed_product(const Eigen::Ref<const Matrix>& a, const Eigen::Ref<const Matrix>& b);
 

@@ -1,5 +1,6 @@
 #include "qp/band_solver.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -7,6 +8,9 @@ namespace fairmargin {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// A band's face may grow by this many means in a round, or double. Where G has a low rank, few of
+/// the violators stay, and each costs the square of the face to put out again.
+constexpr Index kFewestAdmitted = 16;
 
 std::vector<Exchange> exchanges_with_first(const std::vector<std::vector<Index>>& groups) {
   std::vector<Exchange> exchanges;
@@ -66,7 +70,7 @@ double BandSolver::conditioning(double least_scale) const {
 
 /// The constrained means less their edges' offsets: equal within a band on an optimal face.
 Vector BandSolver::slack(const Vector& means) const {
-  return means - product(gram_, multipliers_) - 0.5 * bands_.epsilon * sides_;
+  return means - combination_of(gram_, multipliers_) - 0.5 * bands_.epsilon * sides_;
 }
 
 const Vector& BandSolver::solve(const Vector& means) {
@@ -132,12 +136,18 @@ bool BandSolver::admit_violators(const Vector& means) {
       }
       continue;
     }
+    const Vector offsets = values.array() - centres[faces[band].front()];
+    std::vector<Index> outside;
     for (Index k = 0; k < values.size(); ++k) {
-      const double offset = values[k] - centres[faces[band].front()];
-      if (sides_[start + k] == 0.0 && std::abs(offset) > 0.5 * bands_.epsilon + tolerance) {
-        sides_[start + k] = offset > 0.0 ? 1.0 : -1.0;
+      if (sides_[start + k] == 0.0 && std::abs(offsets[k]) > 0.5 * bands_.epsilon + tolerance) {
+        outside.push_back(k);
       }
     }
+    std::ranges::stable_sort(outside, std::greater{},
+                             [&](Index k) { return std::abs(offsets[k]); });
+    outside.resize(
+        std::min(std::ssize(outside), std::max(kFewestAdmitted, std::ssize(faces[band]))));
+    for (const Index k : outside) sides_[start + k] = offsets[k] > 0.0 ? 1.0 : -1.0;
   }
   const bool admitted = sides_ != old_sides;
   if (admitted) basis_is_current_ = false;

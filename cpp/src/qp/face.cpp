@@ -97,7 +97,7 @@ double descend_on_face(FaceProblem problem, Vector residual, Vector& x, Team& te
       slope[found - exchanges.begin()] = 0.0;
       factor.remove(found - exchanges.begin());
     }
-    residual -= product(*problem.hessian, x - start);
+    residual -= combination_of(*problem.hessian, x - start);
   }
   return work;
 }

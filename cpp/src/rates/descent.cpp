@@ -95,8 +95,7 @@ class Stepper {
         multipliers.within_reach(rates.values, reach) + transposed_product(normals, whitened);
     const Vector ceilings =
         damping * 2.0 * first_bandwidth_ * ceiling_ * rates.costs.sum() * bounds_->shares();
-    whitened -= product(normals,
-                        multipliers.solve(planned, transposed_product(normals, normals), ceilings));
+    whitened -= product(normals, multipliers.solve(planned, normals, ceilings));
     const Vector change = metric_.step(whitened);
     return std::min(1.0, bandwidth / metric_.typical_change(whitened, change)) * change;
   }

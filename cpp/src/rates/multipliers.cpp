@@ -19,10 +19,47 @@ constexpr double kNegligible = 1e-9;
 constexpr double kAfterJump = 0.5;
 constexpr double kAfterShortfall = 1.4;
 constexpr double kLeastBoldness = 0.03;
-// A sweep costs about means² operations.
+// A sweep costs up to means² operations.
 constexpr double kWorkPerSolve = 1e6;
 constexpr double kFewestSweeps = 5;
 constexpr double kMostSweeps = 300;
+constexpr Index kMostMeansForAnyGram = 64;
+
+/// r - Gλ, as λ changes. With many means and few columns, G itself would be the dearest part.
+class LinearisedRates {
+ public:
+  LinearisedRates(Vector rates, const Matrix& normals)
+      : normals_(&normals), rates_(std::move(rates)), step_(Vector::Zero(normals.rows())) {
+    if (normals.cols() <= std::max(kMostMeansForAnyGram, 2 * normals.rows())) {
+      gram_ = transposed_product(normals, normals);
+      own_ = gram_.diagonal();
+    } else {
+      own_ = normals.colwise().squaredNorm();
+    }
+  }
+
+  double operator[](Index mean) const {
+    return rates_[mean] - (gram_.size() > 0 ? 0.0 : normals_->col(mean).dot(step_));
+  }
+
+  /// G's diagonal.
+  [[nodiscard]] double own(Index mean) const { return own_[mean]; }
+
+  void raise_multiplier(Index mean, double change) {
+    if (gram_.size() > 0) {
+      rates_ -= change * gram_.col(mean);
+    } else {
+      step_ += change * normals_->col(mean);
+    }
+  }
+
+ private:
+  const Matrix* normals_;
+  Vector rates_;
+  Vector step_;  ///< Nλ, where there is no G
+  Matrix gram_;
+  Vector own_;
+};
 
 }  // namespace
 
@@ -87,7 +124,7 @@ void RateMultipliers::tighten(double margin) {
 Vector RateMultipliers::within_reach(Vector rates, const Vector& reach) {
   Vector outside = Vector::Zero(rates.size());
   for (const Cut& cut : cuts_) {
-    const double excess = violation(cut, rates);
+    const double excess = violation(cut, rates[cut.mean]);
     if (excess > std::abs(outside[cut.mean]) + kNegligible) outside[cut.mean] = cut.sign * excess;
   }
   for (Index mean = 0; mean < rates.size(); ++mean) {
@@ -101,22 +138,24 @@ Vector RateMultipliers::within_reach(Vector rates, const Vector& reach) {
   return rates;
 }
 
-Vector RateMultipliers::solve(Vector rates, const Matrix& gram, const Vector& ceilings) {
+Vector RateMultipliers::solve(Vector rates, const Matrix& normals, const Vector& ceilings) {
+  LinearisedRates planned(std::move(rates), normals);
   // A level moves by `mobility` times the force on it: as readily as its stiffest rate does.
   std::vector<double> mobility(levels_.size(), std::numeric_limits<double>::infinity());
   std::vector<double> forces(levels_.size());
-  Vector multipliers = Vector::Zero(rates.size());
+  Vector multipliers = Vector::Zero(normals.cols());
   for (Cut& cut : cuts_) {
     cut.multiplier = std::min(cut.multiplier, ceilings[cut.mean]);
     multipliers[cut.mean] += cut.sign * cut.multiplier;
     forces[cut.level] += cut.slope * cut.multiplier;
-    const double own = gram(cut.mean, cut.mean);
+    const double own = planned.own(cut.mean);
     if (own > 0.0) mobility[cut.level] = std::min(mobility[cut.level], own);
   }
   std::ranges::replace(mobility, std::numeric_limits<double>::infinity(), 0.0);
-  rates -= product(gram, multipliers);
+  for (Index mean = 0; mean < normals.cols(); ++mean)
+    planned.raise_multiplier(mean, multipliers[mean]);
 
-  const auto means = static_cast<double>(rates.size());
+  const auto means = static_cast<double>(normals.cols());
   const double sweeps = std::clamp(kWorkPerSolve / (means * means), kFewestSweeps, kMostSweeps);
   for (int sweep = 0; sweep < static_cast<int>(sweeps); ++sweep) {
     double largest_move = 0.0;
@@ -125,15 +164,15 @@ Vector RateMultipliers::solve(Vector rates, const Matrix& gram, const Vector& ce
       largest_move = std::max(largest_move, std::abs(mobility[level] * forces[level]));
     }
     for (Cut& cut : cuts_) {
-      const double excess = violation(cut, rates);
-      const double give = gram(cut.mean, cut.mean) + mobility[cut.level] * cut.slope * cut.slope;
+      const double excess = violation(cut, planned[cut.mean]);
+      const double give = planned.own(cut.mean) + mobility[cut.level] * cut.slope * cut.slope;
       if ((excess <= 0.0 && cut.multiplier == 0.0) || !(give > 0.0)) continue;
       const double change =
           std::clamp(cut.multiplier + excess / give, 0.0, ceilings[cut.mean]) - cut.multiplier;
       if (change == 0.0) continue;
       cut.multiplier += change;
       multipliers[cut.mean] += cut.sign * change;
-      rates -= cut.sign * change * gram.col(cut.mean);
+      planned.raise_multiplier(cut.mean, cut.sign * change);
       forces[cut.level] += cut.slope * change;
       levels_[cut.level] -= mobility[cut.level] * cut.slope * change;
       largest_move = std::max(largest_move, std::abs(change) * give);

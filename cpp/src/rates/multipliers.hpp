@@ -29,8 +29,8 @@ class RateMultipliers {
   /// that jumps from one side to the other gets less and less of that, so that it settles.
   Vector within_reach(Vector rates, const Vector& reach);
 
-  /// `rates` are those at λ = 0, and `ceilings` has an entry for each.
-  Vector solve(Vector rates, const Matrix& gram, const Vector& ceilings);
+  /// `rates` are those at λ = 0. G = NᵀN, and `normals` and `ceilings` have a column for each.
+  Vector solve(Vector rates, const Matrix& normals, const Vector& ceilings);
 
  private:
   struct Cut {
@@ -45,8 +45,8 @@ class RateMultipliers {
   };
 
   void add_band(const RateBounds::Band& band, double typical, const std::vector<Window>& windows);
-  [[nodiscard]] double violation(const Cut& cut, const Vector& rates) const {
-    return cut.sign * rates[cut.mean] + cut.slope * levels_[cut.level] + cut.margin - cut.limit;
+  [[nodiscard]] double violation(const Cut& cut, double rate) const {
+    return cut.sign * rate + cut.slope * levels_[cut.level] + cut.margin - cut.limit;
   }
 
   std::vector<Cut> cuts_;
