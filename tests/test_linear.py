@@ -165,3 +165,29 @@ def test_too_many_groups_for_the_columns_are_refused():
     wide = sparse.hstack([sparse.csr_array(X), sparse.csr_array(words)], format="csr")
     with pytest.raises(ValueError, match="too many groups for this many columns"):
         FairLinearSVC().fit(wide, y, sensitive_features=groups)
+
+
+def test_raw_word_counts_converge_in_few_epochs():
+    rng = np.random.default_rng(0)
+    chances = 1 / np.arange(1, 20_001)
+    words = rng.choice(20_000, (1500, 120), p=chances / chances.sum())
+    X = sparse.csr_array((np.ones(words.size), (np.repeat(np.arange(1500), 120), words.ravel())))
+    y = X @ rng.standard_normal(X.shape[1]) + 5 * rng.standard_normal(1500) > 0
+    groups = rng.integers(2, size=1500)
+    model = FairLinearSVC(max_iter=200).fit(X, y, sensitive_features=groups)
+    assert model.status_ == "optimal"
+    kernel_model = FairSVC(kernel="precomputed", tol=1e-7)
+    kernel_model.fit((X @ X.T).toarray(), y, sensitive_features=groups)
+    assert model.objective_ == pytest.approx(kernel_model.objective_, rel=2e-6)
+
+
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+def test_far_more_groups_than_columns():
+    X, y, _ = base(1200, 5)
+    options = {"C": 1.0, "constraint": "demographic_parity", "epsilon": 1.0}
+    groups = np.arange(1200) % 150
+    model = FairLinearSVC(**options).fit(X, y, sensitive_features=groups)
+    optimum = solve_linear(X, y, groups, loss="hinge", **options).objective
+    scores, objective = scores_and_objective(model, X, y, "hinge", C=1.0)
+    assert objective == pytest.approx(optimum, rel=2e-6)
+    assert constraint_spread(scores, y, groups, "demographic_parity") == pytest.approx(1, abs=1e-6)

@@ -6,6 +6,11 @@
 namespace fairmargin {
 namespace {
 
+// Most problems are solved before momentum would help. Between two pushes, a few epochs damp the
+// noise of the random order, which momentum would otherwise blow up.
+constexpr Index kEpochsWithoutMomentum = 20;
+constexpr Index kEpochsPerPush = 3;
+
 /// kLoss at the model, and Σ αᵢ zᵢ for each class with these αᵢ. For wide rows only.
 Sums sums_with_duals(RowSweep& sweep, MarginLoss loss, const Vector& model,
                      const std::vector<double>& alpha) {
@@ -63,7 +68,7 @@ class CoordinateDescent {
       const double margin = data_->signs[i] * (dot((*data_->rows)[i], model_.data()) + intercept());
       const double own_curvature = squared_ ? 0.5 / cost : 0.0;
       const double slope = 1.0 - margin - own_curvature * alpha_[i];
-      const double upper = squared_ ? std::numeric_limits<double>::infinity() : cost;
+      const double upper = upper_bound(i);
       const bool blocked = slope > 0.0 ? alpha_[i] == upper : alpha_[i] == 0.0;
       if (!blocked || std::abs(slope) < shrink_beyond_) active_[kept++] = i;
       if (blocked) continue;
@@ -75,12 +80,28 @@ class CoordinateDescent {
     active_.resize(kept);
     shrink_beyond_ = worst;
 
-    const Vector old_multipliers = bands_.multipliers();
-    bands_.solve(fit_->means_at(model_) + product(bands_.gram(), old_multipliers));
-    if (old_multipliers.size() > 0)
-      model_ -= product(fit_->normals, bands_.multipliers() - old_multipliers);
+    solve_bands();
     intercept() += intercept_rate_ * imbalance_;
     return gap;
+  }
+
+  /// Nesterov's momentum, with the epochs since the last push as his step. It starts anew when
+  /// they have gone against it (O'Donoghue and Candès, 2015).
+  void push() {
+    if (before_push_.empty()) before_push_ = after_push_ = alpha_;
+    const auto now = as_vector(alpha_);
+    const bool agrees = (now - as_vector(after_push_)).dot(now - as_vector(before_push_)) > 0.0;
+    pushes_ = agrees ? pushes_ + 1.0 : 0.0;
+    const double share = pushes_ / (pushes_ + 3.0);
+    for (Index i = 0; i < data_->size(); ++i) {
+      if (i % 4096 == 0) fit_->team->poll();
+      const double change = share * (alpha_[i] - before_push_[i]);
+      before_push_[i] = alpha_[i];
+      const double pushed = std::clamp(alpha_[i] + change, 0.0, upper_bound(i));
+      if (pushed != alpha_[i]) move(i, pushed);
+    }
+    after_push_ = alpha_;
+    solve_bands();
   }
 
   void certify(LinearFit& fit, RowSweep& rows, MarginLoss loss) {
@@ -100,6 +121,17 @@ class CoordinateDescent {
 
  private:
   double& intercept() { return model_[model_.size() - 1]; }
+
+  [[nodiscard]] double upper_bound(Index i) const {
+    return squared_ ? std::numeric_limits<double>::infinity() : data_->costs[i];
+  }
+
+  void solve_bands() {
+    const Vector old_multipliers = bands_.multipliers();
+    if (old_multipliers.size() == 0) return;
+    bands_.solve(fit_->means_at(model_) + product(bands_.gram(), old_multipliers));
+    model_ -= product(fit_->normals, bands_.multipliers() - old_multipliers);
+  }
 
   void move(Index i, double new_alpha) {
     const double change = data_->signs[i] * (new_alpha - std::exchange(alpha_[i], new_alpha));
@@ -129,6 +161,9 @@ class CoordinateDescent {
   BandSolver bands_;
   Vector model_;
   std::vector<double> alpha_;
+  std::vector<double> before_push_;
+  std::vector<double> after_push_;
+  double pushes_ = 0.0;  ///< since momentum started anew
   std::vector<double> norms_;
   std::vector<Index> active_;
   std::mt19937_64 random_;
@@ -145,6 +180,7 @@ std::vector<double> run_coordinate_descent(LinearFit& fit, RowSweep& rows, Margi
   descent.certify(fit, rows, loss);
   double check_below = fit.tolerance;
   for (Index epoch = 1; epoch <= max_epochs && fit.goes_on(); ++epoch) {
+    if (epoch > kEpochsWithoutMomentum && epoch % kEpochsPerPush == 0) descent.push();
     const double estimate = descent.epoch() / as_vector(descent.alpha()).sum();
     if (estimate > check_below && epoch % 50 != 0 && epoch < max_epochs && !fit.out_of_budget())
       continue;
