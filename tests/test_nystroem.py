@@ -257,3 +257,12 @@ def test_balanced_classes_with_no_row_on_the_margin_converge(C):
         X, _, _ = base(20, seed=seed)
         model = FairSVC(C=C, gamma=0.3, n_components=1, constraint=None, tol=1e-7)
         assert model.fit(X, np.arange(20) % 2).status_ == "optimal"
+
+
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+def test_a_narrow_kernel_gets_the_curvature_that_a_sample_misses():
+    """Most rows are far from all landmarks, so the whole larger class lies on the margin."""
+    X, _, groups = base(6000, 5)
+    y = X[:, 0] + np.random.default_rng(1).standard_normal(6000) > 1.2
+    model = FairSVC(100, gamma=10, n_components=100, max_iter=150)
+    assert model.fit(X, y, sensitive_features=groups).status_ == "optimal"

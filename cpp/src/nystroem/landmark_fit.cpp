@@ -11,6 +11,7 @@ namespace {
 
 /// Below this the Hessian would lose the regulariser to rounding. The anchors do the rest.
 constexpr double kFinestSmoothing = 1e-7;
+constexpr double kShortStep = 0.1;  // of a Newton step
 
 /// As LossPasses::mean_rows.
 Matrix mean_rows(const TrainingSet& data, FeatureMap& map) {
@@ -93,6 +94,7 @@ std::vector<double> LandmarkFit::descend(const SparseVector& costs, double rough
                             fit_.longest_step());
     model += length * direction;
     hinge.move(length);
+    if (length < kShortStep) hinge.sample_more();
     if (blur > 0.5 * fit_.tolerance * objective && (gain < 0.5 * blur || length == 0.0)) {
       hinge.sharpen(std::max(0.5 * hinge.smoothing, kFinestSmoothing));
     } else if (blind || length == 0.0) {

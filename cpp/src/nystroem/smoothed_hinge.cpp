@@ -13,6 +13,7 @@ SmoothedHinge::SmoothedHinge(const TrainingSet& data, FeatureMap& map, const Spa
       draws_(&draws),
       team_(&team),
       products_(map, data.size(), team),
+      sample_size_(std::max<Index>(2000, 5 * map.width())),
       rows_(costs.rows),
       costs_(costs.values),
       anchors_(rows_.size(), 0.5),
@@ -91,8 +92,8 @@ Matrix SmoothedHinge::curvature() {
     const double share = unclipped_share(k, shortfalls_[k]);
     if (0.0 < share && share < 1.0) curved.add(rows_[k], costs_[k]);
   }
-  const SparseVector sample =
-      thinned(curved, std::max<Index>(2000, 5 * map_->width()), *data_, *draws_);
+  const SparseVector sample = thinned(curved, sample_size_, *data_, *draws_);
+  is_sampled_ = sample.rows.size() < curved.rows.size();
   std::vector<double> weights(data_->size());
   for (std::size_t k = 0; k < sample.rows.size(); ++k) weights[sample.rows[k]] = sample.values[k];
   Matrix sum = products_.with_weights(std::move(weights)) / smoothing;

@@ -40,6 +40,10 @@ class SmoothedHinge {
   /// Of the smooth loss. Where very many rows have any, it comes from a sample of them.
   Matrix curvature();
 
+  /// For when a step fell far short. Under a narrow kernel, a feature's curvature may rest on a
+  /// few rows, which a sample misses.
+  void sample_more() { sample_size_ *= is_sampled_ ? 2 : 1; }
+
   /// yᵢαᵢ as of the last derivatives(), for each row of the data.
   [[nodiscard]] std::vector<double> signed_alpha() const;
 
@@ -55,6 +59,8 @@ class SmoothedHinge {
   const std::vector<double>* draws_;
   Team* team_;
   FeatureProducts products_;
+  Index sample_size_;        ///< of the curved rows
+  bool is_sampled_ = false;  ///< the last curvature
   std::vector<Index> rows_;
   // In the order of rows_:
   std::vector<double> costs_;
