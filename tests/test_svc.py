@@ -15,6 +15,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.svm import SVC
 
 from fairmargin import FairSVC, _core
+from fairmargin._fitting.paths import fit_path
 from fairmargin.metrics import fairness_gap
 from problems import CRITERIA, LAYOUTS, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel
@@ -138,14 +139,57 @@ def test_without_a_constraint_it_is_svc(kernel):
 )
 @pytest.mark.parametrize("rows", [1501, 2301])
 def test_larger_fits_are_optimal(instruction_set, rows, tol, columns, density, kernel, cache_size):
-    """One tile holds the smaller problem, and the larger needs working sets."""
+    """One tile can hold the smaller problem. The larger opens in blocks."""
     options = {"cache_size": cache_size, **kernel}
     seen = assert_optimal(rows, columns, density, kernel, tol=tol, cache_size=cache_size)
-    assert uses_working_sets(rows, columns, density, **options) == (rows == 2301)
+    assert uses_working_sets(rows, columns, density, **options)
     assert has_shrunk(seen, tol)
     if columns == 90:  # Narrower rows are not worth caching.
         uncached = assert_optimal(rows, columns, density, kernel, tol=tol, cache_size=1e-6)
         assert seen["kernel_evaluations"] < uncached["kernel_evaluations"]
+
+
+def test_the_opening_makes_few_values_for_moves_that_are_undone():
+    X, y, _ = base(8000, 6)
+    with watched() as seen:
+        model = FairSVC(30, gamma=0.02, constraint=None).fit(X, y)
+    assert model.status_ == "optimal"
+    # Any solver makes a value for each row and support vector.
+    assert seen["kernel_evaluations"] < 2.5 * len(y) * len(model.support_)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_narrow_kernel_does_not_crawl_along_the_constraint(device, seed):
+    rng = np.random.default_rng(seed)
+    X, groups = rng.standard_normal((2000, 7)), rng.integers(2, size=2000)
+    X[:, 0] += groups
+    y = X[:, 0] + rng.standard_normal(2000) > 0.5
+    with warnings.catch_warnings(action="ignore"):
+        model = FairSVC(100, gamma=3, max_iter=40_000, device=device)
+        model.fit(X, y, sensitive_features=groups)
+    assert model.status_ == "optimal"
+    scores, squared_norm = rebuild(model, rbf_kernel(X, gamma=3))
+    assert constraint_spread(scores, y, groups, "equal_opportunity") <= 5e-5
+    objective = primal_objective(scores, squared_norm, y, C=100)
+    assert model.objective_ == pytest.approx(objective, rel=1e-6)
+
+
+def test_wide_rows_are_rounded_only_while_the_costs_allow(instruction_set):
+    X, y, groups = base(2100, 80)
+    gram, errors = rbf_kernel(X, gamma=0.01), []
+    for C in (1.0, 8.0):
+        with watched() as seen:
+            model = FairSVC(C, gamma=0.01).fit(X, y, sensitive_features=groups)
+        assert model.status_ == "optimal"
+        assert not seen["used_float64"]
+        errors.append(np.abs(seen["scores"] - rebuild(model, gram)[0]).max())
+    assert (errors[0] > 2e-5) == (instruction_set == "avx2")
+    assert errors[0] < 5e-4
+    assert errors[1] < 1e-4
+    # A path that starts on rounded rows leaves them in time.
+    *_, last = fit_path(FairSVC(gamma=0.01), "C", [1.0, 8.0], X, y, sensitive_features=groups)
+    assert last.duality_gap_ < 3 * model.duality_gap_
+    assert last.objective_ == pytest.approx(model.objective_, rel=1e-3)
 
 
 @pytest.mark.cuda

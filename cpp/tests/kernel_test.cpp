@@ -3,6 +3,7 @@
 #include "kernel/feature_kernel.hpp"
 #include "kernel/kernel_cache.hpp"
 #include "samples.hpp"
+#include "svm/mean_responses.hpp"
 
 namespace fairmargin {
 namespace {
@@ -71,6 +72,75 @@ TEST(FeatureKernel, KeepsNearPairsAccurateFarFromTheOrigin) {
   for (double& value : features.values) value += 1e6;
   Team team(running_on(1));
   expect_formula<double>({.gamma = 0.5}, features, team);
+}
+
+TEST(FeatureKernel, IntegersNeitherOverflowNorLoseMoreThanTheirUnits) {
+  const auto& sets = supported_instruction_sets();
+  const auto set = std::ranges::find_if(sets, has_integer_products);
+  if (set == sets.end()) GTEST_SKIP() << "No instruction set here multiplies integers faster.";
+  Team team(running_on(2, *set));
+  for (const Index columns : {63, 64, 201}) {
+    // The largest sums: equal rows, opposite ones, one lone entry, and no entry.
+    Features features(77, columns);
+    for (Index k = 0; k < columns; ++k) {
+      features.values[k] = features.values[columns + k] = 1.0;
+      features.values[2 * columns + k] = -1.0;
+      features.values[3 * columns + k] = k == 5 ? -9.0 : 0.0;
+      features.values[4 * columns + k] = 0.0;
+    }
+    const Kernel kernel{.gamma = 0.5 / static_cast<double>(columns)};
+    FeatureKernel<float> matrix = matrix_of<float>(kernel, features, team);
+    const std::vector<Index> all = index_range(features.rows);
+    matrix.round_to_integers(Rows<double>::read(features.view(), all, {}, team));
+    Eigen::MatrixXf tile(features.rows, features.rows);
+    std::vector<float*> out;
+    for (const Index t : all) out.push_back(&tile(0, t));
+    matrix.fill(all, all, out.data());
+    double worst = 0.0;
+    for (Index k = 0; k < tile.size(); ++k) {
+      const double value =
+          kernel_value(kernel, features.row(k / features.rows), features.row(k % features.rows));
+      worst = std::max(worst, std::abs(tile(k) - value));
+    }
+    EXPECT_LT(worst, 1e-4);  // about half a unit, where all entries round the same way
+    EXPECT_GT(worst, 1e-6);  // more than float32 loses, so the integers were used
+  }
+}
+
+TEST(MeanResponses, ShareValuesAndMatchTheFormulaOnAnyThreads) {
+  for (const double density : {1.0, 0.1}) {
+    samples::FairTask task(2400, 12, 2, 1.0, density);
+    // Beside two large means: one that overlaps the first, and a small one.
+    for (const Index size : {300, 7}) {
+      for (Index k = 0; k < size; ++k) task.members.push_back(Index{task.members[k]});
+      task.coefficients.resize(task.members.size(), 1.0 / static_cast<double>(size));
+      task.starts.push_back(std::ssize(task.members));
+    }
+    task.band_starts.push_back(4);
+    const Kernel kernel{.gamma = 0.02};
+    Team one(running_on(1));
+    Team three(running_on(3));
+    const TrainingSet data(task.problem(), Preparation::kShifted, one);
+    FeatureKernel<double> alone(kernel, data.rows, data.rows, one);
+    FeatureKernel<double> together(kernel, data.rows, data.rows, three);
+    const Matrix responses = mean_responses(data, alone);
+    EXPECT_EQ(responses, mean_responses(data, together));
+
+    Index unshared = 0;
+    for (Index k = 0; k < 4; ++k) {
+      unshared += data.size() * std::ssize(data.means[k].rows);
+      for (Index row = 0; row < 2400; row += 37) {
+        double expected = 0.0;
+        for (Index entry = task.starts[k]; entry < task.starts[k + 1]; ++entry) {
+          expected +=
+              task.coefficients[entry] *
+              kernel_value(kernel, task.features.row(row), task.features.row(task.members[entry]));
+        }
+        ASSERT_NEAR(responses(data.merged_into[row], k), expected, 1e-13);
+      }
+    }
+    EXPECT_LT(alone.evaluations(), unshared * 9 / 10);
+  }
 }
 
 class KernelCacheThreads : public testing::Test {

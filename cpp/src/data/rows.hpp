@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <span>
 #include <vector>
@@ -68,9 +70,16 @@ std::uint64_t hash_of(const Row<double>& row, double tag);
 
 template <class Real>
 double squared_norm(const Row<Real>& row) {
-  double total = 0.0;
-  for (Index k = 0; k < row.size; ++k) total += static_cast<double>(row.values[k]) * row.values[k];
-  return total;
+  // In several parts, so that a long row's additions need not wait for each other.
+  constexpr Index kParts = 8;
+  std::array<double, kParts> parts{};
+  const auto square = [&](Index k) { return static_cast<double>(row.values[k]) * row.values[k]; };
+  Index k = 0;
+  for (; k + kParts <= row.size; k += kParts) {
+    for (Index part = 0; part < kParts; ++part) parts[part] += square(k + part);
+  }
+  for (; k < row.size; ++k) parts[0] += square(k);
+  return std::accumulate(parts.begin(), parts.end(), 0.0);
 }
 
 inline double dot(const Row<double>& row, const double* dense) {

@@ -12,6 +12,7 @@ namespace fairmargin {
 namespace {
 
 constexpr Index kLongestRun = 16 * kBlockRows;
+constexpr Index kRunBothWays = 4 * kBlockRows;
 // A task's targets stay in the second-level cache while a batch of packed panels streams past.
 constexpr Index kRunBytes = Index{96} << 10;
 constexpr Index kBatchBytes = Index{640} << 10;
@@ -23,6 +24,11 @@ template <class Real>
 Index batch_size_for(const Rows<Real>& sources) {
   const Index depth = std::min(sources.columns(), 8 * kPanelWidth<Real> * sources.mean_size());
   return kPanelWidth<Real> * std::clamp<Index>(kBatchBytes / (256 * depth), 1, 16);
+}
+
+Index longest_run_for(Index row_bytes) {
+  return std::clamp<Index>(kRunBytes / row_bytes / kBlockRows * kBlockRows, kBlockRows,
+                           kLongestRun);
 }
 
 /// A linear kernel's sources add up to a single vector, so no kernel value is needed.
@@ -52,6 +58,10 @@ void check_device_kernel(const Kernel& kernel) {
   if (kernel.kind != KernelKind::kRbf && kernel.kind != KernelKind::kPolynomial) {
     throw std::invalid_argument("Only the RBF and polynomial kernels run on a GPU.");
   }
+}
+
+bool has_integer_products(InstructionSet set) {
+  return simd::select<TileKernels<float>>(set).integer_products != nullptr;
 }
 
 template <class Real>
@@ -85,6 +95,9 @@ struct FeatureKernel<Real>::TargetRun {
   TargetRun(const FeatureKernel& owner, Indices targets) : size(std::ssize(targets)) {
     for (Index t = 0; t < size; ++t) {
       rows[t] = (*owner.form_.targets)[targets[t]];
+      if constexpr (sizeof(Real) == 4) {
+        if (owner.integers_) rows[t] = (*owner.integers_)[targets[t]];
+      }
       offsets[t] = owner.form_.target_offsets[targets[t]];
       if (owner.form_.kernel.kind == KernelKind::kRbf && offsets[t] < kFarOffset<Real>) {
         has_far_row[t / kBlockRows] = true;
@@ -117,10 +130,20 @@ FeatureKernel<Real>::FeatureKernel(KernelForm<Real> form, const PackedSources<Re
       loops_(simd::select<TileKernels<Real>>(team.instruction_set())),
       cost_per_value_(cost_per_value(*form_.targets)),
       panels_(team.size()) {
-  const Index block_bytes = kBlockRows * form_.targets->mean_size() * Index{sizeof(Real)};
-  longest_run_ = std::clamp<Index>(kRunBytes / block_bytes * kBlockRows, kBlockRows, kLongestRun);
+  longest_run_ = longest_run_for(form_.targets->mean_size() * Index{sizeof(Real)});
   batch_size_ = packed ? packed->batch_size : batch_size_for(*form_.sources);
   if (sizeof(Real) == 4 && form_.kernel.kind == KernelKind::kRbf) centre_ = typical_value();
+}
+
+template <class Real>
+void FeatureKernel<Real>::round_to_integers(const Rows<double>& rows) {
+  const IntegerRows& integers = integers_.emplace(rows, *team_);
+  for (Index i = 0; i < rows.size(); ++i) {
+    form_.target_offsets[i] = static_cast<Real>(-0.5 * form_.scale * integers.squared_norms()[i]);
+  }
+  form_.source_offsets = form_.target_offsets;
+  longest_run_ = longest_run_for(integers.words() * Index{sizeof(float)});
+  batch_size_ *= 2;
 }
 
 /// The median of a sample, cut to a few bits so that subtracting it is exact.
@@ -154,7 +177,11 @@ Index FeatureKernel<Real>::targets_per_task(Index targets, Index sources) const 
 }
 
 template <class Real>
-void FeatureKernel<Real>::pack(Panels<Real>& panels, Indices sources) const {
+void FeatureKernel<Real>::pack(Panels<Real>& panels, Indices sources, Team* team) const {
+  if (integers_) {
+    panels.pack(*integers_, form_.source_offsets, sources, static_cast<Real>(form_.scale), team);
+    return;
+  }
   panels.pack(*form_.sources, form_.source_offsets, sources, static_cast<Real>(form_.scale),
               form_.targets->dense());
 }
@@ -181,7 +208,8 @@ void FeatureKernel<Real>::evaluate(const TargetRun& run, Index first, const Pane
     loops_.sparse_exponential_sums(&run.rows[first], &run.offsets[first], count, panel, sums);
     return;
   }
-  const auto products = form_.targets->dense() ? loops_.dense_products : loops_.sparse_products;
+  auto products = form_.targets->dense() ? loops_.dense_products : loops_.sparse_products;
+  if (integers_) products = loops_.integer_products;
   products(&run.rows[first], &run.offsets[first], count, panel, block);
   if (form_.kernel.kind != KernelKind::kRbf) {
     loops_.raise(block, count, form_.kernel.kind == KernelKind::kLinear ? 1 : form_.kernel.degree,
@@ -206,24 +234,48 @@ void FeatureKernel<Real>::multiply(Indices targets, Indices sources,
       return;
     }
   }
-  this->count_evaluations(std::ssize(targets), std::ssize(sources));
+  sum_products({.rows = targets, .weights = {}, .sums = sums},
+               {.rows = sources, .weights = weights, .sums = nullptr}, columns);
+}
+
+template <class Real>
+void FeatureKernel<Real>::multiply_both_ways(const Side& first, const Side& second) {
+  if (form_.kernel.kind == KernelKind::kLinear) {
+    KernelMatrix<Real>::multiply_both_ways(first, second);
+  } else {
+    sum_products(first, second, {});
+  }
+}
+
+template <class Real>
+void FeatureKernel<Real>::sum_products(const Side& targets, const Side& sources,
+                                       std::span<Real* const> columns) {
+  const Index count = std::ssize(targets.rows);
+  this->count_evaluations(count, std::ssize(sources.rows));
   constexpr Index kWidth = kPanelWidth<Real>;
   const bool is_packed = packed_ && !packed_->batches.empty();
+  const bool both_ways = sources.sums != nullptr;
   std::vector<Real> padded_weights;
-  for (Index start = 0; start < std::ssize(sources); start += batch_size_) {
-    const Index size = std::min(batch_size_, std::ssize(sources) - start);
-    const Indices batch = sources.subspan(start, size);
-    if (!is_packed) pack(panels_.front(), batch);
+  std::vector<double> source_parts;  // tasks x padded sources
+  for (Index start = 0; start < std::ssize(sources.rows); start += batch_size_) {
+    const Index size = std::min(batch_size_, std::ssize(sources.rows) - start);
+    const Indices batch = sources.rows.subspan(start, size);
+    if (!is_packed) pack(panels_.front(), batch, team_);
     const Panels<Real>& panels =
         is_packed ? packed_->batches[start / batch_size_] : panels_.front();
-    padded_weights.assign(weights.begin() + start, weights.begin() + start + size);
-    padded_weights.resize(panels.count() * kWidth);
-    const double centred_out =
-        centre_ * std::accumulate(weights.begin() + start, weights.begin() + start + size, 0.0);
-    const Index chunk = targets_per_task(std::ssize(targets), size);
-    team_->for_chunks(std::ssize(targets), chunk, [&](Index begin, Index end, int /*worker*/) {
-      const TargetRun run(*this, targets.subspan(begin, end - begin));
+    const Index padded = panels.count() * kWidth;
+    const std::span<const double> weights = sources.weights.subspan(start, size);
+    padded_weights.assign(weights.begin(), weights.end());
+    padded_weights.resize(padded);
+    const double centred_out = centre_ * std::accumulate(weights.begin(), weights.end(), 0.0);
+    // The sources' sums run across tasks, which must then not depend on the threads.
+    const Index chunk =
+        both_ways ? std::min(longest_run_, kRunBothWays) : targets_per_task(count, size);
+    if (both_ways) source_parts.assign(Team::chunk_count(count, chunk) * padded, 0.0);
+    team_->for_chunks(count, chunk, [&](Index begin, Index end, int /*worker*/) {
+      const TargetRun run(*this, targets.rows.subspan(begin, end - begin));
       alignas(64) std::array<Real, kBlockRows * kWidth> block;
+      if (both_ways) block.fill(0);  // add_rows reads the lanes that are not in use
       alignas(64) std::array<double, kLongestRun * kSumLanes> lanes;
       std::fill_n(lanes.begin(), run.size * kSumLanes, 0.0);
       for (Index p = 0; p < panels.count(); ++p) {
@@ -231,24 +283,33 @@ void FeatureKernel<Real>::multiply(Indices targets, Indices sources,
         const Index kept = std::min(kWidth, std::ssize(columns) - panel_start);
         const Indices packed = batch.subspan(p * kWidth, std::min(kWidth, size - p * kWidth));
         for (Index first = 0; first < run.size; first += kBlockRows) {
+          const Index rows = std::min(kBlockRows, run.size - first);
           const WeightedSums<Real> out{.weights = &padded_weights[p * kWidth],
                                        .centre = centre_,
-                                       .lanes = &lanes[first * kSumLanes]};
-          evaluate(run, first, panels[p], packed, out, block.data(), kept > 0);
+                                       .lanes = &lanes[first * kSumLanes],
+                                       .width = panels[p].width};
+          evaluate(run, first, panels[p], packed, out, block.data(), kept > 0 || both_ways);
           for (Index s = 0; s < kept; ++s) {
             Real* column = columns[panel_start + s] + begin + first;
-            for (Index r = 0; r < std::min(kBlockRows, run.size - first); ++r) {
-              column[r] = block[r * kWidth + s];
-            }
+            for (Index r = 0; r < rows; ++r) column[r] = block[r * kWidth + s];
           }
+          if (!both_ways) continue;
+          loops_.add_rows(block.data(), rows, &targets.weights[begin + first], centre_,
+                          &source_parts[begin / chunk * padded + p * kWidth]);
         }
       }
       for (Index t = 0; t < run.size; ++t) {
         const auto parts = lanes.begin() + t * kSumLanes;
-        sums[begin + t] += centred_out + std::reduce(parts, parts + kSumLanes);
+        targets.sums[begin + t] += centred_out + std::reduce(parts, parts + kSumLanes);
       }
     });
+    for (Index part = 0; part < std::ssize(source_parts); part += padded) {
+      for (Index s = 0; s < size; ++s) sources.sums[start + s] += source_parts[part + s];
+    }
   }
+  const double centred_out =
+      centre_ * std::accumulate(targets.weights.begin(), targets.weights.end(), 0.0);
+  for (Index s = 0; both_ways && s < std::ssize(sources.rows); ++s) sources.sums[s] += centred_out;
 }
 
 template <class Real>
@@ -258,12 +319,14 @@ void FeatureKernel<Real>::fill(Indices targets, Indices sources, Real* const* ou
   constexpr Index kWidth = kPanelWidth<Real>;
   team_->for_chunks(std::ssize(sources), kWidth, [&](Index begin, Index end, int worker) {
     const Indices packed = sources.subspan(begin, end - begin);
-    pack(panels_[worker], packed);
+    pack(panels_[worker], packed, nullptr);
     alignas(64) std::array<Real, kBlockRows * kWidth> block;
     const std::array<Real, kWidth> no_weights{};
     std::array<double, kBlockRows * kSumLanes> lanes{};
-    const WeightedSums<Real> unused{
-        .weights = no_weights.data(), .centre = 0, .lanes = lanes.data()};
+    const WeightedSums<Real> unused{.weights = no_weights.data(),
+                                    .centre = 0,
+                                    .lanes = lanes.data(),
+                                    .width = panels_[worker][0].width};
     for (Index start = 0; start < std::ssize(targets); start += kLongestRun) {
       const TargetRun run(
           *this, targets.subspan(start, std::min(kLongestRun, std::ssize(targets) - start)));

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "fairmargin/kernel_svm.hpp"
@@ -20,6 +21,8 @@ template <class Real>
 Index cost_per_value(const Rows<Real>& rows) {
   return 8 + rows.mean_size() / (rows.dense() ? 2 : 1);
 }
+
+bool has_integer_products(InstructionSet set);
 
 /// Sources that are packed once, for all targets to come. Those must be stored as they are, dense
 /// or sparse.
@@ -48,9 +51,14 @@ class FeatureKernel final : public KernelMatrix<Real> {
   /// `packed` must outlive this, and `multiply` must get all of its sources, in order.
   FeatureKernel(const PackedSources<Real>& packed, SharedRows targets, Team& team);
 
+  /// From now on, takes the RBF kernel of `rows` rounded to 16 bits. They must be the dense rows
+  /// that are both targets and sources, and has_integer_products() must hold.
+  void round_to_integers(const Rows<double>& rows);
+
   using KernelMatrix<Real>::multiply;
   void multiply(Indices targets, Indices sources, std::span<const double> weights, double* sums,
                 std::span<Real* const> columns) override;
+  void multiply_both_ways(const Side& first, const Side& second) override;
   void fill(Indices targets, Indices sources, Real* const* out) override;
   [[nodiscard]] bool worth_caching() const override;
 
@@ -61,7 +69,9 @@ class FeatureKernel final : public KernelMatrix<Real> {
 
   [[nodiscard]] Index targets_per_task(Index targets, Index sources) const;
   [[nodiscard]] Real typical_value() const;
-  void pack(Panels<Real>& panels, Indices sources) const;
+  /// The targets' weights and the sources' sums are optional, and come together.
+  void sum_products(const Side& targets, const Side& sources, std::span<Real* const> columns);
+  void pack(Panels<Real>& panels, Indices sources, Team* team) const;
   void evaluate(const TargetRun& run, Index first, const Panel<Real>& panel, Indices sources,
                 const WeightedSums<Real>& sums, Real* block, bool keeps_block) const;
   void recompute_near_pairs(const Row<Real>& target, Real offset, Indices sources,
@@ -69,6 +79,7 @@ class FeatureKernel final : public KernelMatrix<Real> {
 
   KernelForm<Real> form_;
   const PackedSources<Real>* packed_;
+  std::optional<IntegerRows> integers_;
   Team* team_;
   TileKernels<Real> loops_;
   Real centre_ = 0;

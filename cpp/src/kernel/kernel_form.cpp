@@ -41,9 +41,12 @@ KernelForm<Real>::KernelForm(const Kernel& function, SharedRows target_rows, Sha
       targets(std::move(target_rows)),
       sources(std::move(source_rows)),
       scale(scale_of(kernel)),
-      target_offsets(offsets_of(kernel, *targets, 0.0, team)),
-      source_offsets(offsets_of(
-          kernel, *sources, kernel.kind == KernelKind::kPolynomial ? kernel.coef0 : 0.0, team)) {}
+      target_offsets(offsets_of(kernel, *targets, 0.0, team)) {
+  const double constant = kernel.kind == KernelKind::kPolynomial ? kernel.coef0 : 0.0;
+  source_offsets = sources == targets && constant == 0.0
+                       ? target_offsets
+                       : offsets_of(kernel, *sources, constant, team);
+}
 
 template <class Real>
 KernelForm<Real>::KernelForm(const KernelForm& other, SharedRows target_rows, Team& team)

@@ -8,6 +8,13 @@ namespace fairmargin {
 
 using Indices = std::span<const Index>;
 
+/// Some rows, with a weight and a sum for each.
+struct Side {
+  Indices rows;
+  std::span<const double> weights;
+  double* sums;
+};
+
 /// Kernel values K(target, source), made in batches and never held whole.
 template <class Real>
 class KernelMatrix {
@@ -24,6 +31,12 @@ class KernelMatrix {
 
   void multiply(Indices targets, Indices sources, std::span<const double> weights, double* sums) {
     multiply(targets, sources, weights, sums, {});
+  }
+
+  /// For a square kernel: each side's sums get the products with the other side's weights.
+  virtual void multiply_both_ways(const Side& first, const Side& second) {
+    multiply(first.rows, second.rows, second.weights, first.sums);
+    multiply(second.rows, first.rows, first.weights, second.sums);
   }
 
   /// out[t][s] = K(targets[t], sources[s])

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "base/simd/aligned.hpp"
 #include "data/rows.hpp"
+#include "kernel/integer_rows.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/tile_kernels.hpp"
 
@@ -20,6 +22,10 @@ class alignas(64) Panels {
   void pack(const Rows<Real>& rows, const std::vector<Real>& offsets, Indices which, Real scale,
             bool dense_partners);
 
+  /// The same for partners that are IntegerRows too. Within a task, there is no `team`.
+  void pack(const IntegerRows& rows, const std::vector<Real>& offsets, Indices which, Real scale,
+            Team* team);
+
   [[nodiscard]] Index count() const { return count_; }
 
   [[nodiscard]] Index bytes() const {
@@ -30,13 +36,17 @@ class alignas(64) Panels {
   Panel<Real> operator[](Index panel) const {
     return {.values = values_.data() + panel * depth_ * kPanelWidth<Real>,
             .slots = slots_.data(),
-            .offsets = offsets_.data() + panel * kPanelWidth<Real>};
+            .offsets = offsets_.data() + panel * kPanelWidth<Real>,
+            .width = std::min(kPanelWidth<Real>, lanes_ - panel * kPanelWidth<Real>)};
   }
 
  private:
+  /// Makes room for these rows, and stores their offsets.
+  void start(Index depth, const std::vector<Real>& offsets, Indices which);
   void assign_slots(const Rows<Real>& rows, Indices which);
 
   Index count_ = 0;
+  Index lanes_ = 0;  ///< in use, in whole strips
   Index depth_ = 0;
   simd::AlignedBuffer<Real> values_;
   simd::AlignedBuffer<Real> offsets_;

@@ -16,12 +16,17 @@ constexpr Index kStripWidth = 64 / sizeof(Real);
 
 constexpr Index kBlockRows = 24;
 
+/// Words of IntegerRows whose products are summed in 32 bits. Fewer allow a finer unit.
+constexpr Index kWordsInSum = 32;
+
 template <class Real>
 struct Panel {
   /// For sparse rows, slots x kPanelWidth. For dense rows, strips x features x kStripWidth.
   const Real* values;
   const Column* slots;  ///< for sparse rows: each feature's slot
   const Real* offsets;  ///< kPanelWidth
+  /// Lanes in use, in whole strips. A block's values beyond them mean nothing.
+  Index width = kPanelWidth<Real>;
 };
 
 /// A row's weighted sum is kept in so many parts, and added up only after the last panel.
@@ -34,6 +39,10 @@ struct WeightedSums {
   /// A typical value. Taking it off first keeps digits that large weights of both signs would lose.
   Real centre;
   double* lanes;  ///< rows x kSumLanes
+  Index width;    ///< the panel's
+  /// Of an exponent: far above the least normal number's, so that products with weights are not
+  /// subnormal and slow. Against a constant, GCC takes two instructions for a maximum.
+  Real floor = sizeof(Real) == 4 ? -64 : -512;
 };
 
 /// Blocks are count x kPanelWidth, row-major, in storage for kBlockRows rows.
@@ -44,6 +53,8 @@ struct TileKernels {
                             const Panel<Real>& panel, Real* block);
   Products sparse_products;
   Products dense_products;
+  /// The same for IntegerRows. Null where that would be no faster.
+  Products integer_products;
 
   /// Both map the block in place, and add it to the sums.
   void (*exponentiate)(Real* block, Index count, const WeightedSums<Real>& sums);  ///< to 2^x
@@ -52,6 +63,10 @@ struct TileKernels {
   /// sparse_products and exponentiate with no block: the loads of one hide the other's arithmetic.
   void (*sparse_exponential_sums)(const Row<Real>* rows, const Real* offsets, Index count,
                                   const Panel<Real>& panel, const WeightedSums<Real>& sums);
+
+  /// sums[j] += Σᵣ weights[r] (block(r, j) - centre)
+  void (*add_rows)(const Real* block, Index count, const double* weights, Real centre,
+                   double* sums);
 
   /// sums += Σ weights[c] columns[c][first, first + length)
   void (*add_columns)(const Real* const* columns, const double* weights, Index count, Index first,

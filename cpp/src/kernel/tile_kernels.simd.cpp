@@ -2,6 +2,12 @@
 
 #include "base/simd/exp2.hpp"
 
+// AVX-512 needs as many instructions for 16-bit products as for float32 ones, without VNNI.
+#if defined(__AVX2__) && !defined(__AVX512F__)
+#define FAIRMARGIN_INTEGER_PRODUCTS
+#include <immintrin.h>
+#endif
+
 namespace fairmargin {
 namespace {
 
@@ -19,26 +25,37 @@ template <class Real>
 constexpr Index kHeld = kPanelVectors<Real> < 8 ? kPanelVectors<Real> : 8;
 
 // One load and one multiply-add for each non-zero and vector, with the sums held in registers.
-// Calls use(r, first lane, sums).
-template <class Real, class Use>
-FAIRMARGIN_INLINE void for_sparse_products(const Row<Real>* rows, const Real* offsets, Index count,
-                                           const Panel<Real>& panel, Use use) {
-  const auto [panel_values, slots, panel_offsets] = panel;
-  for (Index first = 0; first < kPanelWidth<Real>; first += kHeld<Real> * kLanes<Real>) {
-    for (Index r = 0; r < count; ++r) {
-      const Row<Real> row = rows[r];
-      Vector<Real> sums[kHeld<Real>];
-      for (Index v = 0; v < kHeld<Real>; ++v) {
-        sums[v] = load(panel_offsets + first + v * kLanes<Real>) + offsets[r];
-      }
-      for (Index k = 0; k < row.size; ++k) {
-        const Real* feature = panel_values + slots[row.columns[k]] * kPanelWidth<Real> + first;
-        for (Index v = 0; v < kHeld<Real>; ++v) {
-          sums[v] += load(feature + v * kLanes<Real>) * row.values[k];
-        }
-      }
-      use(r, first, sums);
+template <class Real, Index kVectors, class Use>
+FAIRMARGIN_INLINE void for_sparse_lanes(const Row<Real>* rows, const Real* offsets, Index count,
+                                        const Panel<Real>& panel, Index first, Use use) {
+  const auto [panel_values, slots, panel_offsets, width] = panel;
+  for (Index r = 0; r < count; ++r) {
+    const Row<Real> row = rows[r];
+    Vector<Real> sums[kVectors];
+    for (Index v = 0; v < kVectors; ++v) {
+      sums[v] = load(panel_offsets + first + v * kLanes<Real>) + offsets[r];
     }
+    for (Index k = 0; k < row.size; ++k) {
+      const Real* feature = panel_values + slots[row.columns[k]] * kPanelWidth<Real> + first;
+      for (Index v = 0; v < kVectors; ++v) {
+        sums[v] += load(feature + v * kLanes<Real>) * row.values[k];
+      }
+    }
+    use(r, first, sums);
+  }
+}
+
+/// Calls use(r, first lane, array of sums) for the lanes in use.
+template <class Real, Index kVectors = kHeld<Real>, class Use>
+FAIRMARGIN_INLINE void for_sparse_products(const Row<Real>* rows, const Real* offsets, Index count,
+                                           const Panel<Real>& panel, Use use, Index first = 0) {
+  constexpr Index kSpan = kVectors * kLanes<Real>;
+  for (; first + kSpan <= panel.width; first += kSpan) {
+    for_sparse_lanes<Real, kVectors>(rows, offsets, count, panel, first, use);
+  }
+  if constexpr (kSpan > kStripWidth<Real>) {
+    constexpr Index kFewer = kVectors - kStripWidth<Real> / kLanes<Real>;
+    for_sparse_products<Real, kFewer>(rows, offsets, count, panel, use, first);
   }
 }
 
@@ -47,7 +64,7 @@ void sparse_products(const Row<Real>* rows, const Real* offsets, Index count,
                      const Panel<Real>& panel, Real* block) {
   for_sparse_products(rows, offsets, count, panel, [block](Index r, Index first, const auto& sums) {
 #pragma GCC unroll 8
-    for (Index v = 0; v < kHeld<Real>; ++v) {
+    for (Index v = 0; v < Index{sizeof sums / sizeof sums[0]}; ++v) {
       store(block + r * kPanelWidth<Real> + first + v * kLanes<Real>, sums[v]);
     }
   });
@@ -59,7 +76,7 @@ FAIRMARGIN_INLINE void dense_tiles(const Row<Real>* rows, const Real* offsets, I
                                    const Panel<Real>& panel, Real* block) {
   static_assert(kBlockRows % kRows == 0);
   const Index features = rows[0].size;
-  for (Index first = 0; first < kPanelWidth<Real>; first += kVectors * kLanes<Real>) {
+  for (Index first = 0; first < panel.width; first += kVectors * kLanes<Real>) {
     const Real* strips[kVectors];
     for (Index v = 0; v < kVectors; ++v) {
       const Index lane = first + v * kLanes<Real>;
@@ -103,6 +120,80 @@ void dense_products(const Row<Real>* rows, const Real* offsets, Index count,
   }
 }
 
+#ifdef FAIRMARGIN_INTEGER_PRODUCTS
+constexpr Index kIntegerRows = 6;
+
+/// Left alone, the compiler loads a value for each use, or makes all products first and spills.
+template <class V>
+FAIRMARGIN_INLINE void keep_in_register(V& value) {
+  asm volatile("" : "+x"(value) : : "memory");
+}
+
+/// Adds the products of kIntegerRows rows and one strip, over words [begin, end), to `out`.
+FAIRMARGIN_INLINE void add_integer_sums(const float* const* rows, const float* strip, Index begin,
+                                        Index end, float* out) {
+  using Integers = Vector<std::int32_t>;
+  Integers sums[kIntegerRows][2] = {};
+#pragma GCC unroll 4
+  for (Index k = begin; k < end; ++k) {
+    __m256i pairs[2];
+    for (Index v = 0; v < 2; ++v) {
+      pairs[v] = simd::bit_cast<__m256i>(load(strip + k * kStripWidth<float> + v * kLanes<float>));
+      keep_in_register(pairs[v]);
+    }
+#pragma GCC unroll 6
+    for (Index r = 0; r < kIntegerRows; ++r) {
+      const __m256i pair = _mm256_castps_si256(_mm256_broadcast_ss(rows[r] + k));
+#pragma GCC unroll 2
+      for (Index v = 0; v < 2; ++v) {
+        sums[r][v] += simd::bit_cast<Integers>(_mm256_madd_epi16(pair, pairs[v]));
+        keep_in_register(sums[r][v]);
+      }
+    }
+  }
+#pragma GCC unroll 12
+  for (Index part = 0; part < 2 * kIntegerRows; ++part) {
+    float* total = out + part / 2 * kPanelWidth<float> + part % 2 * kLanes<float>;
+    store(total, load(total) + __builtin_convertvector(sums[part / 2][part % 2], Vector<float>));
+  }
+}
+
+void integer_products(const Row<float>* rows, const float* offsets, Index count,
+                      const Panel<float>& panel, float* block) {
+  const Index unit = rows[0].size - 1;  // its place, after the words of entries
+  std::memset(block, 0, sizeof(float) * kBlockRows * kPanelWidth<float>);
+  for (Index first = 0; first < panel.width; first += kStripWidth<float>) {
+    const float* strip = panel.values + first * (unit + 1);
+    for (Index top = 0; top < count; top += kIntegerRows) {
+      const float* values[kIntegerRows];
+      for (Index r = 0; r < kIntegerRows; ++r) {
+        values[r] = rows[top + r < count ? top + r : count - 1].values;
+      }
+      for (Index begin = 0; begin < unit; begin += kWordsInSum) {
+        add_integer_sums(values, strip, begin, simd::min(begin + kWordsInSum, unit),
+                         block + top * kPanelWidth<float> + first);
+      }
+    }
+    for (Index r = 0; r < count; ++r) {
+      for (Index lane = 0; lane < kStripWidth<float>; lane += kLanes<float>) {
+        float* total = block + r * kPanelWidth<float> + first + lane;
+        const Vector<float> units =
+            load(strip + unit * kStripWidth<float> + lane) * rows[r].values[unit];
+        store(total, load(total) * units + (load(panel.offsets + first + lane) + offsets[r]));
+      }
+    }
+  }
+}
+#endif
+
+template <class Real>
+constexpr typename TileKernels<Real>::Products integer_products_if_faster() {
+#ifdef FAIRMARGIN_INTEGER_PRODUCTS
+  if constexpr (sizeof(Real) == 4) return integer_products;
+#endif
+  return nullptr;
+}
+
 template <class Real>
 FAIRMARGIN_INLINE void add_to_lanes(Vector<Real> total, double* lanes) {
   if constexpr (sizeof(Real) == 4) {
@@ -114,12 +205,6 @@ FAIRMARGIN_INLINE void add_to_lanes(Vector<Real> total, double* lanes) {
   }
 }
 
-/// Far above the least normal number, so that products with weights are not subnormal and slow.
-template <class Real>
-FAIRMARGIN_INLINE Vector<Real> floored(Vector<Real> exponents) {
-  return simd::max(exponents, broadcast<Real>(sizeof(Real) == 4 ? -64 : -512));
-}
-
 /// `centred` gives each value less the centre.
 template <class Real, class Function>
 FAIRMARGIN_INLINE void map_and_sum(Real* block, Index count, WeightedSums<Real> sums,
@@ -128,6 +213,7 @@ FAIRMARGIN_INLINE void map_and_sum(Real* block, Index count, WeightedSums<Real> 
     Vector<Real> total{};
 #pragma GCC unroll 16
     for (Index lane = 0; lane < kPanelWidth<Real>; lane += kLanes<Real>) {
+      if (lane % kStripWidth<Real> == 0 && lane >= sums.width) break;
       const Vector<Real> value = centred(load(block + lane));
       store(block + lane, value + sums.centre);
       total += value * load(sums.weights + lane);
@@ -139,8 +225,9 @@ FAIRMARGIN_INLINE void map_and_sum(Real* block, Index count, WeightedSums<Real> 
 template <class Real>
 void exponentiate(Real* block, Index count, const WeightedSums<Real>& sums) {
   const Vector<Real> centre = broadcast(sums.centre);
+  const Vector<Real> floor = broadcast(sums.floor);
   map_and_sum(block, count, sums,
-              [centre](Vector<Real> x) { return simd::exp2_less(floored<Real>(x), centre); });
+              [=](Vector<Real> x) { return simd::exp2_less(simd::max(x, floor), centre); });
 }
 
 template <class Real>
@@ -161,13 +248,29 @@ void sparse_exponential_sums(const Row<Real>* rows, const Real* offsets, Index c
   const auto add = [sums](Index r, Index first, const auto& exponents) {
     Vector<Real> total{};
 #pragma GCC unroll 8
-    for (Index v = 0; v < kHeld<Real>; ++v) {
-      total += simd::exp2_less(floored<Real>(exponents[v]), broadcast(sums.centre)) *
-               load(sums.weights + first + v * kLanes<Real>);
+    for (Index v = 0; v < Index{sizeof exponents / sizeof exponents[0]}; ++v) {
+      total +=
+          simd::exp2_less(simd::max(exponents[v], broadcast(sums.floor)), broadcast(sums.centre)) *
+          load(sums.weights + first + v * kLanes<Real>);
     }
     add_to_lanes<Real>(total, sums.lanes + r * kSumLanes);
   };
   for_sparse_products(rows, offsets, count, panel, add);
+}
+
+template <class Real>
+void add_rows(const Real* block, Index count, const double* weights, Real centre,
+              double* __restrict sums) {
+  Vector<Real> totals[kPanelVectors<Real>] = {};
+  for (Index r = 0; r < count; ++r, block += kPanelWidth<Real>) {
+    const auto weight = static_cast<Real>(weights[r]);
+    for (Index v = 0; v < kPanelVectors<Real>; ++v) {
+      totals[v] += (load(block + v * kLanes<Real>) - centre) * weight;
+    }
+  }
+  Real lanes[kPanelWidth<Real>];
+  std::memcpy(lanes, totals, sizeof lanes);
+  for (Index j = 0; j < kPanelWidth<Real>; ++j) sums[j] += lanes[j];
 }
 
 template <class Real>
@@ -192,9 +295,11 @@ template <InstructionSet>
 TileKernels<Real> TileKernels<Real>::compiled_for() {
   return {.sparse_products = fairmargin::sparse_products<Real>,
           .dense_products = fairmargin::dense_products<Real>,
+          .integer_products = integer_products_if_faster<Real>(),
           .exponentiate = fairmargin::exponentiate<Real>,
           .raise = fairmargin::raise<Real>,
           .sparse_exponential_sums = fairmargin::sparse_exponential_sums<Real>,
+          .add_rows = fairmargin::add_rows<Real>,
           .add_columns = fairmargin::add_columns<Real>};
 }
 

@@ -1,5 +1,6 @@
 #include "svm/active_set.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "data/rows.hpp"
@@ -37,11 +38,12 @@ bool ActiveSet::is_worth_shrinking(const Violation& violation) const {
   return leaving >= size() / 7;
 }
 
-void ActiveSet::shrink(const Violation& violation) {
+template <class Stays>
+void ActiveSet::keep_if(const Stays& stays_at) {
   Batch batch{.rows = {}, .beta = state_->beta};
   Index kept = 0;
   for (Index k = 0; k < size(); ++k) {
-    if (stays(k, violation)) {
+    if (stays_at(k)) {
       rows_[kept] = rows_[k];
       residuals_[kept++] = residuals_[k];
     } else {
@@ -51,6 +53,32 @@ void ActiveSet::shrink(const Violation& violation) {
   rows_.resize(kept);
   residuals_.resize(kept);
   set_aside_.push_back(std::move(batch));
+}
+
+void ActiveSet::shrink(const Violation& violation) {
+  keep_if([&](Index position) { return stays(position, violation); });
+}
+
+void ActiveSet::keep_only_free() {
+  keep_if([&](Index position) { return state_->is_free(rows_[position]); });
+}
+
+void ActiveSet::deal(Index batches) {
+  set_aside_.assign(batches, {.rows = {}, .beta = state_->beta});
+  // A hash, since rows may well alternate between the classes.
+  for (const Index row : rows_) {
+    set_aside_[Index{row_hash(row)} * batches >> 32U].rows.push_back(row);
+  }
+  rows_.clear();
+  residuals_.clear();
+}
+
+void ActiveSet::merge_oldest() {
+  const Index before = size();
+  rows_.insert(rows_.end(), set_aside_.front().rows.begin(), set_aside_.front().rows.end());
+  std::ranges::inplace_merge(rows_, rows_.begin() + before);
+  residuals_.resize(rows_.size());
+  set_aside_.erase(set_aside_.begin());
 }
 
 SparseVector ActiveSet::changes_since(const std::vector<double>& beta) const {

@@ -3,11 +3,17 @@
 #include <span>
 #include <vector>
 
+#include "base/host_device.hpp"
 #include "base/sparse_vector.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "svm/dual_state.hpp"
 
 namespace fairmargin {
+
+/// Spreads neighbouring rows evenly over 32 bits.
+FAIRMARGIN_HOST_DEVICE std::uint32_t row_hash(Index row) {
+  return static_cast<std::uint32_t>(row) * 0x9E3779B1U;
+}
 
 /// The rows whose scores are kept up to date, with their residuals.
 ///
@@ -34,15 +40,23 @@ class ActiveSet {
   /// Sets aside the rows that are far from `violation`.
   void shrink(const Violation& violation);
 
+  /// Sets aside all rows, in so many batches, each of which is spread over the data.
+  void deal(Index batches);
+
+  /// Sets aside all rows that are on a bound.
+  void keep_only_free();
+
+  /// Brings back the batch that was set aside first, with current scores.
+  template <class Real>
+  void admit_oldest(KernelMatrix<Real>& kernel) {
+    catch_up(set_aside_.front(), kernel);
+    merge_oldest();
+  }
+
   /// Brings all rows back, with current scores.
   template <class Real>
   void restore(KernelMatrix<Real>& kernel) {
-    for (const Batch& batch : set_aside_) {
-      const SparseVector changes = changes_since(batch.beta);
-      std::vector<double> sums(batch.rows.size());
-      kernel.multiply(batch.rows, changes.rows, changes.values, sums.data());
-      for (std::size_t k = 0; k < sums.size(); ++k) state_->scores[batch.rows[k]] += sums[k];
-    }
+    for (const Batch& batch : set_aside_) catch_up(batch, kernel);
     reset();
   }
 
@@ -52,6 +66,18 @@ class ActiveSet {
     std::vector<double> beta;
   };
 
+  template <class Real>
+  void catch_up(const Batch& batch, KernelMatrix<Real>& kernel) {
+    const SparseVector changes = changes_since(batch.beta);
+    std::vector<double> sums(batch.rows.size());
+    kernel.multiply(batch.rows, changes.rows, changes.values, sums.data());
+    for (std::size_t k = 0; k < sums.size(); ++k) state_->scores[batch.rows[k]] += sums[k];
+  }
+
+  /// Sets aside the rows at the other positions.
+  template <class Stays>
+  void keep_if(const Stays& stays_at);
+  void merge_oldest();
   [[nodiscard]] SparseVector changes_since(const std::vector<double>& beta) const;
   [[nodiscard]] bool stays(Index position, const Violation& violation) const;
   void reset();

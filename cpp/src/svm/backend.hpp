@@ -35,7 +35,7 @@ using Violators = std::array<std::vector<Index>, 2>;
 /// Up to a thousandth of the violation, to add to a row's urgency. Residuals start out tied, and
 /// breaking ties by a hash spreads a working set over the data, which is often sorted.
 FAIRMARGIN_HOST_DEVICE double tie_breaker(Index row, double violation_width) {
-  return 0x1p-32 * 1e-3 * violation_width * (static_cast<std::uint32_t>(row) * 0x9E3779B1U);
+  return 0x1p-32 * 1e-3 * violation_width * row_hash(row);
 }
 
 /// How many violators one side gives to `count`: half, or more if the other has too few.

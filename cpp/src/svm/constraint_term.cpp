@@ -36,6 +36,12 @@ Matrix ConstraintTerm::face_coordinates(Indices rows) {
   return product(responses_on(rows), solver_.face_basis().transpose());
 }
 
+double ConstraintTerm::curvature_taken(Indices rows, const Vector& change) {
+  if (means_.size() == 0) return 0.0;
+  return product(solver_.face_basis(), transposed_product(responses_on(rows), change))
+      .squaredNorm();
+}
+
 // Along the change, the dual is concave and piecewise quadratic, and its first piece is the
 // quadratic that the tile solved. Halving the step until it keeps a tenth of that quadratic's gain
 // makes the method converge however the face changes. With ε = 0 there is a single piece.

@@ -7,6 +7,7 @@
 #include "data/training_set.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "qp/band_solver.hpp"
+#include "svm/mean_responses.hpp"
 
 namespace fairmargin {
 
@@ -20,13 +21,8 @@ class ConstraintTerm {
  public:
   template <class Real>
   ConstraintTerm(const TrainingSet& data, KernelMatrix<Real>& kernel, double noise, Team& team)
-      : data_(&data),
-        responses_(Matrix::Zero(data.size(), data.bands.means())),
-        solver_(data.bands, team) {
+      : data_(&data), responses_(mean_responses(data, kernel)), solver_(data.bands, team) {
     const std::vector<Index> rows = index_range(data.size());
-    for (Index k = 0; k < responses_.cols(); ++k) {
-      kernel.multiply(rows, data.means[k].rows, data.means[k].coefficients, &responses_(0, k));
-    }
     constexpr Index kSampleRows = 8;
     for (Index k = 0; k < kSampleRows && responses_.cols() > 0; ++k) {
       const Indices row = Indices(rows).subspan(k * data.size() / kSampleRows, 1);
@@ -48,6 +44,9 @@ class ConstraintTerm {
 
   /// U on these rows.
   Matrix face_coordinates(Indices rows);
+
+  /// ‖Uᵀ change‖²: what the face takes off the kernel's curvature along a change on `rows`.
+  double curvature_taken(Indices rows, const Vector& change);
 
   /// Follows a change of β on `rows` that would gain slope - ½ curvature if the face stayed the
   /// same. It may not, so this returns the fraction of the change that is safe to make.

@@ -7,9 +7,16 @@
 namespace fairmargin {
 namespace {
 
+constexpr Index kSmallWorkingSetSize = 256;
 constexpr Index kWorkingSetSize = 512;
 constexpr Index kLargestWholeProblem = 1536;  // up to here, one tile holds all the active rows
+constexpr Index kWorkPerTileValue = 32;
 constexpr Index kFewestRowsToShrink = 256;
+// The opening: its blocks, each of which costs a snapshot of β, and how far each is solved.
+constexpr Index kRowsInBlock = 1024;
+constexpr Index kMostBlocks = 32;
+constexpr double kOpeningViolation = 1.4;  // It starts at 2.
+constexpr Index kMostRoundsInBlock = 24;
 static_assert(kLargestWholeProblem <= kLargestTile && 2 * kWorkingSetSize <= kLargestTile);
 
 }  // namespace
@@ -23,7 +30,8 @@ Decomposition<Real>::Decomposition(const TrainingSet& data, DualState& state,
       constraints_(data, kernel(), sizeof(Real) == 4 ? 1e-10 : 1e-14, team),
       active_(state),
       working_set_(state),
-      tile_(*backend_, team) {
+      tile_(*backend_, team),
+      momentum_(state) {
   const SparseVector start = SparseVector::of(state.beta);
   std::ranges::fill(state.scores, 0.0);
   kernel().multiply(active_.rows(), start.rows, start.values, state.scores.data());
@@ -46,18 +54,22 @@ Violation Decomposition<Real>::measure() {
 template <class Real>
 Index Decomposition<Real>::working_set_size() const {
   const Index active = active_.size();
-  if (active <= kLargestWholeProblem) return active;
   // Small sets waste fewer moves while variables are finding their bounds. Later the work is in
   // the coupling of the free ones, of which a large set sees more.
-  return free_count_ > kWorkingSetSize ? 2 * kWorkingSetSize : kWorkingSetSize;
+  Index wanted = free_count_ > kWorkingSetSize ? 2 * kWorkingSetSize : kWorkingSetSize;
+  if (active <= kLargestWholeProblem) wanted = active;
+  // An easy problem is solved before it would have paid for a large tile's memory.
+  for (const Index size : {wanted, kWorkingSetSize}) {
+    if (work_ >= kWorkPerTileValue * size * size) return std::min(size, wanted);
+  }
+  return std::min(kSmallWorkingSetSize, wanted);
 }
 
 template <class Real>
-Index Decomposition<Real>::improve(const Violation& violation, double tolerance,
+Index Decomposition<Real>::improve(const Violation& violation, Index wanted, double tolerance,
                                    Index max_iterations) {
   DualState& state = *state_;
-  const std::vector<Index> positions =
-      working_set_.select(*backend_, active_, violation, working_set_size());
+  const std::vector<Index> positions = working_set_.select(*backend_, active_, violation, wanted);
   const Index size = std::ssize(positions);
   std::vector<Index> rows(size);
   Vector residuals(size);
@@ -88,14 +100,56 @@ Index Decomposition<Real>::improve(const Violation& violation, double tolerance,
     resolution_ = std::max(resolution_, 1e-15 * magnitude);
   }
   backend_->update_scores(moved, changes);
+  work_ += size * (size + 2 * step.iterations) + std::ssize(moved) * active_.size();
+  momentum_.count_moves(std::ssize(moved));
   return changes.rows.empty() ? 0 : step.iterations;
+}
+
+// While the model is still taking shape, most moves are undone again, and each costs a kernel value
+// for every active row. So the rows come in a block at a time, and leave again unless they are
+// free. Bringing them all back then costs values only for the moves that have lasted.
+template <class Real>
+void Decomposition<Real>::open(Index& iterations, Index max_iterations,
+                               const ProgressCallback& progress) {
+  const Index blocks = std::min<Index>(state_->size() / kRowsInBlock, kMostBlocks);
+  if (blocks < 2) return;
+  active_.deal(blocks);
+  for (Index block = 0; block < blocks; ++block) {
+    if (block > 0) active_.keep_only_free();
+    active_.admit_oldest(kernel());
+    backend_->take_over(active_);
+    Violation violation = measure();
+    if (progress) progress(iterations, std::max(0.0, violation.width()));
+    for (Index round = 0; round < kMostRoundsInBlock && violation.width() > kOpeningViolation &&
+                          iterations < max_iterations;
+         ++round) {
+      iterations +=
+          improve(violation, kSmallWorkingSetSize, kOpeningViolation, max_iterations - iterations);
+      violation = measure();
+    }
+    backend_->hand_back(active_);
+  }
+  active_.restore(kernel());
+}
+
+template <class Real>
+bool Decomposition<Real>::leap() {
+  if (free_count_ <= working_set_size() || !momentum_.has_swept(free_count_)) return false;
+  backend_->hand_back(active_);
+  if (!momentum_.leap(active_, constraints_, kernel())) return false;
+  backend_->take_over(active_);
+  return true;
 }
 
 template <class Real>
 Violation Decomposition<Real>::solve(double tolerance, Index& iterations, Index max_iterations,
                                      const ProgressCallback& progress) {
   constraints_.restart(state_->scores);
+  if (std::ranges::all_of(state_->beta, [](double beta) { return beta == 0.0; })) {
+    open(iterations, max_iterations, progress);
+  }
   backend_->take_over(active_);
+  momentum_.forget();
   bool stalled = false;
   bool may_shrink = true;
   resolution_ = 0.0;
@@ -110,6 +164,7 @@ Violation Decomposition<Real>::solve(double tolerance, Index& iterations, Index 
       if (active_.complete()) return violation;
       active_.restore(kernel());
       backend_->take_over(active_);
+      momentum_.forget();
       may_shrink = may_shrink && !stalled;
       stalled = false;
       continue;
@@ -121,7 +176,9 @@ Violation Decomposition<Real>::solve(double tolerance, Index& iterations, Index 
       active_.shrink(violation);
       backend_->take_over(active_);
     }
-    const Index steps = improve(violation, tolerance, max_iterations - iterations);
+    if (leap()) continue;
+    const Index steps =
+        improve(violation, working_set_size(), tolerance, max_iterations - iterations);
     iterations += steps;
     stalled = steps == 0;
   }

@@ -4,6 +4,7 @@
 
 #include "fairmargin/problem.hpp"
 #include "svm/constraint_term.hpp"
+#include "svm/momentum.hpp"
 #include "svm/tile_solver.hpp"
 #include "svm/working_set.hpp"
 
@@ -30,7 +31,9 @@ class Decomposition {
  private:
   [[nodiscard]] Index working_set_size() const;
   Violation measure();
-  Index improve(const Violation& violation, double tolerance, Index max_iterations);
+  void open(Index& iterations, Index max_iterations, const ProgressCallback& progress);
+  Index improve(const Violation& violation, Index wanted, double tolerance, Index max_iterations);
+  bool leap();
 
   DualState* state_;
   std::unique_ptr<Backend<Real>> backend_;
@@ -38,7 +41,9 @@ class Decomposition {
   ActiveSet active_;
   WorkingSet working_set_;
   TileSolver<Real> tile_;
+  Momentum momentum_;
   Index free_count_ = 0;
+  Index work_ = 0;           ///< values that the rounds have made or read
   double resolution_ = 0.0;  ///< the least change of a residual that float64 can still make
 };
 

@@ -85,7 +85,9 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
     if constexpr (sizeof(Real) == 8) {
       kernel = precise_kernel();
     } else {
-      kernel = std::make_unique<FeatureKernel<Real>>(settings_->kernel, rows, rows, *team_);
+      auto own = std::make_unique<FeatureKernel<Real>>(settings_->kernel, rows, rows, *team_);
+      if (uses_integers_) own->round_to_integers(*data_.rows);
+      kernel = std::move(own);
     }
     backend = std::make_unique<CpuBackend<Real>>(std::move(kernel), state_,
                                                  settings_->cache_megabytes, *team_);
@@ -93,10 +95,9 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
   return std::make_unique<Decomposition<Real>>(data_, state_, std::move(backend), *team_);
 }
 
-void KernelSvmSolver::leave_float32() {
+void KernelSvmSolver::drop_float32() {
   if (single_) earlier_evaluations_ += single_->kernel().evaluations();
   single_.reset();
-  if (!double_) double_ = decompose(data_.rows);
 }
 
 template <class Real>
@@ -153,22 +154,34 @@ KernelSvmResult KernelSvmSolver::solve_from(std::span<const double> alpha, Index
   return solve_dual();
 }
 
+std::optional<KernelSvmResult> KernelSvmSolver::solve_in_float32(double tolerance) {
+  if (!single_) {
+    single_ = decompose(std::make_shared<const Rows<float>>(
+        Rows<float>::gather(*data_.rows, index_range(data_.size()), *team_)));
+  }
+  if (!(single_->constraints().conditioning() > kLeastFloat32Conditioning)) return {};
+  const Solution solution =
+      run(*single_, (uses_integers_ ? kToleranceShareForIntegers : 1.0) * tolerance);
+  const double error = score_error_of(solution);
+  if (iterations_ < max_iterations_ && !float32_did(solution, state_, error, tolerance)) return {};
+  return finish(solution, *single_, error);
+}
+
 KernelSvmResult KernelSvmSolver::solve_dual() {
   double tolerance = std::max(settings_->tolerance, kFinestTolerance);
   if (!double_ && float32_may_do(*settings_, data_, cost_scale_)) {
-    if (!single_) {
-      single_ = decompose(std::make_shared<const Rows<float>>(
-          Rows<float>::gather(*data_.rows, index_range(data_.size()), *team_)));
-    }
-    if (single_->constraints().conditioning() > kLeastFloat32Conditioning) {
-      const Solution solution = run(*single_, tolerance);
-      const double error = score_error_of(solution);
-      if (iterations_ >= max_iterations_ || float32_did(solution, state_, error, tolerance)) {
-        return finish(solution, *single_, error);
+    if (!device_ && (uses_integers_ || !single_)) {
+      uses_integers_ = integers_may_do(*settings_, data_, cost_scale_, team_->instruction_set());
+      if (uses_integers_) {
+        if (auto result = solve_in_float32(tolerance)) return *std::move(result);
       }
+      uses_integers_ = false;
+      drop_float32();
     }
+    if (auto result = solve_in_float32(tolerance)) return *std::move(result);
   }
-  leave_float32();
+  drop_float32();
+  if (!double_) double_ = decompose(data_.rows);
   Solution solution = run(*double_, tolerance);
   // The losses multiply a violation by C, so with few of them the relative gap can be far larger.
   while (solution.certificate.duality_gap >

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "kernel/kernel_data.hpp"
 #include "svm/decomposition.hpp"
@@ -35,7 +36,8 @@ class KernelSvmSolver {
   [[nodiscard]] double score_error_of(const Solution& solution) const;
   [[nodiscard]] bool kernel_is_indefinite() const;
   KernelSvmResult solve_dual();
-  void leave_float32();
+  std::optional<KernelSvmResult> solve_in_float32(double tolerance);
+  void drop_float32();
   template <class Real>
   std::unique_ptr<Decomposition<Real>> decompose(const std::shared_ptr<const Rows<Real>>& rows);
   template <class Real>
@@ -55,6 +57,7 @@ class KernelSvmSolver {
   Index iterations_ = 0;
   Index max_iterations_;
   Index earlier_evaluations_ = 0;
+  bool uses_integers_ = false;  ///< in single_
   std::unique_ptr<Decomposition<float>> single_;
   std::unique_ptr<Decomposition<double>> double_;
 };

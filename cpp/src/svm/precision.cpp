@@ -1,5 +1,9 @@
 #include "svm/precision.hpp"
 
+#include <cmath>
+#include <numbers>
+
+#include "kernel/feature_kernel.hpp"
 #include "svm/certificate.hpp"
 #include "svm/tile_solver.hpp"
 
@@ -15,6 +19,13 @@ constexpr double kLargestScaledNorm = 1e4;
 constexpr double kLargestWorstError = 10;
 constexpr double kLargestScoreError = 0.5;
 constexpr double kLargestConstraintResidual = 0.05;
+
+// Integers pay where products take most of the time, and there are enough of them.
+constexpr Index kFewestColumnsForIntegers = 48;
+constexpr Index kFewestRowsForIntegers = 2048;
+/// In tolerances: the bound on the deviation of a score's error from rounding the rows.
+constexpr double kLargestIntegerError = 0.2;
+constexpr Index kSampledPairs = 128;
 
 /// Whether products of a few such values stay within float32's range.
 bool moderate(double value) {
@@ -33,6 +44,28 @@ bool float32_may_do(const KernelSvmSettings& settings, const KernelData& data, d
          moderate(kernel.gamma) && moderate(data.largest_diagonal) && moderate(cost_norm) &&
          kernel.gamma * data.largest_norm < kLargestScaledNorm &&
          worst_error < kLargestWorstError * settings.tolerance;
+}
+
+// Rounding moves an entry of z by unit / √12, and so K(x, z) by that times 2γ ‖x - z‖ K. The rows'
+// errors are independent, so they add up as the coefficients' norm does, which the costs bound.
+bool integers_may_do(const KernelSvmSettings& settings, const KernelData& data, double cost_scale,
+                     InstructionSet set) {
+  const double gamma = settings.kernel.gamma;
+  const Rows<double>& rows = *data.rows;
+  if (settings.kernel.kind != KernelKind::kRbf || !rows.dense() || !has_integer_products(set) ||
+      rows.columns() < kFewestColumnsForIntegers || rows.size() < kFewestRowsForIntegers ||
+      std::numbers::log2e * gamma * data.largest_norm > -0.5 * kFarOffset<float>) {
+    return false;
+  }
+  const std::vector<Index> sample = evenly_spaced(kSampledPairs + 1, rows.size());
+  double mean_square = 0.0;
+  for (Index k = 0; k < kSampledPairs; ++k) {
+    const double distance = squared_distance(rows[sample[k]], rows[sample[k + 1]]);
+    mean_square += 4 * gamma * gamma * distance * std::exp(-2 * gamma * distance) / kSampledPairs;
+  }
+  const double error = IntegerRows::typical_unit(rows) * std::sqrt(mean_square / 12) * cost_scale *
+                       as_vector(data.costs).norm();
+  return error < kLargestIntegerError * settings.tolerance;
 }
 
 bool float32_did(const Solution& solution, const DualState& state, double score_error,

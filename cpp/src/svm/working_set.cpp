@@ -20,7 +20,7 @@ std::vector<Index> WorkingSet::select(RowBackend& backend, ActiveSet& active,
   for (auto [row, position] : previous_) {
     if (std::ssize(kept) >= size / 2) break;
     if (!state_->is_free(row)) continue;
-    // A free variable is never shrunk, so it is there to be found.
+    // A free variable is never set aside, so it is there to be found.
     if (position >= active.size() || rows[position] != row) {
       position = std::ranges::lower_bound(rows, row) - rows.begin();
     }

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "svm/active_set.hpp"
+#include "svm/constraint_term.hpp"
+
+namespace fairmargin {
+
+/// Extrapolates along the way that β has come in the last few sweeps over the free variables.
+///
+/// Where those outnumber a working set, rounds zigzag down directions of little curvature, such as
+/// the constraints' own columns, along which the corrected kernel has none. The scores are linear
+/// in β, so going further the same way needs kernel values only for variables that a bound stops.
+class Momentum {
+ public:
+  explicit Momentum(DualState& state) : state_(&state) {}
+
+  /// For when rows have come back, whose earlier scores were not current.
+  void forget() { marks_.clear(); }
+
+  void count_moves(Index moves) { moves_ += moves; }
+  [[nodiscard]] bool has_swept(Index free_count) const { return moves_ > free_count; }
+
+  /// Ends a sweep, and leaps if that raises the dual. The active rows' scores and residuals must be
+  /// current, and only the scores stay so. Returns whether β has changed.
+  template <class Real>
+  bool leap(const ActiveSet& active, ConstraintTerm& constraints, KernelMatrix<Real>& kernel) {
+    std::optional<Leap> planned = plan(active);
+    if (!planned) return false;
+    kernel.multiply(active.rows(), planned->corrections.rows, planned->corrections.values,
+                    planned->score_changes.data());
+    return take(*planned, active, constraints);
+  }
+
+ private:
+  /// The end of a sweep. The residuals are less their mean over the free variables.
+  struct Mark {
+    std::vector<double> beta;
+    std::vector<double> scores;
+    std::vector<double> residuals;
+  };
+
+  struct Leap {
+    std::vector<double> beta;
+    SparseVector corrections;  ///< by how much β ends off the straight line
+    Vector score_changes;      ///< by position
+  };
+
+  [[nodiscard]] Mark mark(const ActiveSet& active) const;
+  std::optional<Leap> plan(const ActiveSet& active);
+  [[nodiscard]] bool keep_sum(Leap& leap, std::vector<double>& corrections) const;
+  bool take(const Leap& leap, const ActiveSet& active, ConstraintTerm& constraints);
+
+  DualState* state_;
+  std::deque<Mark> marks_;
+  Index moves_ = 0;
+};
+
+}  // namespace fairmargin
