@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import joblib
 import numpy as np
+from scipy import sparse
 
 from fairmargin import FairSVC, _core
 from fairmargin._backend.execution import execution
@@ -55,8 +57,8 @@ def compare(
         # Files in the final dtype load with no copy, which would hide a fit's peak memory.
         folder = Path(name)
         for dtype in {contender.dtype for contender in contenders.values()}:
-            np.save(folder / f"X_{dtype}.npy", task.X.astype(dtype, copy=False))
-            np.save(folder / f"X_test_{dtype}.npy", task.X_test.astype(dtype, copy=False))
+            joblib.dump(task.X.astype(dtype, copy=False), folder / f"X_{dtype}")
+            joblib.dump(task.X_test.astype(dtype, copy=False), folder / f"X_test_{dtype}")
         labels = replace(task, X=task.X[:0], X_test=task.X_test[:0])
 
         def run(key: str, repeat: int) -> Fit:
@@ -93,7 +95,7 @@ def _measure(
     predict: bool,
     certify: bool,
 ) -> Fit:
-    X = np.load(folder / f"X_{contender.dtype}.npy")
+    X = joblib.load(folder / f"X_{contender.dtype}")
     model = _estimator(contender, parameters)
     # Libraries load code and start pools on first use, which is not the cost of a fit.
     _estimator(replace(contender, constraint=None), parameters).fit(X[:20], np.arange(20) % 2)
@@ -116,7 +118,7 @@ def _measure(
         kernel_evaluations=float(native.get("kernel_evaluations", math.nan)),
     )
     if predict:
-        X_test = np.load(folder / f"X_test_{contender.dtype}.npy")
+        X_test = joblib.load(folder / f"X_test_{contender.dtype}")
         outputs = []
         fit.predict_seconds = best_seconds(lambda: outputs.append(model.predict(X_test)), 1)
         fit.one_row_seconds = best_seconds(lambda: model.predict(X_test[:1]), 20)
@@ -124,14 +126,19 @@ def _measure(
         fit.tpr_gap = fairness_gap(task.y_test, outputs[0], sensitive_features=task.groups_test)
     if certify:
         # Our coefficients mix the alphas with the constraints' multipliers.
-        alpha = native["alpha"] if native else np.abs(model.dual_coef_[0])
+        alpha = native["alpha"] if native else np.abs(_coefficients(model))
         fit.objective, fit.duality_gap = _objective_and_gap(model, X, task.y, alpha)
     return fit
 
 
+def _coefficients(model: Any) -> Any:
+    """scikit-learn's are sparse if X is."""
+    return sparse.coo_array(model.dual_coef_, dtype=np.float64).toarray()[0]
+
+
 def _objective_and_gap(model: Any, X: Any, y: Any, alpha: Any) -> tuple[float, float]:
     """Both from the fitted attributes, in float64, whatever the solver claims. Epsilon is 0."""
-    coefficients = np.array(model.dual_coef_[0], dtype=np.float64)
+    coefficients = _coefficients(model)
     kernel = Kernel("rbf", model.gamma, 0.0, 0)
     products = _core.kernel_scores(kernel, X[model.support_], coefficients, X, execution())
     half_norm = 0.5 * coefficients @ products[model.support_]

@@ -15,6 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from scipy import sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.model_selection import train_test_split
 
 _COMPAS_FEATURES = [
@@ -47,7 +49,7 @@ _Split = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 @dataclass(frozen=True)
 class Task:
-    """Dense C-ordered features, labels in {0, 1}, and a column of codes per sensitive column."""
+    """C-ordered or CSR features, labels in {0, 1}, and a column of codes per sensitive column."""
 
     name: str
     X: NDArray[np.float64]
@@ -230,6 +232,27 @@ def embeddings(rows: int, columns: int) -> Task:
     X /= np.linalg.norm(X, axis=1, keepdims=True)
     name = f"embeddings_{columns}"
     return Task(name, X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
+
+
+def text(rows: int, words: int, *, weighted: bool = True) -> Task:
+    """Generated documents as CSR rows of TF-IDF, or of raw counts.
+
+    Words follow Zipf's law, and lengths a log-normal one around 150. The label is a noisy linear
+    function of the TF-IDF row.
+    """
+    rng, total = np.random.default_rng(0), rows + rows // 3
+    lengths = np.ceil(rng.lognormal(np.log(150), 0.7, total)).astype(np.int64)
+    chances = 1 / np.arange(1, words + 1)
+    drawn = rng.choice(words, lengths.sum(), p=chances / chances.sum()).astype(np.int32)
+    places = np.repeat(np.arange(total, dtype=np.int32), lengths), drawn
+    counts = sparse.csr_matrix((np.ones(len(drawn)), places), shape=(total, words))
+    X = TfidfTransformer().fit_transform(counts)
+    groups = rng.integers(2, size=total)
+    signal = X @ (rng.standard_normal(words) * (np.arange(words) < 2000))
+    signal = (signal - np.median(signal)) / signal.std() + 0.5 * (groups - 0.5)
+    y = (signal + 0.5 * rng.standard_normal(total) > 0).astype(np.int64)
+    X = X if weighted else counts
+    return Task("text", X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
 
 
 def adult_standardised(rows: int, columns: int) -> Task:
