@@ -20,20 +20,22 @@ Matrix random_gram(Index size, Index rank) {
 }
 
 TEST(CholeskyThreads, SolvesBeforeAndAfterRemovingAVariable) {
-  Team team(running_on(3));
-  for (const Index size : {1, 64, 65, 150}) {
-    Matrix hessian = random_gram(size, size + 5);
-    Cholesky factor(hessian, Vector::Constant(size, 0.5), team);
-    hessian.diagonal().array() += 0.5;
-    const Vector b = random_vector(size, 1);
-    EXPECT_LT((product(hessian, factor.solve(b)) - b).norm(), 1e-10);
+  for (const InstructionSet set : supported_instruction_sets()) {
+    Team team(running_on(3, set));
+    for (const Index size : {1, 7, 64, 65, 150}) {
+      Matrix hessian = random_gram(size, size + 5);
+      Cholesky factor(hessian, Vector::Constant(size, 0.5), team);
+      hessian.diagonal().array() += 0.5;
+      const Vector b = random_vector(size, 1);
+      EXPECT_LT((product(hessian, factor.solve(b)) - b).norm(), 1e-10);
 
-    const Index removed = size / 3;
-    factor.remove(removed);
-    hessian.row(removed).setZero();
-    hessian.col(removed).setZero();
-    hessian(removed, removed) = 1.0;
-    EXPECT_LT((product(hessian, factor.solve(b)) - b).norm(), 1e-10);
+      const Index removed = size / 3;
+      factor.remove(removed);
+      hessian.row(removed).setZero();
+      hessian.col(removed).setZero();
+      hessian(removed, removed) = 1.0;
+      EXPECT_LT((product(hessian, factor.solve(b)) - b).norm(), 1e-10);
+    }
   }
 }
 

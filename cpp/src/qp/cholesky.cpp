@@ -5,9 +5,12 @@
 #include <limits>
 #include <stdexcept>
 
+#include "base/simd/dispatch.hpp"
+
 namespace fairmargin {
 
-Cholesky::Cholesky(const Matrix& hessian, Vector ridge, Team& team) {
+Cholesky::Cholesky(const Matrix& hessian, Vector ridge, Team& team)
+    : loops_(simd::select<TriangleKernels>(team.instruction_set())) {
   for (int attempt = 0; attempt < 20; ++attempt, ridge *= 30.0) {
     lower_ = hessian;
     lower_.diagonal() += ridge;
@@ -22,6 +25,8 @@ Cholesky::Cholesky(const Matrix& hessian, Vector ridge, Team& team) {
 bool Cholesky::factor_in_place(Team& team) {
   constexpr Index kBlock = 64;
   const Index size = lower_.rows();
+  static_assert(kBlock / 2 % kGramStrip == 0);
+  Matrix strips = Matrix::Zero(kGramStrip, (size - 1) / kBlock * (kBlock / kGramStrip) * kBlock);
   for (Index start = 0; start < size; start += kBlock) {
     const Index width = std::min(kBlock, size - start);
     const Index next = start + width;
@@ -31,10 +36,14 @@ bool Cholesky::factor_in_place(Team& team) {
     team.for_chunks(size - next, kBlock, [&](Index begin, Index end, int /*worker*/) {
       corner.transpose().triangularView<Eigen::Upper>().solveInPlace<Eigen::OnTheRight>(
           panel.middleRows(begin, end - begin));
+      for (Index top = begin; top < end; top += kGramStrip) {
+        const Index rows = std::min(kGramStrip, end - top);
+        strips.block(0, top / kGramStrip * width, rows, width) = panel.middleRows(top, rows);
+      }
     });
     team.for_chunks(size - next, kBlock / 2, [&](Index begin, Index end, int /*worker*/) {
-      lower_.block(next + begin, next + begin, size - next - begin, end - begin).noalias() -=
-          panel.bottomRows(size - next - begin) * panel.middleRows(begin, end - begin).transpose();
+      loops_.subtract_gram(strips.data() + begin * width, width, size - next - begin, end - begin,
+                           size, &lower_(next + begin, next + begin));
     });
   }
   return lower_.diagonal().allFinite();
@@ -45,14 +54,15 @@ Vector Cholesky::solve(const Vector& b) const {
 }
 
 Vector Cholesky::solve_upper(Vector b) const {
-  lower_.transpose().triangularView<Eigen::Upper>().solveInPlace(b);
+  if (b.size() > 0) loops_.solve_upper(lower_.data(), b.size(), b.data());
   return b;
 }
 
 Matrix Cholesky::solve_lower(Matrix b) const {
+  if (b.size() == 0) return b;
   if (b.cols() == 1) {
-    lower_.triangularView<Eigen::Lower>().solveInPlace(b.col(0));
-  } else if (b.size() > 0) {
+    loops_.solve_lower(lower_.data(), b.size(), b.data());
+  } else {
     lower_.triangularView<Eigen::Lower>().solveInPlace(b);
   }
   return b;
@@ -77,15 +87,7 @@ void Cholesky::remove(Index k) {
     const double spare = lower_(j, k);
     if (spare == 0.0) continue;
     const double length = std::sqrt(pivot * pivot + spare * spare);
-    const double cosine = pivot / length;
-    const double sine = spare / length;
-    double* __restrict kept = &lower_(0, j);
-    double* __restrict removed = &lower_(0, k);
-    for (Index i = j; i < size; ++i) {
-      const double value = kept[i];
-      kept[i] = cosine * value + sine * removed[i];
-      removed[i] = cosine * removed[i] - sine * value;
-    }
+    loops_.rotate(&lower_(j, j), &lower_(j, k), size - j, pivot / length, spare / length);
   }
   lower_.row(k).setZero();
   lower_.col(k).setZero();

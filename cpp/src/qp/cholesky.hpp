@@ -2,6 +2,7 @@
 
 #include "base/algebra.hpp"
 #include "base/team.hpp"
+#include "qp/triangle_kernels.hpp"
 
 namespace fairmargin {
 
@@ -36,6 +37,7 @@ class Cholesky {
  private:
   bool factor_in_place(Team& team);
 
+  TriangleKernels loops_{};
   Matrix lower_;
   bool ridge_grew_ = false;
 };
