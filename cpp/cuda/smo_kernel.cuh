@@ -168,7 +168,7 @@ static __global__ void __launch_bounds__(kBlockSize, 1)
       const Real gap = rises.residual - own[h].residual;
       if (!own.can_fall(h) || !(gap > 0)) return;
       widest = gap > widest ? gap : widest;
-      key = better_key(key, gap * gap / curvature_with(h), position);
+      key = better_key(key, gap * gap * rough_reciprocal<Real>(curvature_with(h)), position);
     });
     own.offer(key, falling_offers, [&](int h) {
       return Offer<Real>{key, own[h].residual, curvature_with(h), own[h].beta - own[h].lower};

@@ -34,15 +34,6 @@ FAIRMARGIN_INLINE Index argmax(Index size, Key key) {
   return static_cast<Index>(bit_cast<Word<Real>>(simd::max_lane(best)) & kMask);
 }
 
-/// Within 6% of 1 / x, which is enough for a greedy choice, and far quicker than a division. The
-/// bits of a number are nearly its logarithm.
-template <class Real>
-FAIRMARGIN_INLINE Vector<Real> rough_reciprocal(Vector<Real> x) {
-  const Word<Real> offset =
-      bit_cast<Word<Real>>(Real{1}) + bit_cast<Word<Real>>(static_cast<Real>(0.95));
-  return bit_cast<Vector<Real>>(offset - bit_cast<Words<Real>>(x));
-}
-
 template <class Real>
 Index run(const SmoProblem<Real>& problem, double tolerance, Index max_steps) {
   const SmoProblem<Real> p = problem;  // a copy that the stores below cannot alias
@@ -63,7 +54,8 @@ Index run(const SmoProblem<Real>& problem, double tolerance, Index max_steps) {
           simd::max(top - load(p.residuals + k) - load(p.fall_penalties + k), Vector<Real>{});
       const Vector<Real> curvature = load(p.diagonal + k) + diagonal_i - 2 * load(row_i + k);
       widest = simd::max(gap, widest);
-      return gap * gap * rough_reciprocal<Real>(simd::max(curvature, broadcast(least)));
+      return gap * gap *
+             rough_reciprocal<Real, Words<Real>>(simd::max(curvature, broadcast(least)));
     });
     if (simd::max_lane(widest) <= tolerance || p.fall_penalties[j] != 0 ||
         !(p.residuals[j] < top)) {
