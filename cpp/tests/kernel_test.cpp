@@ -107,6 +107,46 @@ TEST(FeatureKernel, IntegersNeitherOverflowNorLoseMoreThanTheirUnits) {
   }
 }
 
+TEST(FeatureKernelThreads, CodedRowsAreShorterAndGiveTheSameValues) {
+  // Two measurements, and six one-hot columns of five levels, the first two of them alike.
+  Features features(4100, 32);
+  for (Index i = 0; i < features.rows; ++i) {
+    double* row = &features.values[i * features.columns];
+    for (Index block = 5; block >= 0; --block) {
+      const auto level = static_cast<Index>(2 * std::abs(row[std::max<Index>(1, block) + 1])) % 5;
+      std::fill_n(row + 2 + 5 * block, 5, 0.0);
+      row[2 + 5 * block + level] = block == 3 ? -0.7 : 1.0;
+    }
+  }
+  features.values[features.columns] = 30.0;  // a row that is far from the origin
+  const std::vector<Index> all = index_range(features.rows);
+  const std::vector<Index> few = index_range(70);
+  const std::vector<double> weights = samples::gaussian(70, 2);
+  const Kernel kernel{.gamma = 0.1};
+  for (const InstructionSet set : supported_instruction_sets()) {
+    Team team(running_on(3, set));
+    const auto coded =
+        CodedRows<float>::of(Rows<float>::read(features.view(), all, {}, team), team);
+    ASSERT_TRUE(coded.has_value());
+    Index entries = 0;
+    for (const Index i : all) entries += coded ? (*coded)[i].size : 0;
+    EXPECT_LT(entries, 6 * features.rows);  // of 8 a row
+
+    FeatureKernel<float> matrix = matrix_of<float>(kernel, features, team);
+    matrix.code_targets();
+    for (const Index count : {70, 3}) {  // more sources than columns, and fewer
+      std::vector<double> sums(all.size());
+      matrix.multiply(all, std::span(few).first(count), std::span(weights).first(count),
+                      sums.data());
+      for (const Index t : all) {
+        for (Index s = 0; s < count; ++s)
+          sums[t] -= weights[s] * kernel_value(kernel, features.row(t), features.row(s));
+        ASSERT_NEAR(sums[t], 0.0, 2e-5);
+      }
+    }
+  }
+}
+
 TEST(MeanResponses, ShareValuesAndMatchTheFormulaOnAnyThreads) {
   for (const double density : {1.0, 0.1}) {
     samples::FairTask task(2400, 12, 2, 1.0, density);

@@ -21,8 +21,9 @@ constexpr Index kMostPackedBytes = Index{128} << 20;
 constexpr Index kMostPackedGrowth = 4;
 
 template <class Real>
-Index batch_size_for(const Rows<Real>& sources) {
-  const Index depth = std::min(sources.columns(), 8 * kPanelWidth<Real> * sources.mean_size());
+Index batch_size_for(const Rows<Real>& sources, Index pairs = 0) {
+  const Index depth =
+      pairs + std::min(sources.columns(), 8 * kPanelWidth<Real> * sources.mean_size());
   return kPanelWidth<Real> * std::clamp<Index>(kBatchBytes / (256 * depth), 1, 16);
 }
 
@@ -92,9 +93,9 @@ PackedSources<Real>::PackedSources(const Kernel& kernel,
 /// The targets of one task, gathered once for all panels.
 template <class Real>
 struct FeatureKernel<Real>::TargetRun {
-  TargetRun(const FeatureKernel& owner, Indices targets) : size(std::ssize(targets)) {
+  TargetRun(const FeatureKernel& owner, Indices which) : targets(which), size(std::ssize(which)) {
     for (Index t = 0; t < size; ++t) {
-      rows[t] = (*owner.form_.targets)[targets[t]];
+      rows[t] = owner.coded_ ? (*owner.coded_)[targets[t]] : (*owner.form_.targets)[targets[t]];
       if constexpr (sizeof(Real) == 4) {
         if (owner.integers_) rows[t] = (*owner.integers_)[targets[t]];
       }
@@ -105,6 +106,7 @@ struct FeatureKernel<Real>::TargetRun {
     }
   }
 
+  Indices targets;
   Index size;
   std::array<Row<Real>, kLongestRun> rows;
   std::array<Real, kLongestRun> offsets;
@@ -146,6 +148,12 @@ void FeatureKernel<Real>::round_to_integers(const Rows<double>& rows) {
   batch_size_ *= 2;
 }
 
+template <class Real>
+void FeatureKernel<Real>::code_targets() {
+  coded_ = CodedRows<Real>::of(*form_.targets, *team_);
+  if (coded_) batch_size_ = batch_size_for(*form_.sources, std::ssize(coded_->pairs()));
+}
+
 /// The median of a sample, cut to a few bits so that subtracting it is exact.
 template <class Real>
 Real FeatureKernel<Real>::typical_value() const {
@@ -183,7 +191,8 @@ void FeatureKernel<Real>::pack(Panels<Real>& panels, Indices sources, Team* team
     return;
   }
   panels.pack(*form_.sources, form_.source_offsets, sources, static_cast<Real>(form_.scale),
-              form_.targets->dense());
+              form_.targets->dense(), coded_ ? coded_->pairs() : std::span<const EntryPair<Real>>{},
+              team);
 }
 
 template <class Real>
@@ -218,10 +227,14 @@ void FeatureKernel<Real>::evaluate(const TargetRun& run, Index first, const Pane
   }
   for (Index r = 0; run.has_far_row[first / kBlockRows] && r < count; ++r) {
     if (run.offsets[first + r] >= kFarOffset<Real>) continue;
-    recompute_near_pairs(run.rows[first + r], run.offsets[first + r], sources,
+    recompute_near_pairs((*form_.targets)[run.targets[first + r]], run.offsets[first + r], sources,
                          block + r * kPanelWidth<Real>);
   }
-  loops_.exponentiate(block, count, sums);
+  if (keeps_block) {
+    loops_.exponentiate(block, count, sums);
+  } else {
+    loops_.exponential_sums(block, count, sums);
+  }
 }
 
 template <class Real>
@@ -248,14 +261,30 @@ void FeatureKernel<Real>::multiply_both_ways(const Side& first, const Side& seco
 }
 
 template <class Real>
+void FeatureKernel<Real>::multiply_each(Indices targets, Indices sources,
+                                        std::span<const double> weights, Index models,
+                                        double* sums) {
+  if (models > 1 && form_.kernel.kind != KernelKind::kLinear) {
+    sum_products({.rows = targets, .weights = {}, .sums = sums},
+                 {.rows = sources, .weights = weights, .sums = nullptr}, {}, models);
+    return;
+  }
+  for (Index model = 0; model < models; ++model) {
+    multiply(targets, sources, weights.subspan(model * sources.size(), sources.size()),
+             sums + model * targets.size());
+  }
+}
+
+template <class Real>
 void FeatureKernel<Real>::sum_products(const Side& targets, const Side& sources,
-                                       std::span<Real* const> columns) {
+                                       std::span<Real* const> columns, Index models) {
   const Index count = std::ssize(targets.rows);
   this->count_evaluations(count, std::ssize(sources.rows));
   constexpr Index kWidth = kPanelWidth<Real>;
   const bool is_packed = packed_ && !packed_->batches.empty();
   const bool both_ways = sources.sums != nullptr;
-  std::vector<Real> padded_weights;
+  std::vector<Real> padded_weights;  // models x padded sources
+  std::vector<double> centred_out(models);
   std::vector<double> source_parts;  // tasks x padded sources
   for (Index start = 0; start < std::ssize(sources.rows); start += batch_size_) {
     const Index size = std::min(batch_size_, std::ssize(sources.rows) - start);
@@ -264,10 +293,12 @@ void FeatureKernel<Real>::sum_products(const Side& targets, const Side& sources,
     const Panels<Real>& panels =
         is_packed ? packed_->batches[start / batch_size_] : panels_.front();
     const Index padded = panels.count() * kWidth;
-    const std::span<const double> weights = sources.weights.subspan(start, size);
-    padded_weights.assign(weights.begin(), weights.end());
-    padded_weights.resize(padded);
-    const double centred_out = centre_ * std::accumulate(weights.begin(), weights.end(), 0.0);
+    padded_weights.assign(models * padded, 0);
+    for (Index model = 0; model < models; ++model) {
+      const auto weights = sources.weights.subspan(model * sources.rows.size() + start, size);
+      std::ranges::copy(weights, padded_weights.begin() + model * padded);
+      centred_out[model] = centre_ * std::accumulate(weights.begin(), weights.end(), 0.0);
+    }
     // The sources' sums run across tasks, which must then not depend on the threads.
     const Index chunk =
         both_ways ? std::min(longest_run_, kRunBothWays) : targets_per_task(count, size);
@@ -276,47 +307,59 @@ void FeatureKernel<Real>::sum_products(const Side& targets, const Side& sources,
       const TargetRun run(*this, targets.rows.subspan(begin, end - begin));
       alignas(64) std::array<Real, kBlockRows * kWidth> block;
       if (both_ways) block.fill(0);  // add_rows reads the lanes that are not in use
-      alignas(64) std::array<double, kLongestRun * kSumLanes> lanes;
-      std::fill_n(lanes.begin(), run.size * kSumLanes, 0.0);
+      simd::AlignedBuffer<double> storage;
+      double* lanes = storage.reserve(models * run.size * kSumLanes);
+      std::fill_n(lanes, models * run.size * kSumLanes, 0.0);
       for (Index p = 0; p < panels.count(); ++p) {
         const Index panel_start = start + p * kWidth;
         const Index kept = std::min(kWidth, std::ssize(columns) - panel_start);
         const Indices packed = batch.subspan(p * kWidth, std::min(kWidth, size - p * kWidth));
         for (Index first = 0; first < run.size; first += kBlockRows) {
           const Index rows = std::min(kBlockRows, run.size - first);
-          const WeightedSums<Real> out{.weights = &padded_weights[p * kWidth],
-                                       .centre = centre_,
-                                       .lanes = &lanes[first * kSumLanes],
-                                       .width = panels[p].width};
-          evaluate(run, first, panels[p], packed, out, block.data(), kept > 0 || both_ways);
-          for (Index s = 0; s < kept; ++s) {
-            Real* column = columns[panel_start + s] + begin + first;
-            for (Index r = 0; r < rows; ++r) column[r] = block[r * kWidth + s];
+          WeightedSums<Real> out{.weights = &padded_weights[p * kWidth],
+                                 .centre = centre_,
+                                 .lanes = &lanes[first * kSumLanes],
+                                 .width = panels[p].width};
+          evaluate(run, first, panels[p], packed, out, block.data(),
+                   kept > 0 || both_ways || models > 1);
+          for (Index model = 1; model < models; ++model) {
+            out.weights += padded;
+            out.lanes += run.size * kSumLanes;
+            loops_.raise(block.data(), rows, 1, out);
           }
+          if (kept > 0)
+            loops_.transpose(block.data(), rows, kept, &columns[panel_start], begin + first);
           if (!both_ways) continue;
           loops_.add_rows(block.data(), rows, &targets.weights[begin + first], centre_,
                           &source_parts[begin / chunk * padded + p * kWidth]);
         }
       }
-      for (Index t = 0; t < run.size; ++t) {
-        const auto parts = lanes.begin() + t * kSumLanes;
-        targets.sums[begin + t] += centred_out + std::reduce(parts, parts + kSumLanes);
+      for (Index model = 0; model < models; ++model) {
+        for (Index t = 0; t < run.size; ++t, lanes += kSumLanes) {
+          targets.sums[model * count + begin + t] +=
+              centred_out[model] + std::reduce(lanes, lanes + kSumLanes);
+        }
       }
     });
     for (Index part = 0; part < std::ssize(source_parts); part += padded) {
       for (Index s = 0; s < size; ++s) sources.sums[start + s] += source_parts[part + s];
     }
   }
-  const double centred_out =
+  const double of_targets =
       centre_ * std::accumulate(targets.weights.begin(), targets.weights.end(), 0.0);
-  for (Index s = 0; both_ways && s < std::ssize(sources.rows); ++s) sources.sums[s] += centred_out;
+  for (Index s = 0; both_ways && s < std::ssize(sources.rows); ++s) sources.sums[s] += of_targets;
 }
 
 template <class Real>
 void FeatureKernel<Real>::fill(Indices targets, Indices sources, Real* const* out) {
   if (targets.empty()) return;
-  this->count_evaluations(std::ssize(targets), std::ssize(sources));
   constexpr Index kWidth = kPanelWidth<Real>;
+  // Then each panel makes its values from the diagonal down, and mirrors them.
+  const bool is_symmetric = form_.targets == form_.sources && std::ranges::equal(targets, sources);
+  this->count_evaluations(is_symmetric
+                              ? std::min(std::ssize(targets), (std::ssize(targets) + kWidth) / 2)
+                              : std::ssize(targets),
+                          std::ssize(sources));
   team_->for_chunks(std::ssize(sources), kWidth, [&](Index begin, Index end, int worker) {
     const Indices packed = sources.subspan(begin, end - begin);
     pack(panels_[worker], packed, nullptr);
@@ -327,13 +370,19 @@ void FeatureKernel<Real>::fill(Indices targets, Indices sources, Real* const* ou
                                     .centre = 0,
                                     .lanes = lanes.data(),
                                     .width = panels_[worker][0].width};
-    for (Index start = 0; start < std::ssize(targets); start += kLongestRun) {
+    for (Index start = is_symmetric ? begin : 0; start < std::ssize(targets);
+         start += kLongestRun) {
       const TargetRun run(
           *this, targets.subspan(start, std::min(kLongestRun, std::ssize(targets) - start)));
       for (Index first = 0; first < run.size; first += kBlockRows) {
         evaluate(run, first, panels_[worker][0], packed, unused, block.data(), true);
-        for (Index r = 0; r < std::min(kBlockRows, run.size - first); ++r) {
-          std::copy_n(&block[r * kWidth], end - begin, out[start + first + r] + begin);
+        const Index top = start + first;
+        const Index rows = std::min(kBlockRows, run.size - first);
+        for (Index r = 0; r < rows; ++r)
+          std::copy_n(&block[r * kWidth], end - begin, out[top + r] + begin);
+        if (const Index within = std::max<Index>(0, end - top); is_symmetric && within < rows) {
+          loops_.transpose(&block[within * kWidth], rows - within, end - begin, out + begin,
+                           top + within);
         }
       }
     }

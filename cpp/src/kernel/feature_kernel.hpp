@@ -55,10 +55,19 @@ class FeatureKernel final : public KernelMatrix<Real> {
   /// that are both targets and sources, and has_integer_products() must hold.
   void round_to_integers(const Rows<double>& rows);
 
+  /// Makes CodedRows of the targets, where that pays. It suits targets that are used many times.
+  void code_targets();
+
   using KernelMatrix<Real>::multiply;
   void multiply(Indices targets, Indices sources, std::span<const double> weights, double* sums,
                 std::span<Real* const> columns) override;
   void multiply_both_ways(const Side& first, const Side& second) override;
+
+  /// For several models at once, which share the kernel values. `weights` and `sums` hold one
+  /// model's after another.
+  void multiply_each(Indices targets, Indices sources, std::span<const double> weights,
+                     Index models, double* sums);
+
   void fill(Indices targets, Indices sources, Real* const* out) override;
   [[nodiscard]] bool worth_caching() const override;
 
@@ -70,7 +79,8 @@ class FeatureKernel final : public KernelMatrix<Real> {
   [[nodiscard]] Index targets_per_task(Index targets, Index sources) const;
   [[nodiscard]] Real typical_value() const;
   /// The targets' weights and the sources' sums are optional, and come together.
-  void sum_products(const Side& targets, const Side& sources, std::span<Real* const> columns);
+  void sum_products(const Side& targets, const Side& sources, std::span<Real* const> columns,
+                    Index models = 1);
   void pack(Panels<Real>& panels, Indices sources, Team* team) const;
   void evaluate(const TargetRun& run, Index first, const Panel<Real>& panel, Indices sources,
                 const WeightedSums<Real>& sums, Real* block, bool keeps_block) const;
@@ -80,6 +90,7 @@ class FeatureKernel final : public KernelMatrix<Real> {
   KernelForm<Real> form_;
   const PackedSources<Real>* packed_;
   std::optional<IntegerRows> integers_;
+  std::optional<CodedRows<Real>> coded_;
   Team* team_;
   TileKernels<Real> loops_;
   Real centre_ = 0;

@@ -128,9 +128,12 @@ void KernelCache<Real>::fill_tile(Indices rows, Real* tile, Index stride) {
   std::vector<Real*> missing_out;
   std::vector<Index> stored;
   std::vector<Index> positions;
+  // A whole tile is symmetric, and so costs no more than half of its rows do.
+  const bool is_worth_reading =
+      2 * std::ranges::count_if(rows, [&](Index row) { return holds(row); }) > std::ssize(rows);
   for (Index i = 0; i < std::ssize(rows); ++i) {
     positions.push_back(position_of_[rows[i]]);
-    if (slot_of_[rows[i]] == kAbsent) {
+    if (!is_worth_reading || !holds(rows[i])) {
       missing.push_back(rows[i]);
       missing_out.push_back(tile + i * stride);
     } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "base/simd/aligned.hpp"
@@ -18,6 +19,14 @@ template <class Real>
 class KernelCache {
  public:
   KernelCache(KernelMatrix<Real>& kernel, Index rows, double megabytes, Team& team);
+
+  [[nodiscard]] bool holds(Index row) const { return slot_of_[row] != kAbsent; }
+  [[nodiscard]] Index spare_columns() const {
+    return capacity_ / std::max<Index>(1, std::ssize(active_)) - std::ssize(owners_) +
+           std::ssize(free_slots_);
+  }
+  [[nodiscard]] Indices active() const { return active_; }
+  [[nodiscard]] Index position_of(Index row) const { return position_of_[row]; }
 
   /// `active` is sorted. Columns survive, and get shorter, if it is a subset of the last one.
   void set_active(Indices active);

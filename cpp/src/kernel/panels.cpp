@@ -6,17 +6,36 @@
 
 namespace fairmargin {
 
+namespace {
+
+template <class Task>
+void for_each_part(Team* team, Index parts, const Task& task) {
+  if (team) {
+    team->for_each(parts, task);
+  } else {
+    for (Index part = 0; part < parts; ++part) task(part, 0);
+  }
+}
+
+}  // namespace
+
 template <class Real>
-void Panels<Real>::assign_slots(const Rows<Real>& rows, Indices which) {
-  slots_.resize(rows.columns());
+void Panels<Real>::assign_slots(const Rows<Real>& rows, Indices which, Index pairs) {
   for (const Column column : used_) slots_[column] = 0;
+  slots_.resize(rows.columns() + pairs);
   used_.clear();
-  for (const Index i : which) {
-    for (const Column column : std::span(rows[i].columns, rows[i].size)) {
-      if (slots_[column] != 0) continue;
-      used_.push_back(column);
-      slots_[column] = static_cast<Column>(used_.size());
-    }
+  const auto use = [&](Column column) {
+    if (slots_[column] != 0) return;
+    used_.push_back(column);
+    slots_[column] = static_cast<Column>(used_.size());
+  };
+  // With more rows than columns, most columns are in use, and it does not pay to look.
+  const bool takes_all = std::ssize(which) >= rows.columns();
+  for (const Index i : takes_all ? Indices{} : which) {
+    std::for_each_n(rows[i].columns, rows[i].size, use);
+  }
+  for (Index column = takes_all ? 0 : rows.columns(); column < std::ssize(slots_); ++column) {
+    use(static_cast<Column>(column));
   }
 }
 
@@ -50,29 +69,36 @@ void Panels<Real>::pack(const IntegerRows& rows, const std::vector<Real>& offset
       out[lane] = strip * kWidth + lane < std::ssize(which) ? scale * words[lane][depth_ - 1] : 0;
     }
   };
-  if (team) {
-    team->for_each(lanes_ / kWidth, pack_strip);
-  } else {
-    for (Index strip = 0; strip < lanes_ / kWidth; ++strip) pack_strip(strip, 0);
-  }
+  for_each_part(team, lanes_ / kWidth, pack_strip);
 }
 
 template <class Real>
 void Panels<Real>::pack(const Rows<Real>& rows, const std::vector<Real>& offsets, Indices which,
-                        Real scale, bool dense_partners) {
-  if (!dense_partners) assign_slots(rows, which);
+                        Real scale, bool dense_partners, std::span<const EntryPair<Real>> pairs,
+                        Team* team) {
+  if (!dense_partners) assign_slots(rows, which, std::ssize(pairs));
   start(dense_partners ? rows.columns() : std::ssize(used_) + 1, offsets, which);
-  std::fill_n(values_.data(), count_ * kPanelWidth<Real> * depth_, Real{0});
-  const Index width = dense_partners ? kStripWidth<Real> : kPanelWidth<Real>;
-  for (Index lane = 0; lane < std::ssize(which); ++lane) {
-    const Row<Real>& row = rows[which[lane]];
-    const Index within = lane & (width - 1);
-    Real* out = values_.data() + (lane - within) * depth_ + within;
-    for (Index k = 0; k < row.size; ++k) {
-      const Index slot = dense_partners ? row.columns[k] : slots_[row.columns[k]];
-      out[slot * width] = scale * row.values[k];
+  constexpr Index kWidth = kPanelWidth<Real>;
+  const Index width = dense_partners ? kStripWidth<Real> : kWidth;
+  for_each_part(team, count_, [&](Index panel, int /*worker*/) {
+    Real* values = values_.data() + panel * kWidth * depth_;
+    std::fill_n(values, kWidth * (depth_ - std::ssize(pairs)), Real{0});
+    for (Index lane = 0; lane < std::min(kWidth, std::ssize(which) - panel * kWidth); ++lane) {
+      const Row<Real>& row = rows[which[panel * kWidth + lane]];
+      const Index within = lane & (width - 1);
+      Real* out = values + (lane - within) * depth_ + within;
+      for (Index k = 0; k < row.size; ++k) {
+        const Index slot = dense_partners ? row.columns[k] : slots_[row.columns[k]];
+        out[slot * width] = scale * row.values[k];
+      }
     }
-  }
+    Real* out = values + kWidth * (depth_ - std::ssize(pairs));
+    for (const auto [columns, factors] : pairs) {
+      const Real* first = values + kWidth * slots_[columns[0]];
+      out = std::transform(first, first + kWidth, values + kWidth * slots_[columns[1]], out,
+                           [by = factors](Real a, Real b) { return by[0] * a + by[1] * b; });
+    }
+  });
 }
 
 template class Panels<float>;

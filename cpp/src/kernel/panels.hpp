@@ -5,6 +5,7 @@
 
 #include "base/simd/aligned.hpp"
 #include "data/rows.hpp"
+#include "kernel/coded_rows.hpp"
 #include "kernel/integer_rows.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "kernel/tile_kernels.hpp"
@@ -18,11 +19,12 @@ namespace fairmargin {
 template <class Real>
 class alignas(64) Panels {
  public:
-  /// Stores scale · rows[i] and offsets[i] for each i in `which`.
+  /// Stores scale · rows[i] and offsets[i] for each i in `which`. `pairs` are those of partners
+  /// that are CodedRows. Within a task, there is no `team`.
   void pack(const Rows<Real>& rows, const std::vector<Real>& offsets, Indices which, Real scale,
-            bool dense_partners);
+            bool dense_partners, std::span<const EntryPair<Real>> pairs = {}, Team* team = nullptr);
 
-  /// The same for partners that are IntegerRows too. Within a task, there is no `team`.
+  /// The same for partners that are IntegerRows too.
   void pack(const IntegerRows& rows, const std::vector<Real>& offsets, Indices which, Real scale,
             Team* team);
 
@@ -43,7 +45,7 @@ class alignas(64) Panels {
  private:
   /// Makes room for these rows, and stores their offsets.
   void start(Index depth, const std::vector<Real>& offsets, Indices which);
-  void assign_slots(const Rows<Real>& rows, Indices which);
+  void assign_slots(const Rows<Real>& rows, Indices which, Index pairs);
 
   Index count_ = 0;
   Index lanes_ = 0;  ///< in use, in whole strips

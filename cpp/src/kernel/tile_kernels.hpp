@@ -60,13 +60,19 @@ struct TileKernels {
   void (*exponentiate)(Real* block, Index count, const WeightedSums<Real>& sums);  ///< to 2^x
   void (*raise)(Real* block, Index count, int degree, const WeightedSums<Real>& sums);
 
-  /// sparse_products and exponentiate with no block: the loads of one hide the other's arithmetic.
+  /// exponentiate, for a block whose values are not wanted.
+  void (*exponential_sums)(const Real* block, Index count, const WeightedSums<Real>& sums);
+
+  /// sparse_products and that with no block: the loads of one hide the other's arithmetic.
   void (*sparse_exponential_sums)(const Row<Real>* rows, const Real* offsets, Index count,
                                   const Panel<Real>& panel, const WeightedSums<Real>& sums);
 
   /// sums[j] += Σᵣ weights[r] (block(r, j) - centre)
   void (*add_rows)(const Real* block, Index count, const double* weights, Real centre,
                    double* sums);
+
+  /// columns[j][first + r] = block(r, j), for j below `width`
+  void (*transpose)(const Real* block, Index count, Index width, Real* const* columns, Index first);
 
   /// sums += Σ weights[c] columns[c][first, first + length)
   void (*add_columns)(const Real* const* columns, const double* weights, Index count, Index first,

@@ -242,6 +242,25 @@ void raise(Real* block, Index count, int degree, const WeightedSums<Real>& sums)
   });
 }
 
+// A strip at a time, so that its weights stay in registers and no sum waits for another.
+template <class Real>
+void exponential_sums(const Real* block, Index count, const WeightedSums<Real>& given) {
+  const auto [weights, centre, lanes, width, floor] = given;
+  Vector<Real> totals[kBlockRows] = {};
+  for (Index strip = 0; strip < width; strip += kStripWidth<Real>) {
+#pragma GCC unroll 2
+    for (Index r = 0; r < count; ++r) {
+#pragma GCC unroll 4
+      for (Index lane = 0; lane < kStripWidth<Real>; lane += kLanes<Real>) {
+        const Vector<Real> exponent = load(block + r * kPanelWidth<Real> + strip + lane);
+        totals[r] += simd::exp2_less(simd::max(exponent, broadcast(floor)), broadcast(centre)) *
+                     load(weights + strip + lane);
+      }
+    }
+  }
+  for (Index r = 0; r < count; ++r) add_to_lanes<Real>(totals[r], lanes + r * kSumLanes);
+}
+
 template <class Real>
 void sparse_exponential_sums(const Row<Real>* rows, const Real* offsets, Index count,
                              const Panel<Real>& panel, const WeightedSums<Real>& sums) {
@@ -274,6 +293,36 @@ void add_rows(const Real* block, Index count, const double* weights, Real centre
 }
 
 template <class Real>
+void transpose(const Real* block, Index count, Index width, Real* const* columns, Index first) {
+  constexpr Index kSide = 4;
+  using Four = typename simd::VectorOf<Real, kSide * sizeof(Real)>::Type;
+  const Index whole_rows = count - count % kSide;
+  const Index whole_width = width - width % kSide;
+  for (Index j = 0; j < whole_width; j += kSide) {
+    for (Index r = 0; r < whole_rows; r += kSide) {
+      Four in[kSide];
+#pragma GCC unroll 4
+      for (Index k = 0; k < kSide; ++k)
+        std::memcpy(&in[k], block + (r + k) * kPanelWidth<Real> + j, sizeof(Four));
+#pragma GCC unroll 2
+      for (Index half = 0; half < kSide; half += 2) {
+        const Four upper{in[0][half], in[1][half], in[0][half + 1], in[1][half + 1]};
+        const Four lower{in[2][half], in[3][half], in[2][half + 1], in[3][half + 1]};
+        const Four even{upper[0], upper[1], lower[0], lower[1]};
+        const Four odd{upper[2], upper[3], lower[2], lower[3]};
+        std::memcpy(columns[j + half] + first + r, &even, sizeof(Four));
+        std::memcpy(columns[j + half + 1] + first + r, &odd, sizeof(Four));
+      }
+    }
+  }
+  for (Index j = whole_rows < count ? 0 : whole_width; j < width; ++j) {
+    for (Index r = j < whole_width ? whole_rows : 0; r < count; ++r) {
+      columns[j][first + r] = block[r * kPanelWidth<Real> + j];
+    }
+  }
+}
+
+template <class Real>
 void add_columns(const Real* const* columns, const double* weights, Index count, Index first,
                  Index length, double* __restrict sums) {
   Index c = 0;
@@ -298,8 +347,10 @@ TileKernels<Real> TileKernels<Real>::compiled_for() {
           .integer_products = integer_products_if_faster<Real>(),
           .exponentiate = fairmargin::exponentiate<Real>,
           .raise = fairmargin::raise<Real>,
+          .exponential_sums = fairmargin::exponential_sums<Real>,
           .sparse_exponential_sums = fairmargin::sparse_exponential_sums<Real>,
           .add_rows = fairmargin::add_rows<Real>,
+          .transpose = fairmargin::transpose<Real>,
           .add_columns = fairmargin::add_columns<Real>};
 }
 

@@ -10,6 +10,7 @@ namespace {
 constexpr Index kSmallWorkingSetSize = 256;
 constexpr Index kWorkingSetSize = 512;
 constexpr Index kLargestWholeProblem = 1536;  // up to here, one tile holds all the active rows
+constexpr Index kLargestCheapTile = 768;
 constexpr Index kWorkPerTileValue = 32;
 constexpr Index kFewestRowsToShrink = 256;
 // The opening: its blocks, each of which costs a snapshot of β, and how far each is solved.
@@ -22,12 +23,12 @@ static_assert(kLargestWholeProblem <= kLargestTile && 2 * kWorkingSetSize <= kLa
 }  // namespace
 
 template <class Real>
-Decomposition<Real>::Decomposition(const TrainingSet& data, DualState& state,
+Decomposition<Real>::Decomposition(const TrainingSet& data, Matrix responses, DualState& state,
                                    std::unique_ptr<Backend<Real>> backend, Team& team)
     : state_(&state),
       backend_(std::move(backend)),
       // The constraints' Gram matrix averages many kernel values, and their errors with them.
-      constraints_(data, kernel(), sizeof(Real) == 4 ? 1e-10 : 1e-14, team),
+      constraints_(data, std::move(responses), kernel(), sizeof(Real) == 4 ? 1e-10 : 1e-14, team),
       active_(state),
       working_set_(state),
       tile_(*backend_, team),
@@ -54,9 +55,10 @@ Violation Decomposition<Real>::measure() {
 template <class Real>
 Index Decomposition<Real>::working_set_size() const {
   const Index active = active_.size();
+  if (active <= kLargestCheapTile) return active;
   // Small sets waste fewer moves while variables are finding their bounds. Later the work is in
   // the coupling of the free ones, of which a large set sees more.
-  Index wanted = free_count_ > kWorkingSetSize ? 2 * kWorkingSetSize : kWorkingSetSize;
+  Index wanted = free_count_ > 2 * kWorkingSetSize ? 2 * kWorkingSetSize : kWorkingSetSize;
   if (active <= kLargestWholeProblem) wanted = active;
   // An easy problem is solved before it would have paid for a large tile's memory.
   for (const Index size : {wanted, kWorkingSetSize}) {
@@ -163,6 +165,8 @@ Violation Decomposition<Real>::solve(double tolerance, Index& iterations, Index 
       backend_->hand_back(active_);
       if (active_.complete()) return violation;
       active_.restore(kernel());
+      // Rounding makes K a little unsymmetric, so the means that were followed drift from these.
+      constraints_.restart(state_->scores);
       backend_->take_over(active_);
       momentum_.forget();
       may_shrink = may_shrink && !stalled;
