@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "data/class_problem.hpp"
 #include "fairmargin/problem.hpp"
 #include "gil.hpp"
 
@@ -78,6 +79,13 @@ py::array_t<T> to_array(const std::vector<T>& values) {
   return array;
 }
 
+template <class Result>
+py::list to_list(const std::vector<Result>& results, py::dict (*convert)(const Result&)) {
+  py::list converted = from_python(PyList_New, 0);
+  for (const Result& result : results) converted.append(convert(result));
+  return converted;
+}
+
 /// Throws unless this is a capsule of that name.
 const void* capsule_contents(py::handle capsule, const char* name);
 
@@ -86,6 +94,7 @@ MatrixView as_matrix(py::handle object);
 
 /// Borrows from a `fairmargin._backend.records.Problem`.
 Problem as_problem(py::handle object);
+ClassProblem as_class_problem(py::handle object);
 
 /// Copies five numbers a band, or None.
 std::vector<RateLimits> as_rate_limits(py::handle numbers);

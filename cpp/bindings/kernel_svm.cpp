@@ -5,6 +5,7 @@
 #include <tuple>
 
 #include "api/kernel_predictor.hpp"
+#include "api/many_classes.hpp"
 #include "convert.hpp"
 #include "module.hpp"
 
@@ -86,10 +87,16 @@ void bind_kernel_svm(py::module_& module) {
         without_gil(fit_kernel_svm_path, as_problem(problem), as_span<double>(cost_scales),
                     as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
                     as_execution(execution));
-    py::list results = from_python(PyList_New, 0);
-    for (const KernelSvmResult& result : path) results.append(fields_of(result));
-    return results;
+    return to_list(path, fields_of);
   });
+  module.def(
+      "fit_kernel_classes", [](py::handle problem, py::handle settings, py::handle execution) {
+        return to_list(
+            without_gil(fit_kernel_classes, as_class_problem(problem),
+                        as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
+                        as_execution(execution)),
+            fields_of);
+      });
   module.def("kernel_scores", [](py::handle kernel, py::handle support, py::handle coefficients,
                                  py::handle features, py::handle execution) {
     return to_array(without_gil(kernel_scores, as_kernel(kernel), as_matrix(support),
@@ -97,14 +104,16 @@ void bind_kernel_svm(py::module_& module) {
                                 as_execution(execution)));
   });
   module.def("kernel_predictor", make_predictor);
-  module.def("predictor_scores", [](py::handle capsule, py::handle coefficients, double intercept,
-                                    py::handle features, py::handle execution) {
-    const auto* predictor =
-        static_cast<const KernelPredictor*>(capsule_contents(capsule, kPredictorName));
-    return to_array(without_gil(
-        [predictor](const auto&... arguments) { return predictor->scores(arguments...); },
-        as_span<double>(coefficients), intercept, as_matrix(features), as_execution(execution)));
-  });
+  module.def(
+      "predictor_scores", [](py::handle capsule, py::handle coefficients, py::handle intercepts,
+                             py::handle features, py::handle execution) {
+        const auto* predictor =
+            static_cast<const KernelPredictor*>(capsule_contents(capsule, kPredictorName));
+        return to_array(without_gil(
+            [predictor](const auto&... arguments) { return predictor->scores(arguments...); },
+            as_span<double>(coefficients), as_span<double>(intercepts), as_matrix(features),
+            as_execution(execution)));
+      });
   module.def("entry_variance", [](py::handle matrix, py::handle weights, py::handle execution) {
     return without_gil(entry_variance, as_matrix(matrix), as_span<double>(weights),
                        as_execution(execution));

@@ -2,6 +2,7 @@
 
 #include "api/combine_scores.hpp"
 #include "api/linear_blocks.hpp"
+#include "api/many_classes.hpp"
 #include "convert.hpp"
 #include "module.hpp"
 
@@ -12,6 +13,7 @@ LinearLoss loss_named(const std::string& name) {
   if (name == "hinge") return LinearLoss::kHinge;
   if (name == "squared_hinge") return LinearLoss::kSquaredHinge;
   if (name == "logistic") return LinearLoss::kLogistic;
+  if (name == "squared") return LinearLoss::kSquared;
   if (name == "fbi") return LinearLoss::kFbi;
   throw py::value_error("Unknown loss '" + name + "'.");
 }
@@ -23,7 +25,9 @@ LinearSettings as_linear_settings(py::handle object, std::span<const RateLimits>
           .max_iterations = attribute(object, "max_iter").cast<Index>(),
           .max_gap = {},
           .progress = as_callback<Index, double>(attribute(object, "progress")),
-          .rate_limits = limits};
+          .rate_limits = limits,
+          .has_intercept = attribute(object, "has_intercept").cast<bool>(),
+          .is_penalised = attribute(object, "is_penalised").cast<bool>()};
 }
 
 /// The caller keeps `callable` alive.
@@ -55,6 +59,14 @@ void bind_linear(py::module_& module) {
         as_linear_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
         as_execution(execution)));
   });
+  module.def("fit_linear_classes", [](py::handle problem, py::handle settings,
+                                      py::handle execution) {
+    return to_list(without_gil(fit_linear_classes, as_class_problem(problem),
+                               as_linear_settings(
+                                   settings, as_rate_limits(attribute(settings, "rate_limits"))),
+                               as_execution(execution)),
+                   fields_of);
+  });
   module.def("fit_linear_in_blocks",
              [](py::handle cells, py::handle run, py::handle settings, py::handle execution) {
                return fields_of(without_gil(
@@ -75,6 +87,12 @@ void bind_linear(py::module_& module) {
     return to_array(without_gil(combine_scores, as_problem(problem),
                                 std::span<const RateLimits>(sets), as_execution(execution)));
   });
+  module.def(
+      "combine_class_scores", [](py::handle problem, py::handle limits, py::handle execution) {
+        const std::vector<RateLimits> sets = as_rate_limits(limits);
+        return to_array(without_gil(combine_class_scores, as_class_problem(problem),
+                                    std::span<const RateLimits>(sets), as_execution(execution)));
+      });
   module.def("linear_scores", [](py::handle features, py::handle weights, double intercept,
                                  py::handle execution) {
     return to_array(without_gil(linear_scores, as_matrix(features), as_span<double>(weights),

@@ -66,7 +66,8 @@ struct KernelSvmResult {
   std::vector<double> fitted_scores{};
 };
 
-/// Solves the problem with the hinge loss.
+/// Solves the problem with the hinge loss or, given targets, as a support vector regression. That
+/// takes no GPU, warm start or bounds on rates.
 KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings = {},
                                const Execution& execution = {});
 

@@ -17,6 +17,7 @@ enum class LinearLoss : std::uint8_t {
   /// exp(strength σ(-m)) ln(1 + e^-m). It is not convex, so the result is a stationary point, and
   /// the duality gap is NaN.
   kFbi,
+  kSquared,  ///< (target - score)², for a problem with targets. It takes no bounds on rates.
 };
 
 struct LinearSettings {
@@ -34,6 +35,11 @@ struct LinearSettings {
   /// Optional: one for each band, in place of epsilon and in addition to max_gap. Where no model is
   /// found within them, the result is the nearest, so measure its `scores`.
   std::span<const RateLimits> rate_limits{};
+  /// Without one, the intercept is zero. Bounds on rates need one.
+  bool has_intercept = true;
+  /// Whether ½‖w‖² is in the objective. The hinges need it. Without it, `tolerance` is as for kFbi
+  /// and the duality gap is NaN.
+  bool is_penalised = true;
 };
 
 struct LinearResult {

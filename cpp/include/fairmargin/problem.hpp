@@ -41,6 +41,11 @@ struct Problem {
   std::span<const std::int8_t> signs;  ///< +1 or -1
   std::span<const double> costs;
   Constraints constraints;
+  /// Optional, for regression. Every sign is then +1, and the loss is of targetᵢ - fᵢ. Tolerances
+  /// suit targets of about unit spread around zero.
+  std::span<const double> targets{};
+  /// For a kernel SVM's regression: the loss is max(0, |target - f| - tube).
+  double tube = 0.0;
 };
 
 enum class Status : std::uint8_t {

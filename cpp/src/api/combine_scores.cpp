@@ -7,8 +7,12 @@
 
 namespace fairmargin {
 
-std::vector<double> combine_scores(const Problem& problem, std::span<const RateLimits> limits,
-                                   const Execution& execution) {
+namespace {
+
+/// search(data, bounds, team) gives the `width` values of one set's model.
+template <class Search>
+std::vector<double> search_each_set(const Problem& problem, std::span<const RateLimits> limits,
+                                    Index width, const Execution& execution, const Search& search) {
   Team team(execution);
   const TrainingSet data(problem, Preparation::kUnshifted, team);
   require_both_classes(data);
@@ -17,7 +21,6 @@ std::vector<double> combine_scores(const Problem& problem, std::span<const RateL
     throw std::invalid_argument("Each set of limits needs one entry for each band.");
   }
   const Index sets = std::ssize(limits) / bands;
-  const Index width = column_count(problem.features) + 1;
   std::vector<double> models(sets * width);
   // A pass over so few columns is short, so threads are better spent on whole searches.
   team.for_each(sets, [&](Index set, int worker) {
@@ -26,10 +29,31 @@ std::vector<double> combine_scores(const Problem& problem, std::span<const RateL
     own_share.check_interrupt = [&] { team.poll(worker); };
     Team own(own_share);
     const RateBounds bounds(problem, limits.subspan(set * bands, bands), {});
-    const SearchResult found = search_combinations(data, bounds, Vector::Unit(width, 0), {}, own);
-    std::ranges::copy(found.model, models.begin() + set * width);
+    std::copy_n(search(data, bounds, own).data(), width, models.begin() + set * width);
   });
   return models;
+}
+
+}  // namespace
+
+std::vector<double> combine_scores(const Problem& problem, std::span<const RateLimits> limits,
+                                   const Execution& execution) {
+  const Index width = column_count(problem.features) + 1;
+  const auto search = [&](const TrainingSet& data, const RateBounds& bounds, Team& team) {
+    return search_combinations(data, bounds, Vector::Unit(width, 0), {}, team).model;
+  };
+  return search_each_set(problem, limits, width, execution, search);
+}
+
+std::vector<double> combine_class_scores(const ClassProblem& problem,
+                                         std::span<const RateLimits> limits,
+                                         const Execution& execution) {
+  problem.check();
+  const Matrix free = Matrix::Identity(column_count(problem.rows.features) + 1, problem.classes);
+  const auto search = [&](const TrainingSet& data, const RateBounds& bounds, Team& team) {
+    return search_class_combinations(data, bounds, problem.mean_classes(), free, team).model;
+  };
+  return search_each_set(problem.rows, limits, free.size(), execution, search);
 }
 
 }  // namespace fairmargin

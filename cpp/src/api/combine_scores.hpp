@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "data/class_problem.hpp"
 #include "fairmargin/execution.hpp"
 #include "fairmargin/problem.hpp"
 
@@ -15,5 +16,11 @@ namespace fairmargin {
 /// nearest.
 std::vector<double> combine_scores(const Problem& problem, std::span<const RateLimits> limits,
                                    const Execution& execution = {});
+
+/// The same for many classes, whose free scores are the first features. A set's result has those
+/// numbers for one class after another.
+std::vector<double> combine_class_scores(const ClassProblem& problem,
+                                         std::span<const RateLimits> limits,
+                                         const Execution& execution);
 
 }  // namespace fairmargin

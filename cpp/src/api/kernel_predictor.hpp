@@ -17,7 +17,10 @@ class KernelPredictor {
   KernelPredictor(const Kernel& kernel, const MatrixView& support, bool only_signs,
                   const Execution& execution);
 
-  [[nodiscard]] std::vector<double> scores(std::span<const double> coefficients, double intercept,
+  /// There is a model for each intercept, with its coefficients in a run. A row's scores are
+  /// together.
+  [[nodiscard]] std::vector<double> scores(std::span<const double> coefficients,
+                                           std::span<const double> intercepts,
                                            const MatrixView& features,
                                            const Execution& execution) const;
 

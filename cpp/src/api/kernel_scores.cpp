@@ -46,20 +46,24 @@ std::pair<SharedRows, Shift> read_support(const Kernel& kernel, const MatrixView
 /// stored as the support vectors are, so a score does not depend on the other rows.
 template <class Add>
 std::vector<double> in_batches(const MatrixView& features, const Shift& shift, bool dense,
-                               Team& team, const Add& add) {
+                               Index models, Team& team, const Add& add) {
   const Index stored = dense ? column_count(features) : stored_per_row(features);
   const Index batch = std::max<Index>(1024, (Index{1} << 23) / stored);
-  std::vector<double> scores(row_count(features));
-  for (Index start = 0; start < std::ssize(scores); start += batch) {
-    const Index size = std::min(batch, std::ssize(scores) - start);
+  const Index count = row_count(features);
+  std::vector<double> scores(count * models);
+  for (Index start = 0; start < count; start += batch) {
+    const Index size = std::min(batch, count - start);
     const SharedRows rows = std::make_shared<const Rows<double>>(
         Rows<double>::read(features, index_range(size, start), shift, team, dense));
     // Rows of equal length follow each other, for the branch predictor.
     std::vector<Index> order = index_range(size);
     std::ranges::stable_sort(order, {}, [&](Index row) { return (*rows)[row].size; });
-    std::vector<double> sums(size);
+    std::vector<double> sums(size * models);
     add(rows, order, sums.data());
-    for (Index k = 0; k < size; ++k) scores[start + order[k]] = sums[k];
+    for (Index model = 0; model < models; ++model) {
+      for (Index k = 0; k < size; ++k)
+        scores[(start + order[k]) * models + model] = sums[model * size + k];
+    }
   }
   return scores;
 }
@@ -123,7 +127,7 @@ std::vector<double> float32_scores(const PackedSources<float>& sources, const Sh
       if (std::abs(sum + intercept) > doubt) scores[places[k]] = sum + intercept;
     }
   };
-  return in_batches(features, shift, sources.form.sources->dense(), team, add);
+  return in_batches(features, shift, sources.form.sources->dense(), 1, team, add);
 }
 
 }  // namespace
@@ -146,7 +150,7 @@ std::vector<double> kernel_scores(const Kernel& kernel, const MatrixView& suppor
     }
     matrix->multiply(order, all, coefficients, sums);
   };
-  return finite(in_batches(features, shift, sources->dense(), team, add));
+  return finite(in_batches(features, shift, sources->dense(), 1, team, add));
 }
 
 KernelPredictor::KernelPredictor(const Kernel& kernel, const MatrixView& support, bool only_signs,
@@ -165,13 +169,18 @@ KernelPredictor::KernelPredictor(const Kernel& kernel, const MatrixView& support
   }
 }
 
-std::vector<double> KernelPredictor::scores(std::span<const double> coefficients, double intercept,
+std::vector<double> KernelPredictor::scores(std::span<const double> coefficients,
+                                            std::span<const double> intercepts,
                                             const MatrixView& features,
                                             const Execution& execution) const {
-  check_shapes(rows_, columns_, coefficients, features);
+  const Index models = std::ssize(intercepts);
+  if (models < 1 || (models > 1 && !std::holds_alternative<PackedSources<double>>(sources_))) {
+    throw std::invalid_argument("Each model needs an intercept, and only one can work in float32.");
+  }
+  check_shapes(rows_ * models, columns_, coefficients, features);
   Team team(execution);
   if (const auto* single = std::get_if<PackedSources<float>>(&sources_)) {
-    return float32_scores(*single, shift_, coefficients, intercept, features, team);
+    return float32_scores(*single, shift_, coefficients, intercepts[0], features, team);
   }
   const auto* sources = std::get_if<PackedSources<double>>(&sources_);
   if (!sources) {
@@ -180,11 +189,12 @@ std::vector<double> KernelPredictor::scores(std::span<const double> coefficients
   }
   const std::vector<Index> all = index_range(rows_);
   const auto add = [&](const SharedRows& rows, Indices order, double* sums) {
-    FeatureKernel<double>(*sources, rows, team).multiply(order, all, coefficients, sums);
+    FeatureKernel<double>(*sources, rows, team)
+        .multiply_each(order, all, coefficients, models, sums);
   };
   std::vector<double> scores =
-      in_batches(features, shift_, sources->form.sources->dense(), team, add);
-  for (double& score : scores) score += intercept;
+      in_batches(features, shift_, sources->form.sources->dense(), models, team, add);
+  for (Index k = 0; k < std::ssize(scores); ++k) scores[k] += intercepts[k % models];
   return finite(std::move(scores));
 }
 

@@ -7,6 +7,7 @@
 
 #include "api/accelerator.hpp"
 #include "api/linear_kernel.hpp"
+#include "api/plain_fit.hpp"
 #include "kernel/feature_kernel.hpp"
 #include "nystroem/nystroem_solver.hpp"
 #include "rates/rate_bounds.hpp"
@@ -16,7 +17,12 @@
 namespace fairmargin {
 namespace {
 
-void check_device(const KernelSvmSettings& settings, const Execution& execution) {
+void check_support(const Problem& problem, const KernelSvmSettings& settings,
+                   const Execution& execution) {
+  if (!problem.targets.empty() &&
+      (execution.accelerator || bounds_rates(settings) || !settings.warm_start.empty())) {
+    throw std::invalid_argument("A regression takes no GPU, warm start or bounds on rates.");
+  }
   if (!execution.accelerator) return;
   check_device_kernel(settings.kernel);
   if (settings.landmarks > 0) throw std::invalid_argument("Landmark models do not run on a GPU.");
@@ -24,22 +30,27 @@ void check_device(const KernelSvmSettings& settings, const Execution& execution)
 
 }  // namespace
 
-KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings,
-                               const Execution& execution) {
-  check_device(settings, execution);
-  const bool is_bounded = bounds_rates(settings) && !problem.constraints.rows.empty();
-  if (is_bounded && settings.kernel.kind == KernelKind::kLinear) {
-    return fit_linear_kernel_with_bounded_rates(problem, settings, execution);
-  }
-  Team team(execution);
-  const PlainFit fit_once = [&](const Problem& part, const KernelSvmSettings& own, Indices scored) {
+PlainFit plain_fit_on(Team& team, const Accelerator* accelerator) {
+  return [&team, accelerator](const Problem& part, const KernelSvmSettings& own, Indices scored) {
     if (own.landmarks > 0) return fit_nystroem(part, own, team, scored);
-    KernelSvmSolver solver(part, own, team, execution.accelerator, scored);
-    if (own.kernel.kind == KernelKind::kLinear) {
+    KernelSvmSolver solver(part, own, team, accelerator, scored);
+    if (own.kernel.kind == KernelKind::kLinear && part.targets.empty()) {
       return solve_linear_kernel(solver, own.tolerance, team);
     }
     return solver.solve(1.0);
   };
+}
+
+KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings,
+                               const Execution& execution) {
+  check_support(problem, settings, execution);
+  const bool is_bounded = bounds_rates(settings) && !problem.constraints.rows.empty();
+  if (is_bounded && settings.kernel.kind == KernelKind::kLinear) {
+    return as_kernel_model(fit_linear(problem, primal_settings(settings), execution), problem,
+                           execution);
+  }
+  Team team(execution);
+  const PlainFit fit_once = plain_fit_on(team, execution.accelerator);
   if (is_bounded) {
     return fit_with_bounded_rates(problem, settings, fit_once, team);
   }
@@ -55,7 +66,7 @@ std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
     throw std::invalid_argument(
         "A path takes no max_gap or rate_limits, no landmarks and no linear kernel.");
   }
-  check_device(settings, execution);
+  check_support(problem, settings, execution);
   Team team(execution);
   KernelSvmSolver solver(problem, settings, team, execution.accelerator);
   const double total_cost = std::accumulate(problem.costs.begin(), problem.costs.end(), 0.0);

@@ -1,4 +1,7 @@
 #include "fairmargin/linear.hpp"
+
+#include <stdexcept>
+
 #include "data/used_columns.hpp"
 #include "linear/linear_solver.hpp"
 
@@ -14,8 +17,11 @@ LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
     return result;
   }
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
+  if ((loss == MarginLoss::kSquared) == problem.targets.empty()) {
+    throw std::invalid_argument("The squared loss needs targets, and no other takes them.");
+  }
   Team team(execution);
-  const TrainingSet data(problem, Preparation::kShifted, team,
+  const TrainingSet data(problem, linear_preparation(settings), team,
                          loss == MarginLoss::kFbi ? settings.strengths : std::span<const double>{});
   require_both_classes(data);
   LocalRows rows(data, team);

@@ -8,10 +8,16 @@ LinearResult fit_linear_in_blocks(const Problem& problem, const PassRunner& run,
                                   const LinearSettings& settings, const Execution& execution) {
   check_layout(problem.features);
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
-  require_both_classes(problem.signs, problem.costs);
+  if (loss == MarginLoss::kSquared) {
+    require_a_cost(problem.costs);
+  } else {
+    require_both_classes(problem.signs, problem.costs);
+  }
   const Bands bands = checked_bands(problem.constraints.band_starts, problem.constraints.epsilon);
   Team team(execution);
-  const Shift shift = median_shift(problem.features, index_range(row_count(problem.features)));
+  const Shift shift = settings.has_intercept
+                          ? median_shift(problem.features, index_range(row_count(problem.features)))
+                          : Shift{};
   const RowPasses passes =
       remote_passes(run, column_count(problem.features) + 1, bands.means(), shift);
   NewtonPasses& rows = *passes.newton;

@@ -122,16 +122,18 @@ KernelSvmResult solve_linear_kernel(KernelSvmSolver& solver, double tolerance, T
   return result;
 }
 
-KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem,
-                                                     const KernelSvmSettings& settings,
-                                                     const Execution& execution) {
+LinearSettings primal_settings(const KernelSvmSettings& settings) {
   LinearSettings linear;
   linear.tolerance = std::min(linear.tolerance, settings.tolerance);
   linear.max_iterations = settings.max_iterations;
   linear.max_gap = settings.max_gap;
   linear.progress = settings.progress;
   linear.rate_limits = settings.rate_limits;
-  LinearResult primal = fit_linear(problem, linear, execution);
+  return linear;
+}
+
+KernelSvmResult as_kernel_model(LinearResult primal, const Problem& problem,
+                                const Execution& execution) {
   KernelSvmResult result;
   result.certificate = primal.certificate;
   // A saved model holds the rows that have coefficients, so those within the margin are tried

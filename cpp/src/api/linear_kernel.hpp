@@ -1,5 +1,6 @@
 #pragma once
 
+#include "fairmargin/linear.hpp"
 #include "svm/kernel_svm_solver.hpp"
 
 namespace fairmargin {
@@ -8,9 +9,11 @@ namespace fairmargin {
 /// its dual variables leave the decomposition little more to do than check them.
 KernelSvmResult solve_linear_kernel(KernelSvmSolver& solver, double tolerance, Team& team);
 
-/// Under bounds on rates, the model is fit_linear's. Any row may have a coefficient.
-KernelSvmResult fit_linear_kernel_with_bounded_rates(const Problem& problem,
-                                                     const KernelSvmSettings& settings,
-                                                     const Execution& execution);
+/// Under bounds on rates, the model is the linear solver's, with these settings.
+LinearSettings primal_settings(const KernelSvmSettings& settings);
+
+/// Finds coefficients for the weights. Any row may have one.
+KernelSvmResult as_kernel_model(LinearResult primal, const Problem& problem,
+                                const Execution& execution);
 
 }  // namespace fairmargin

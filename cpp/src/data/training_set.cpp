@@ -48,6 +48,12 @@ void check(const Problem& problem) {
   require(std::ranges::all_of(problem.costs, [](double cost) { return 0 <= cost && cost < 1e100; }),
           "C times the weights must be at least 0 and below 1e100: scale them down.");
   check(problem.constraints, rows);
+  if (problem.targets.empty()) return;
+  require(std::ssize(problem.targets) == rows && std::ranges::count(problem.signs, 1) == rows,
+          "With targets, each row needs one, and the sign +1.");
+  require(std::ranges::all_of(problem.targets, [](double y) { return std::abs(y) < 1e100; }) &&
+              problem.tube >= 0.0,
+          "The targets must be finite and below 1e100, and the tube not negative.");
 }
 
 std::vector<Index> rows_that_matter(const Problem& problem, std::span<const Index> scored) {
@@ -72,7 +78,10 @@ template <class TagOf>
 std::vector<Index> first_copies(const Rows<double>& rows, const TagOf& tag_of, Team& team) {
   std::vector<std::uint64_t> hashes(rows.size());
   team.for_chunks(rows.size(), 4096, [&](Index begin, Index end, int /*worker*/) {
-    for (Index row = begin; row < end; ++row) hashes[row] = hash_of(rows[row], tag_of(row));
+    for (Index row = begin; row < end; ++row) {
+      const auto [kind, target] = tag_of(row);
+      hashes[row] = hash_of(rows[row], kind + target);
+    }
   });
   const int bits = static_cast<int>(std::bit_width(2 * hashes.size() + 1));
   std::vector<Index> table(std::size_t{1} << bits, -1);
@@ -161,7 +170,9 @@ TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& 
     // Strengths are never negative, so one number can tell both sign and strength.
     const auto tag_of = [&](Index position) {
       const Index row = kept[position];
-      return problem.signs[row] * (1.0 + (row_strengths.empty() ? 0.0 : row_strengths[row]));
+      return std::pair(
+          problem.signs[row] * (1.0 + (row_strengths.empty() ? 0.0 : row_strengths[row])),
+          problem.targets.empty() ? 0.0 : problem.targets[row]);
     };
     first = first_copies(all, tag_of, team);
     order = distinct_by_size(all, first);
@@ -195,7 +206,9 @@ void TrainingSet::merge(const Problem& problem, std::span<const double> row_stre
     original_row.push_back(kept[position]);
     signs.push_back(problem.signs[kept[position]]);
     if (!row_strengths.empty()) strengths.push_back(row_strengths[kept[position]]);
+    if (!problem.targets.empty()) targets.push_back(problem.targets[kept[position]]);
   }
+  tube = targets.empty() ? 0.0 : std::min(problem.tube, 1e101);
   costs.resize(signs.size());
   for (std::size_t position = 0; position < kept.size(); ++position) {
     const Index row = merged_into[kept[first[position]]];
@@ -206,6 +219,23 @@ void TrainingSet::merge(const Problem& problem, std::span<const double> row_stre
   const Constraints& constraints = problem.constraints;
   means = merge_means(constraints, merged_into, size());
   bands = checked_bands(constraints.band_starts, constraints.epsilon);
+}
+
+std::vector<Index> TrainingSet::single_out(Index label, std::span<const Index> band_classes) {
+  for (Index i = 0; i < size(); ++i) signs[i] = targets[i] == static_cast<double>(label) ? 1 : -1;
+  targets.clear();
+  std::vector<ScoreMean> all_means = std::exchange(means, {});
+  const std::vector<Index> all_starts = std::exchange(bands.starts, {0});
+  std::vector<Index> places;
+  for (Index band = 0; band + 1 < std::ssize(all_starts); ++band) {
+    if (band_classes[band] != label) continue;
+    for (Index k = all_starts[band]; k < all_starts[band + 1]; ++k) {
+      means.push_back(std::move(all_means[k]));
+      places.push_back(k);
+    }
+    bands.starts.push_back(std::ssize(means));
+  }
+  return places;
 }
 
 std::vector<double> TrainingSet::expand(const std::vector<double>& values) const {
@@ -232,7 +262,13 @@ double TrainingSet::constraint_residual(const double* scores) const {
   return bands.excess(values.data());
 }
 
+void require_a_cost(std::span<const double> costs) {
+  require(std::ranges::any_of(costs, [](double cost) { return cost >= 1e-100; }),
+          "A row's weight times C, or over alpha, must be at least 1e-100.");
+}
+
 void require_both_classes(const TrainingSet& data) {
+  if (!data.targets.empty()) return require_a_cost(data.costs);
   require_a_cost_for_each_sign(data.signs, data.costs);
 }
 

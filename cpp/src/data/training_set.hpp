@@ -15,6 +15,7 @@ struct ScoreMean {
   std::vector<double> coefficients;
 
   [[nodiscard]] double of(const double* scores) const;
+  bool operator==(const ScoreMean&) const = default;
 };
 
 enum class Preparation : std::uint8_t {
@@ -45,6 +46,10 @@ struct TrainingSet {
   /// -Aρ: the part of a kernel model's coefficients that the means' multipliers ρ make.
   [[nodiscard]] std::vector<double> constraint_coefficients(const Vector& multipliers) const;
 
+  /// Where the targets number classes: turns this into the problem of one against the rest, under
+  /// the bands that `band_classes` gives to it. Returns their means' former places.
+  std::vector<Index> single_out(Index label, std::span<const Index> band_classes);
+
   [[nodiscard]] Index size() const { return std::ssize(signs); }
 
   std::shared_ptr<const Rows<double>> rows;
@@ -52,6 +57,8 @@ struct TrainingSet {
   std::vector<double> signs;
   std::vector<double> costs;
   std::vector<double> strengths;  ///< empty if none were given
+  std::vector<double> targets;    ///< the same. Rows whose targets differ are kept apart.
+  double tube = 0.0;
   std::vector<ScoreMean> means;
   Bands bands;
 
@@ -67,9 +74,10 @@ struct TrainingSet {
              const std::vector<Index>& order);
 };
 
-/// Throws unless each sign has a row with a positive cost.
+/// Throws unless each sign has a row with a positive cost or, with targets, any row has.
 void require_both_classes(const TrainingSet& data);
 void require_both_classes(std::span<const std::int8_t> signs, std::span<const double> costs);
+void require_a_cost(std::span<const double> costs);
 
 /// Throws unless the starts rise from zero, and epsilon is not negative.
 Bands checked_bands(std::span<const Index> starts, double epsilon);

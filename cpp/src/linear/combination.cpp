@@ -15,15 +15,18 @@ constexpr double kSlackInSample = 0.015;
 /// Of all costs: the most that holding them to that may cost. A flexible kernel's are hopeless.
 constexpr double kPriceOfAgreement = 0.03;
 
-SearchResult search(Problem problem, const RateBounds& bounds, const Matrix& columns,
-                    const Vector& start, Index most_steps, Team& team) {
+TrainingSet with_columns(Problem problem, const Matrix& columns, Team& team) {
   problem.features = DenseView<double>{.values = columns.data(),
                                        .rows = columns.rows(),
                                        .columns = columns.cols(),
                                        .row_stride = 1,
                                        .column_stride = columns.rows()};
-  const TrainingSet data(problem, Preparation::kUnshifted, team);
-  return search_combinations(data, bounds, start,
+  return {problem, Preparation::kUnshifted, team};
+}
+
+SearchResult search(const Problem& problem, const RateBounds& bounds, const Matrix& columns,
+                    const Vector& start, Index most_steps, Team& team) {
+  return search_combinations(with_columns(problem, columns, team), bounds, start,
                              {.prefers_useful = true, .most_steps = most_steps, .progress = {}},
                              team);
 }
@@ -42,6 +45,7 @@ struct Doubled {
   Doubled(const Problem& single, const RateBounds& bounds)
       : signs(twice(single.signs)),
         costs(twice(single.costs)),
+        targets(twice(single.targets)),
         starts(twice(single.constraints.starts, single.constraints.starts.back(), 1)),
         rows(twice(single.constraints.rows, Index{std::ssize(single.costs)})),
         coefficients(twice(single.constraints.coefficients)),
@@ -65,11 +69,13 @@ struct Doubled {
             .constraints = {.starts = starts,
                             .rows = rows,
                             .coefficients = coefficients,
-                            .band_starts = band_starts}};
+                            .band_starts = band_starts},
+            .targets = targets};
   }
 
   std::vector<std::int8_t> signs;
   std::vector<double> costs;
+  std::vector<double> targets;
   std::vector<Index> starts;
   std::vector<Index> rows;
   std::vector<double> coefficients;
@@ -111,6 +117,43 @@ Vector combine_within(const Problem& problem, const RateBounds& bounds, const Ma
   const bool is_better =
       second.is_useful_and_within && second.errors < first.errors + kPriceOfAgreement;
   return is_better ? second.model : first.model;
+}
+
+ClassSearchResult search_class_combinations(const TrainingSet& data, const RateBounds& bounds,
+                                            std::vector<Index> mean_classes, const Matrix& start,
+                                            Team& team) {
+  RowSweep rows(data, team);
+  return search_classes({.rows = &rows, .bounds = &bounds, .mean_classes = std::move(mean_classes)},
+                        start,
+                        {.ridge = kRidgePerCost * as_vector(data.costs).sum(), .progress = {}});
+}
+
+bool keeps_bounds(const ClassProblem& problem, const Matrix& scores, const RateBounds& bounds,
+                  Team& team) {
+  const TrainingSet data = with_columns(problem.rows, scores, team);
+  RowSweep rows(data, team);
+  const ClassRules rules{.rows = &rows, .bounds = &bounds, .mean_classes = problem.mean_classes()};
+  return ClassRates(rules, Matrix::Identity(problem.classes + 1, problem.classes)).excess() <= 0.0;
+}
+
+Matrix combine_within(const ClassProblem& problem, const RateBounds& bounds, const Matrix& held_out,
+                      const Matrix& fitted, Team& team) {
+  const Matrix free = Matrix::Identity(held_out.cols() + 1, problem.classes);
+  const std::vector<Index> owners = problem.mean_classes();
+  const ClassSearchResult first = search_class_combinations(
+      with_columns(problem.rows, held_out, team), bounds, owners, free, team);
+  if (!first.is_within) return first.model;
+
+  Doubled doubled(problem.rows, bounds);
+  const RateBounds both_bounds(doubled.problem(), doubled.limits, {});
+  std::fill(doubled.costs.begin() + held_out.rows(), doubled.costs.end(), 0.0);
+  Matrix both(2 * held_out.rows(), held_out.cols());
+  both << held_out, fitted;
+  const ClassSearchResult second =
+      search_class_combinations(with_columns(doubled.problem(), both, team), both_bounds,
+                                twice<Index>(owners), first.model, team);
+  return second.is_within && second.errors < first.errors + kPriceOfAgreement ? second.model
+                                                                              : first.model;
 }
 
 std::vector<double> combined(const Matrix& columns, const Vector& weights) {

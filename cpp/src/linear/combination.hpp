@@ -4,7 +4,9 @@
 #include <vector>
 
 #include "base/team.hpp"
+#include "data/class_problem.hpp"
 #include "data/training_set.hpp"
+#include "linear/class_search.hpp"
 #include "rates/search.hpp"
 
 namespace fairmargin {
@@ -20,6 +22,19 @@ bool keeps_bounds(const Problem& problem, const std::vector<double>& scores,
 /// Returns a weight for each model, and an intercept. `held_out` has a column of scores for each,
 /// of which the first is the free model's. `fitted` has the same models' scores in sample.
 Vector combine_within(const Problem& problem, const RateBounds& bounds, const Matrix& held_out,
+                      const Matrix& fitted, Team& team);
+
+// The same for many classes. The first columns are then the free model's, one for each class, and
+// there is a column of weights for each.
+
+ClassSearchResult search_class_combinations(const TrainingSet& data, const RateBounds& bounds,
+                                            std::vector<Index> mean_classes, const Matrix& start,
+                                            Team& team);
+
+bool keeps_bounds(const ClassProblem& problem, const Matrix& scores, const RateBounds& bounds,
+                  Team& team);
+
+Matrix combine_within(const ClassProblem& problem, const RateBounds& bounds, const Matrix& held_out,
                       const Matrix& fitted, Team& team);
 
 std::vector<double> combined(const Matrix& columns, const Vector& weights);

@@ -41,6 +41,7 @@ class CoordinateDescent {
     for (Index i = 0; i < data.size(); ++i) norms_[i] = squared_norm((*data.rows)[i]);
     const double share = std::max(0.01, 1.0 / static_cast<double>(data.size()));
     intercept_rate_ = share * as_vector(norms_).mean() + 1.0 / as_vector(data.costs).sum();
+    if (!fit.form.has_intercept) intercept_rate_ = 0.0;
     restore();
   }
 

@@ -9,7 +9,7 @@ namespace fairmargin {
 // direction ends at a feasible model, so every step along it is feasible too.
 void run_interior_point(LinearFit& fit, LossPasses& rows, BarrierPasses& barrier,
                         Curvature curvature) {
-  NewtonSystem system(rows, fit.bands, curvature, *fit.team);
+  NewtonSystem system(rows, fit.bands, fit.form, curvature, *fit.team);
   Vector model = Vector::Zero(rows.width());
   Vector multipliers = Vector::Zero(fit.bands.means());
   // At the zero model, the intercept's gradient weighs the classes. Start with them in balance.
@@ -39,7 +39,7 @@ void run_interior_point(LinearFit& fit, LossPasses& rows, BarrierPasses& barrier
 
     system.set(std::move(sums.curvature), fit.normals, 1e-6);
     const Vector means = fit.means_at(model);
-    const Vector right = sums.vectors.col(2) - weights_of(model);
+    const Vector right = sums.vectors.col(2) - fit.form.penalty_slope(model);
     const Sums predicted = barrier.predict(system.solve(right, means));
     const double reach = 1.0 / std::max(1.0, predicted.inverse_step);
     const double left =

@@ -6,12 +6,12 @@
 
 namespace fairmargin {
 
-double line_search(const std::function<Sums(double)>& along, const Vector& model,
-                   const Vector& direction, double start_loss, double start_slope, double longest) {
-  const Index weights = model.size() - 1;
-  const double squared_norm = model.head(weights).squaredNorm();
-  const double cross = model.head(weights).dot(direction.head(weights));
-  const double squared_step = direction.head(weights).squaredNorm();
+double line_search(const std::function<Sums(double)>& along, const ModelForm& form,
+                   const Vector& model, const Vector& direction, double start_loss,
+                   double start_slope, double longest) {
+  const double squared_norm = form.product(model, model);
+  const double cross = form.product(model, direction);
+  const double squared_step = form.product(direction, direction);
   const double start_value = 0.5 * squared_norm + start_loss;
 
   double low = 0.0;

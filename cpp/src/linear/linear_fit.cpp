@@ -37,8 +37,7 @@ Vector LinearFit::means_at(const Vector& candidate) const {
 }
 
 double LinearFit::offer_model(const Vector& candidate, const Sums& sums) {
-  const double value =
-      0.5 * candidate.head(candidate.size() - 1).squaredNorm() + sums.scalars[Sums::kLoss];
+  const double value = 0.5 * form.product(candidate, candidate) + sums.scalars[Sums::kLoss];
   if (!std::isfinite(value) && !std::isfinite(objective)) {
     throw std::invalid_argument(
         "The objective overflows. X needs scaling: scale the features, or lower C or xi.");
@@ -53,12 +52,16 @@ double LinearFit::offer_model(const Vector& candidate, const Sums& sums) {
 
 // The free intercept needs both classes' α to have the same sum, so the heavier class is scaled
 // down. That keeps α feasible, and as the dual terms are concave and vanish at zero, scaling them
-// alike can only lower the bound.
+// alike can only lower the bound. The passes of a model with several outputs see to that
+// themselves.
 void LinearFit::offer_dual(const Sums& sums, const Vector& multipliers) {
-  const Index weights = sums.vectors.rows() - 1;
-  const Eigen::Array2d totals = sums.vectors.row(weights).head<2>().transpose().cwiseAbs();
-  if (!(totals.minCoeff() > 0.0)) return;
-  const Eigen::Array2d scales = totals.minCoeff() / totals;
+  const Index weights = sums.vectors.rows() - form.outputs;
+  Eigen::Array2d scales(1.0, form.outputs == 1 ? 1.0 : 0.0);
+  if (form.outputs == 1 && form.has_intercept) {
+    const Eigen::Array2d totals = sums.vectors.row(weights).head<2>().transpose().cwiseAbs();
+    if (!(totals.minCoeff() > 0.0)) return;
+    scales = totals.minCoeff() / totals;
+  }
   const Vector pull = scales[0] * sums.vectors.col(0) + scales[1] * sums.vectors.col(1) -
                       product(normals, multipliers);
   const double bound = (scales * sums.scalars.segment<2>(Sums::kDualTerms)).sum() -

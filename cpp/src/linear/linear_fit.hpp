@@ -36,6 +36,7 @@ struct LinearFit {
   [[nodiscard]] Certificate certificate() const;
 
   Team* team;
+  ModelForm form;
   Bands bands;
   Matrix normals;  ///< each mean's row less the first of its band; the intercept's entry is zero
   std::vector<std::pair<Index, Vector>> waived;  ///< normals taken for zero, but still reported

@@ -17,32 +17,55 @@ constexpr double kMostPassesPerFactorisation = 150;
 // The budgets of the first-order methods.
 constexpr double kFactorisationsOfPatience = 5;
 constexpr double kEndlessPatience = 1e9;
-constexpr double kMostHingeEpochs = 2000;
-constexpr double kMostSquaredHingeEpochs = 100;
+constexpr double kMostEpochs = 2000;
 constexpr double kMostProducts = 2e4;
 /// Tighter than the FBI-loss itself needs, to leave room for costs and squared features.
 constexpr double kLargestStrength = 200;
 
 /// The cost of one iteration that factors the Hessian, in passes over the rows.
-double passes_per_factorisation(const RowSweep& rows) {
-  const auto width = static_cast<double>(rows.width());
-  return (rows.work(Curvature::kFull) + width * width * width / 12) / rows.work(Curvature::kNone);
+double passes_per_factorisation(const RowSweep& rows, Index outputs = 1) {
+  const auto width = static_cast<double>(outputs * rows.width());
+  const auto blocks = static_cast<double>(std::max<Index>(1, outputs * (outputs - 1) / 2));
+  return (blocks * rows.work(Curvature::kFull) + width * width * width / 12) /
+         (static_cast<double>(outputs) * rows.work(Curvature::kNone));
 }
 
-LinearResult unshifted_model(const LinearFit& fit, const Shift& shift) {
-  return {.certificate = fit.certificate(),
-          .weights = {fit.model.begin(), fit.model.end() - 1},
-          .intercept = fit.model[fit.model.size() - 1] - dot(shift.as_row(), fit.model.data()),
-          .scores = {}};
+/// Coordinate descent takes rows at random and on one thread, which is slow once they outgrow the
+/// caches. Conjugate gradients stream them, and need few passes while no row pulls hard by itself.
+bool suits_conjugate_gradients(const RowSweep& rows) {
+  constexpr double kMostCachedWork = 4e6;
+  constexpr double kMostCostTimesNorm = 2.0;
+  if (rows.work(Curvature::kNone) <= kMostCachedWork) return false;
+  const TrainingSet& data = rows.data();
+  double total = 0.0;
+  for (Index i = 0; i < data.size(); ++i) total += data.costs[i] * squared_norm((*data.rows)[i]);
+  return total <= kMostCostTimesNorm * static_cast<double>(data.size());
 }
 
 }  // namespace
+
+LinearResult unshifted_model(const Vector& model, const Shift& shift) {
+  return {.certificate = {},
+          .weights = {model.begin(), model.end() - 1},
+          .intercept = model[model.size() - 1] - dot(shift.as_row(), model.data()),
+          .scores = {}};
+}
 
 MarginLoss margin_loss_of(const LinearSettings& settings, std::size_t costs) {
   if (!(settings.tolerance > 0.0) || !(settings.max_gap.value_or(0.0) >= 0.0)) {
     throw std::invalid_argument("The tolerance must be positive, and max_gap not negative.");
   }
+  const bool is_hinge =
+      settings.loss == LinearLoss::kHinge || settings.loss == LinearLoss::kSquaredHinge;
+  if (is_hinge && !settings.is_penalised)
+    throw std::invalid_argument("A hinge loss needs a finite C.");
+  if (bounds_rates(settings) &&
+      (!settings.has_intercept || settings.loss == LinearLoss::kSquared)) {
+    throw std::invalid_argument("Bounds on rates need a classifier with an intercept.");
+  }
   switch (settings.loss) {
+    case LinearLoss::kSquared:
+      return MarginLoss::kSquared;
     case LinearLoss::kHinge:
       return MarginLoss::kHinge;
     case LinearLoss::kSquaredHinge:
@@ -63,10 +86,12 @@ MarginLoss margin_loss_of(const LinearSettings& settings, std::size_t costs) {
              : MarginLoss::kFbi;
 }
 
-Curvature curvature_for(const RowSweep& rows) {
-  const bool cheap = rows.width() <= kAlwaysFactored ||
-                     (rows.width() <= kWidestFactored &&
-                      passes_per_factorisation(rows) < kMostPassesPerFactorisation);
+Curvature curvature_for(const RowSweep& rows, Index outputs, Index further_solves) {
+  const Index width = outputs * rows.width();
+  const bool cheap = width <= kAlwaysFactored ||
+                     (width <= kWidestFactored &&
+                      passes_per_factorisation(rows, outputs) <
+                          kMostPassesPerFactorisation * static_cast<double>(1 + further_solves));
   return cheap ? Curvature::kFull : Curvature::kDiagonal;
 }
 
@@ -80,9 +105,9 @@ std::vector<double> solve_linear(LinearFit& fit, LocalRows& rows, MarginLoss los
     const double patience = can_factor
                                 ? kFactorisationsOfPatience * passes_per_factorisation(rows.sweep)
                                 : kEndlessPatience;
-    if (loss == MarginLoss::kHinge || loss == MarginLoss::kSquaredHinge) {
-      const double epochs = std::min(
-          patience, loss == MarginLoss::kHinge ? kMostHingeEpochs : kMostSquaredHingeEpochs);
+    if (loss == MarginLoss::kHinge ||
+        (loss == MarginLoss::kSquaredHinge && !suits_conjugate_gradients(rows.sweep))) {
+      const double epochs = std::min(patience, kMostEpochs);
       alpha = run_coordinate_descent(fit, rows.sweep, loss, static_cast<Index>(epochs));
     } else if (can_factor) {
       fit.max_products = static_cast<Index>(std::min(patience, kMostProducts));
@@ -103,7 +128,8 @@ std::vector<double> solve_linear(LinearFit& fit, LocalRows& rows, MarginLoss los
 
 LinearResult result_of(const LinearFit& fit, RowSweep& rows) {
   const TrainingSet& data = rows.data();
-  LinearResult result = unshifted_model(fit, data.shift);
+  LinearResult result = unshifted_model(fit.model, data.shift);
+  result.certificate = fit.certificate();
   result.scores = data.expand(rows.scores(fit.model));
   return result;
 }
@@ -111,6 +137,7 @@ LinearResult result_of(const LinearFit& fit, RowSweep& rows) {
 LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& settings,
                     Team& team) {
   LinearFit fit(rows, bounds_rates(settings) ? Bands{} : bands, team);
+  fit.form = {.ridge = settings.is_penalised ? 1.0 : 0.0, .has_intercept = settings.has_intercept};
   fit.tolerance = settings.tolerance;
   fit.max_iterations = settings.max_iterations;
   fit.progress = settings.progress;
@@ -124,9 +151,11 @@ LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& pro
     status =
         bound_rates(fit, passes, RateBounds(problem, settings.rate_limits, settings.max_gap), loss);
   }
-  LinearResult result = unshifted_model(fit, shift);
+  LinearResult result = unshifted_model(fit.model, shift);
+  result.certificate = fit.certificate();
   result.certificate.status = status;
-  if (loss == MarginLoss::kFbi) result.certificate.duality_gap = std::nan("");
+  if (loss == MarginLoss::kFbi || !settings.is_penalised)
+    result.certificate.duality_gap = std::nan("");
   return result;
 }
 

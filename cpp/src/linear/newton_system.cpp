@@ -6,21 +6,33 @@ namespace fairmargin {
 namespace {
 
 constexpr Index kMostProductsPerSolve = 500;
+/// Relative to the diagonal. It keeps rounding from moving the weights of dependent columns.
+constexpr double kDampingWithoutRidge = 1e-12;
 
 }  // namespace
 
-NewtonSystem::NewtonSystem(LossPasses& rows, Bands bands, Curvature curvature, Team& team)
-    : rows_(&rows), team_(&team), curvature_(curvature), bands_(std::move(bands), team) {}
+NewtonSystem::NewtonSystem(LossPasses& rows, Bands bands, const ModelForm& form,
+                           Curvature curvature, Team& team)
+    : rows_(&rows),
+      team_(&team),
+      form_(form),
+      curvature_(curvature),
+      bands_(std::move(bands), team) {}
 
 void NewtonSystem::set(Matrix curvature, const Matrix& normals, double accuracy) {
-  const Index weights = curvature.rows() - 1;
+  const Index weights = curvature.rows() - form_.outputs;
+  const Index fixed = form_.has_intercept ? 0 : form_.outputs;
   if (curvature_ == Curvature::kFull) {
-    curvature.diagonal().head(weights).array() += 1.0;
+    curvature.diagonal().head(weights).array() += form_.ridge;
+    if (form_.ridge == 0.0) curvature.diagonal() *= 1.0 + kDampingWithoutRidge;
+    curvature.bottomRows(fixed).setZero();
+    curvature.diagonal().tail(fixed).setOnes();
     factor(curvature, normals);
     return;
   }
-  curvature.col(0).head(weights).array() += 1.0;
+  curvature.col(0).head(weights).array() += form_.ridge;
   inverse_diagonal_ = curvature.col(0).cwiseAbs().cwiseMax(1e-100).cwiseInverse();
+  inverse_diagonal_.tail(fixed).setZero();
   accuracy_ = accuracy;
   normals_ = normals;
   basis_.resize(normals.rows(), normals.cols() + 1);
@@ -49,9 +61,9 @@ void NewtonSystem::approximate_inverse(const Vector& right, Index column) {
   double size = residual.dot(direction);
   const double enough = accuracy_ * accuracy_ * size;
   for (Index step = 0; step < kMostProductsPerSolve && size > enough; ++step) {
-    const Index weights = direction.size() - 1;
+    const Index weights = direction.size() - form_.outputs;
     Vector image = rows_->curvature_product(direction);
-    image.head(weights) += direction.head(weights);
+    image.head(weights) += form_.ridge * direction.head(weights);
     ++products_;
     const double curvature = direction.dot(image);
     if (!(curvature > 0.0)) break;
@@ -66,7 +78,8 @@ void NewtonSystem::approximate_inverse(const Vector& right, Index column) {
   images_.col(column) = scale * (right - residual);
 }
 
-Vector NewtonSystem::solve(const Vector& right, const Vector& means) {
+Vector NewtonSystem::solve(Vector right, const Vector& means) {
+  if (!form_.has_intercept) right.tail(form_.outputs).setZero();
   if (curvature_ == Curvature::kFull) return solve_factored(right, means);
   // Taking off what the multipliers already balance makes the error relative to what is left.
   approximate_inverse(right - product(normals_, multipliers()), 0);

@@ -16,7 +16,8 @@ namespace fairmargin {
 /// are, it is feasible and leads downhill.
 class NewtonSystem {
  public:
-  NewtonSystem(LossPasses& rows, Bands bands, Curvature curvature, Team& team);
+  NewtonSystem(LossPasses& rows, Bands bands, const ModelForm& form, Curvature curvature,
+               Team& team);
 
   /// For kFull, which needs no rows.
   NewtonSystem(Bands bands, Team& team) : team_(&team), bands_(std::move(bands), team) {}
@@ -24,7 +25,7 @@ class NewtonSystem {
   /// `accuracy` is the relative residual at which conjugate gradients stop.
   void set(Matrix curvature, const Matrix& normals, double accuracy);
 
-  Vector solve(const Vector& right, const Vector& means);
+  Vector solve(Vector right, const Vector& means);
 
   [[nodiscard]] const Vector& multipliers() const { return bands_.multipliers(); }
 
@@ -38,6 +39,7 @@ class NewtonSystem {
 
   LossPasses* rows_ = nullptr;
   Team* team_;
+  ModelForm form_;
   Curvature curvature_ = Curvature::kFull;
   BandSolver bands_;
   Cholesky factor_;

@@ -74,7 +74,7 @@ std::vector<double> LandmarkFit::descend(const SparseVector& costs, double rough
     if (!std::isfinite(objective) || !fit_.goes_on()) break;
     fit_.gave_up = ++steps == most_steps;
 
-    const Vector descent = sums.vectors.rowwise().sum() - weights_of(model);
+    const Vector descent = sums.vectors.rowwise().sum() - fit_.form.penalty_slope(model);
     Matrix curvature = hinge.curvature();
     system.set(std::move(curvature), fit_.normals, 0.0);
     const Vector direction = system.solve(descent, fit_.means_at(model));
@@ -90,8 +90,8 @@ std::vector<double> LandmarkFit::descend(const SparseVector& costs, double rough
     const bool blind = gain < 1e-13 * objective;
     const double length =
         blind ? 1.0
-              : line_search(along, model, direction, along(0.0).scalars[Sums::kLoss], -gain,
-                            fit_.longest_step());
+              : line_search(along, fit_.form, model, direction, along(0.0).scalars[Sums::kLoss],
+                            -gain, fit_.longest_step());
     model += length * direction;
     hinge.move(length);
     if (length < kShortStep) hinge.sample_more();
@@ -118,7 +118,8 @@ KernelSvmResult LandmarkFit::result(const Problem& problem) {
   // The steps update the margins; the objective that is reported is computed afresh.
   Sums sums;
   for (Index i = 0; i < data_->size(); ++i) {
-    sums.scalars[Sums::kLoss] += data_->costs[i] * std::max(0.0, 1.0 - data_->signs[i] * scores[i]);
+    sums.scalars[Sums::kLoss] +=
+        data_->costs[i] * hinge_of(*data_, aim_of(*data_, i) - data_->signs[i] * scores[i]);
   }
   fit_.objective = std::numeric_limits<double>::infinity();
   fit_.offer_model(Vector(fit_.model), sums);

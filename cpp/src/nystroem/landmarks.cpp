@@ -29,7 +29,9 @@ std::vector<Index> candidates_for(const std::vector<Index>& landmarks,
   std::vector<Index> rows = SparseVector::of(data.costs).rows;
   const auto last = rows.begin() + std::min<Index>(count, std::ssize(rows));
   std::ranges::partial_sort(rows, last, {}, [&](Index i) {
-    return std::pair(coefficients[i] * data.signs[i] <= 0.0, draws[i]);
+    const double alpha =
+        data.targets.empty() ? coefficients[i] * data.signs[i] : std::abs(coefficients[i]);
+    return std::pair(alpha <= 0.0, draws[i]);
   });
   rows.erase(last, rows.end());
   rows.insert(rows.begin(), landmarks.begin(), landmarks.end());

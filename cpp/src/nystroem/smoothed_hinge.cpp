@@ -13,13 +13,16 @@ SmoothedHinge::SmoothedHinge(const TrainingSet& data, FeatureMap& map, const Spa
       draws_(&draws),
       team_(&team),
       products_(map, data.size(), team),
+      least_share_(data.targets.empty() ? 0.0 : -1.0),
       sample_size_(std::max<Index>(2000, 5 * map.width())),
       rows_(costs.rows),
       costs_(costs.values),
-      anchors_(rows_.size(), 0.5),
-      shortfalls_(rows_.size(), 1.0),
+      anchors_(rows_.size(), 0.5 * (1.0 + least_share_)),
+      shortfalls_(rows_.size()),
       alpha_(rows_.size()),
-      kernel_sums_(Matrix::Zero(map.width(), 2)) {}
+      kernel_sums_(Matrix::Zero(map.width(), 2)) {
+  std::ranges::transform(rows_, shortfalls_.begin(), [&](Index i) { return aim_of(data, i); });
+}
 
 void SmoothedHinge::set_line(const Vector& direction) {
   margin_changes_ = map_->scores(map_->expand(direction), rows_);
@@ -34,9 +37,10 @@ Sums SmoothedHinge::along(double length) const {
     double slope = 0.0;
     for (Index k = begin; k < end; ++k) {
       const double shortfall = shortfalls_[k] - length * margin_changes_[k];
-      const double share = std::clamp(unclipped_share(k, shortfall), 0.0, 1.0);
+      const double share = share_at(k, shortfall);
       const double shift = share - anchors_[k];
-      loss += costs_[k] * (share * shortfall - 0.5 * smoothing * shift * shift);
+      loss += costs_[k] *
+              (share * shortfall - data_->tube * std::abs(share) - 0.5 * smoothing * shift * shift);
       slope -= costs_[k] * share * margin_changes_[k];
     }
     parts[begin / kChunk].scalars[Sums::kLoss] = loss;
@@ -53,7 +57,7 @@ void SmoothedHinge::move(double length) {
 
 void SmoothedHinge::sharpen(double new_smoothing) {
   for (Index k = 0; k < std::ssize(rows_); ++k) {
-    anchors_[k] = std::clamp(unclipped_share(k, shortfalls_[k]), 0.0, 1.0);
+    anchors_[k] = share_at(k, shortfalls_[k]);
   }
   smoothing = new_smoothing;
 }
@@ -61,20 +65,28 @@ void SmoothedHinge::sharpen(double new_smoothing) {
 Sums SmoothedHinge::derivatives() {
   Sums sums;
   std::array<SparseVector, 2> changes;
+  std::array<double, 2> totals{};
   for (Index k = 0; k < std::ssize(rows_); ++k) {
-    const int side = data_->signs[rows_[k]] > 0 ? 1 : 0;
-    const double alpha = costs_[k] * std::clamp(unclipped_share(k, shortfalls_[k]), 0.0, 1.0);
-    const double hinge = costs_[k] * std::max(0.0, shortfalls_[k]);
+    const double sign = data_->signs[rows_[k]];
+    const double alpha = costs_[k] * share_at(k, shortfalls_[k]);
+    const double old_alpha = std::exchange(alpha_[k], alpha);
+    const double hinge = costs_[k] * hinge_of(*data_, shortfalls_[k]);
+    const double charge = data_->tube * std::abs(alpha);
     sums.scalars[Sums::kLoss] += hinge;
-    sums.scalars[Sums::kComplementarity] += hinge - alpha * shortfalls_[k];
-    sums.scalars[Sums::kDualTerms + side] += alpha;
-    changes[side].add(rows_[k], alpha - std::exchange(alpha_[k], alpha));
+    sums.scalars[Sums::kComplementarity] += hinge - alpha * shortfalls_[k] + charge;
+    // A row's class is the way that it pulls its score, which in regression may change.
+    const int side = sign * alpha > 0.0 ? 1 : 0;
+    const int old_side = sign * old_alpha > 0.0 ? 1 : 0;
+    sums.scalars[Sums::kDualTerms + side] += alpha * aim_of(*data_, rows_[k]) - charge;
+    totals[side] += std::abs(alpha);
+    if (side != old_side) changes[old_side].add(rows_[k], -std::abs(old_alpha));
+    changes[side].add(rows_[k], std::abs(alpha) - (side == old_side ? std::abs(old_alpha) : 0.0));
   }
   sums.vectors.resize(map_->width() + 1, 2);
   for (int side = 0; side < 2; ++side) {
     kernel_sums_.col(side) += map_->kernel_sums(changes[side].rows, changes[side].values);
-    const double total = sums.scalars[Sums::kDualTerms + side];
-    sums.vectors.col(side) = (2 * side - 1) * map_->feature_sums(kernel_sums_.col(side), total);
+    sums.vectors.col(side) =
+        (2 * side - 1) * map_->feature_sums(kernel_sums_.col(side), totals[side]);
   }
   return sums;
 }
@@ -89,7 +101,7 @@ std::vector<double> SmoothedHinge::signed_alpha() const {
 Matrix SmoothedHinge::curvature() {
   SparseVector curved;
   for (Index k = 0; k < std::ssize(rows_); ++k) {
-    const double share = unclipped_share(k, shortfalls_[k]);
+    const double share = std::abs(share_at(k, shortfalls_[k]));
     if (0.0 < share && share < 1.0) curved.add(rows_[k], costs_[k]);
   }
   const SparseVector sample = thinned(curved, sample_size_, *data_, *draws_);
@@ -101,7 +113,7 @@ Matrix SmoothedHinge::curvature() {
   // nothing if the classes balance but for rounding.
   if (curved.rows.empty()) {
     const double imbalance = std::abs(as_vector(signed_alpha()).sum());
-    const double least = 1e-6 * as_vector(alpha_).sum() + 1e-100;
+    const double least = 1e-6 * as_vector(alpha_).lpNorm<1>() + 1e-100;
     sum(map_->width(), map_->width()) = std::max(imbalance, least) / smoothing;
   }
   return sum;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <vector>
 
 #include "linear/passes/sums.hpp"
@@ -8,6 +10,16 @@
 
 namespace fairmargin {
 
+/// What row i's margin should reach.
+inline double aim_of(const TrainingSet& data, Index i) {
+  return data.targets.empty() ? 1.0 : data.targets[i];
+}
+
+/// A row's own loss, for each unit of its cost.
+inline double hinge_of(const TrainingSet& data, double shortfall) {
+  return std::max(0.0, data.targets.empty() ? shortfall : std::abs(shortfall) - data.tube);
+}
+
 /// The hinge losses of some rows on Nystroem features, with their corners rounded.
 ///
 /// The hinge of a shortfall s = 1 - margin is the largest u s for u in [0, 1]. Charging
@@ -15,7 +27,9 @@ namespace fairmargin {
 /// cost · u is the row's dual variable. Moving the anchors to u after each solve is the method of
 /// multipliers, which reaches the hinge's own optimum.
 ///
-/// Only rows with 0 < u < 1 have curvature, so only those few need features.
+/// In regression s is the target less the score, u is in [-1, 1], and tube · |u| is charged too.
+///
+/// Only rows with 0 < |u| < 1 have curvature, so only those few need features.
 class SmoothedHinge {
  public:
   /// `costs` names the rows of `data` that count. It starts at the zero model.
@@ -50,8 +64,11 @@ class SmoothedHinge {
   double smoothing = 1.0;  ///< h
 
  private:
-  [[nodiscard]] double unclipped_share(Index k, double shortfall) const {
-    return anchors_[k] + shortfall / smoothing;
+  /// The best u.
+  [[nodiscard]] double share_at(Index k, double shortfall) const {
+    const double free = anchors_[k] + shortfall / smoothing;
+    const double dead_zone = data_->tube / smoothing;
+    return std::clamp(free - std::clamp(free, -dead_zone, dead_zone), least_share_, 1.0);
   }
 
   const TrainingSet* data_;
@@ -59,6 +76,7 @@ class SmoothedHinge {
   const std::vector<double>* draws_;
   Team* team_;
   FeatureProducts products_;
+  double least_share_;
   Index sample_size_;        ///< of the curved rows
   bool is_sampled_ = false;  ///< the last curvature
   std::vector<Index> rows_;

@@ -1,7 +1,6 @@
 #include "rates/folds.hpp"
 
 #include <algorithm>
-#include <array>
 
 #include "data/constraint_entries.hpp"
 #include "data/training_set.hpp"
@@ -12,6 +11,10 @@ namespace {
 /// Rows count as equal by chance if more than one in so many of the repeated ones has a twin with
 /// the other label.
 constexpr Index kRepeatsPerDispute = 10;
+
+double label_of(const Problem& problem, Index row) {
+  return problem.targets.empty() ? problem.signs[row] : problem.targets[row];
+}
 
 /// For each row, a number that it shares with the rows that must be in its fold.
 ///
@@ -24,18 +27,26 @@ std::vector<Index> inseparable_rows(const Problem& problem, bool has_features, T
   const std::vector<std::int8_t> same_signs(rows, 1);
   Problem unlabelled = problem;
   unlabelled.signs = same_signs;
+  unlabelled.targets = {};
   const TrainingSet distinct(unlabelled, Preparation::kShifted, team);
 
-  std::vector<std::array<Index, 2>> counts(distinct.size());
+  struct Copies {
+    Index count = 0;
+    double label = 0.0;
+    bool is_disputed = false;
+  };
+  std::vector<Copies> copies(distinct.size());
   for (Index row = 0; row < rows; ++row) {
-    const Index i = distinct.merged_into[row];
-    if (i != TrainingSet::kIgnored) ++counts[i][problem.signs[row] > 0 ? 1 : 0];
+    if (distinct.merged_into[row] == TrainingSet::kIgnored) continue;
+    Copies& own = copies[distinct.merged_into[row]];
+    if (own.count++ == 0) own.label = label_of(problem, row);
+    own.is_disputed = own.is_disputed || own.label != label_of(problem, row);
   }
   Index repeated = 0;
   Index disputed = 0;
-  for (const auto [negatives, positives] : counts) {
-    if (negatives + positives > 1) repeated += negatives + positives;
-    if (negatives > 0 && positives > 0) disputed += negatives + positives;
+  for (const Copies& own : copies) {
+    if (own.count > 1) repeated += own.count;
+    if (own.is_disputed) disputed += own.count;
   }
   return kRepeatsPerDispute * disputed > repeated ? index_range(rows) : distinct.merged_into;
 }
@@ -49,8 +60,8 @@ std::vector<Index> deal_folds(const Problem& problem, bool has_features, Team& t
   });
   std::vector<Index> order = index_range(std::ssize(cells));
   std::erase_if(order, [&](Index row) { return problem.costs[row] == 0.0 && cells[row] == 0; });
-  std::ranges::stable_sort(order, {},
-                           [&](Index row) { return std::pair(problem.signs[row], cells[row]); });
+  std::ranges::stable_sort(
+      order, {}, [&](Index row) { return std::pair(label_of(problem, row), cells[row]); });
   std::vector<Index> folds(cells.size(), -1);
   const std::vector<Index> units = inseparable_rows(problem, has_features, team);
   std::vector<Index> unit_folds(cells.size(), -1);

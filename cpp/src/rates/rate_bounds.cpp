@@ -65,21 +65,30 @@ RateBounds::RateBounds(const Problem& problem, std::span<const RateLimits> limit
   shares_ /= std::accumulate(problem.costs.begin(), problem.costs.end(), 0.0);
 }
 
-double RateBounds::excess(const Vector& rates) const {
-  double worst = -1.0;
-  for (const auto& [first, count, limits] : bands_) {
-    const auto [low, high] = extremes_of(rates.segment(first, count), limits);
-    worst = std::max(
-        {worst, limits.at_least - low - 0.5 * kRounding, high - limits.at_most - 0.5 * kRounding});
-    if (limits.max_gap < 1.0) {
-      worst = std::max(worst, high - low - limits.max_gap + margin_within(limits.max_gap));
-    }
-    if (limits.min_ratio > 0.0) {
-      const double room = (1.0 - limits.min_ratio) * high;
-      worst = std::max(worst, limits.min_ratio * high - low + margin_within(room));
-    }
+double RateBounds::Band::excess(const Vector& rates) const {
+  const auto [low, high] = extremes_of(rates.segment(first, count), limits);
+  double worst =
+      std::max(limits.at_least - low - 0.5 * kRounding, high - limits.at_most - 0.5 * kRounding);
+  if (limits.max_gap < 1.0) {
+    worst = std::max(worst, high - low - limits.max_gap + margin_within(limits.max_gap));
+  }
+  if (limits.min_ratio > 0.0) {
+    const double room = (1.0 - limits.min_ratio) * high;
+    worst = std::max(worst, limits.min_ratio * high - low + margin_within(room));
   }
   return worst;
+}
+
+double RateBounds::excess(const Vector& rates) const {
+  double worst = -1.0;
+  for (const Band& band : bands_) worst = std::max(worst, band.excess(rates));
+  return worst;
+}
+
+double RateBounds::total_excess(const Vector& rates) const {
+  double total = 0.0;
+  for (const Band& band : bands_) total += std::max(0.0, band.excess(rates));
+  return total;
 }
 
 double RateBounds::distance(const Vector& rates) const {

@@ -19,6 +19,7 @@ class RateBounds {
 
     /// The average of its rates by their `shares`, as its limits count them.
     [[nodiscard]] double typical_rate(const Vector& rates, const Vector& shares) const;
+    [[nodiscard]] double excess(const Vector& rates) const;
   };
 
   /// `limits` is empty, or has an entry for each band; `max_gap` adds to each. Only the problem's
@@ -33,6 +34,9 @@ class RateBounds {
 
   /// How far a rate would have to move, at most, to meet a limit. Zero or less if all are met.
   [[nodiscard]] double excess(const Vector& rates) const;
+
+  /// The same for each band that misses a limit, added up.
+  [[nodiscard]] double total_excess(const Vector& rates) const;
 
   /// Ranks rates that are outside. A ratio counts as a ratio, or selecting nobody would be nearest.
   /// Beside a gap or a ratio, a band of one rate counts far more: a threshold alone meets it.

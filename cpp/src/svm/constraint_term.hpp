@@ -7,7 +7,6 @@
 #include "data/training_set.hpp"
 #include "kernel/kernel_matrix.hpp"
 #include "qp/band_solver.hpp"
-#include "svm/mean_responses.hpp"
 
 namespace fairmargin {
 
@@ -19,9 +18,11 @@ namespace fairmargin {
 /// K - U Uᵀ, where U = T Bᵀ and B is the face's basis. Pair steps on it carry the constraints.
 class ConstraintTerm {
  public:
+  /// `responses` is T.
   template <class Real>
-  ConstraintTerm(const TrainingSet& data, KernelMatrix<Real>& kernel, double noise, Team& team)
-      : data_(&data), responses_(mean_responses(data, kernel)), solver_(data.bands, team) {
+  ConstraintTerm(const TrainingSet& data, Matrix responses, KernelMatrix<Real>& kernel,
+                 double noise, Team& team)
+      : data_(&data), responses_(std::move(responses)), solver_(data.bands, team) {
     const std::vector<Index> rows = index_range(data.size());
     constexpr Index kSampleRows = 8;
     for (Index k = 0; k < kSampleRows && responses_.cols() > 0; ++k) {

@@ -31,13 +31,23 @@ class CpuBackend final : public Backend<Real> {
   const Real* tile_values() override { return tile_.data(); }
 
  private:
+  /// Makes each face the edge of the tube that its score is nearer to.
+  void turn_idle_rows(ActiveSet& active, double intercept);
+
+  /// update_scores, for changes within the tile, which has their values on its own rows.
+  void update_beside_tile(const SparseVector& changes);
+
   std::unique_ptr<KernelMatrix<Real>> kernel_;
   DualState* state_;
   Team* team_;
   KernelCache<Real> cache_;
   SmoKernels<Real> smo_;
+  TileKernels<Real> loops_;
   std::span<const double> responses_;
   std::vector<double> score_changes_;  ///< by position; they join the scores at the next measure()
+  std::vector<Index> tile_rows_;
+  std::vector<Real> factors_;
+  Index stride_ = 0;
   simd::AlignedBuffer<Real> tile_;
   simd::AlignedBuffer<Real> diagonal_;
 };

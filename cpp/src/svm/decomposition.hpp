@@ -15,9 +15,9 @@ namespace fairmargin {
 template <class Real>
 class Decomposition {
  public:
-  /// Goes on from the state's β. The state and the data must outlive this.
-  Decomposition(const TrainingSet& data, DualState& state, std::unique_ptr<Backend<Real>> backend,
-                Team& team);
+  /// Goes on from the state's β. The state and the data must outlive this. `responses` is T = KA.
+  Decomposition(const TrainingSet& data, Matrix responses, DualState& state,
+                std::unique_ptr<Backend<Real>> backend, Team& team);
 
   /// Runs until the violation over all rows is at most `tolerance`, `iterations` reaches
   /// `max_iterations`, or rounding stops progress. All rows are then active, with current scores.

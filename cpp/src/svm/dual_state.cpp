@@ -8,7 +8,10 @@
 namespace fairmargin {
 
 DualState::DualState(const TrainingSet& data, double cost_scale)
-    : signs(data.signs),
+    : is_regression(!data.targets.empty()),
+      tube(data.tube),
+      targets(is_regression ? data.targets : data.signs),
+      signs(data.signs),
       lower(data.size()),
       upper(data.size()),
       beta(data.size()),
@@ -16,6 +19,12 @@ DualState::DualState(const TrainingSet& data, double cost_scale)
   for (Index i = 0; i < size(); ++i) {
     (signs[i] > 0 ? upper[i] : lower[i]) = signs[i] * data.costs[i] * cost_scale;
   }
+}
+
+double DualState::linear_part() const {
+  double total = 0.0;
+  for (Index i = 0; i < size(); ++i) total += beta[i] * linear_term(i);
+  return total;
 }
 
 void DualState::start_from(std::span<const double> alpha) {
@@ -39,7 +48,7 @@ void DualState::start_from(std::span<const double> alpha) {
 void DualState::rescale(double factor, double squared_norm) {
   // The dual at tβ is t Σα - ½ t² ‖w‖². While most variables sit at their costs it grows with t.
   // Near a hard margin β hardly depends on the costs, and scaling it would spoil a good start.
-  const double alpha_total = std::inner_product(beta.begin(), beta.end(), signs.begin(), 0.0);
+  const double alpha_total = linear_part();
   const bool scales_beta = factor < 1.0 || 2.0 * alpha_total > (1.0 + factor) * squared_norm;
   for (Index i = 0; i < size(); ++i) {
     lower[i] *= factor;

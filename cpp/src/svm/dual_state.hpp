@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <limits>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "fairmargin/execution.hpp"
@@ -18,6 +19,10 @@ struct TrainingSet;
 ///
 /// The slope in βᵢ is the *residual* yᵢ - (Kβ)ᵢ. At the optimum no variable that can rise has a
 /// larger residual than one that can fall, and the intercept lies between the two sets.
+///
+/// In regression a row has a variable for each edge of the tube, of which at most one is not zero.
+/// So βᵢ stands for that one: its sign says which, and yᵢ is that edge. A row at zero is *idle*,
+/// and may turn to face the other edge.
 struct DualState {
   /// Starts from β = 0, with the data's costs multiplied by `cost_scale`.
   DualState(const TrainingSet& data, double cost_scale);
@@ -34,6 +39,22 @@ struct DualState {
   [[nodiscard]] bool can_fall(Index i) const { return beta[i] > lower[i]; }
   [[nodiscard]] bool is_free(Index i) const { return can_rise(i) && can_fall(i); }
 
+  [[nodiscard]] double linear_term(Index i) const { return targets[i] - tube * signs[i]; }
+  [[nodiscard]] bool is_idle(Index i) const { return beta[i] == 0.0 && lower[i] < upper[i]; }
+
+  /// For an idle row. Returns by how much its residual grows.
+  double turn(Index i) {
+    lower[i] = -std::exchange(upper[i], -lower[i]);
+    signs[i] = -signs[i];
+    return -2.0 * tube * signs[i];
+  }
+
+  /// yᵀβ
+  [[nodiscard]] double linear_part() const;
+
+  bool is_regression;
+  double tube;
+  std::vector<double> targets;  ///< for classes, the signs
   std::vector<double> signs;
   std::vector<double> lower;
   std::vector<double> upper;

@@ -25,17 +25,29 @@ constexpr double kTightening = 0.1;
 
 }  // namespace
 
-KernelSvmSolver::KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings,
-                                 Team& team, const DeviceBackends* device, Indices scored)
+KernelSvmSolver::KernelSvmSolver(const Problem& problem, KernelData data,
+                                 const KernelSvmSettings& settings, Team& team)
     : problem_(&problem),
       settings_(&settings),
       team_(&team),
-      device_(device),
-      data_(problem, settings, team, scored),
+      data_(std::move(data)),
       state_(data_, 1.0),
       max_iterations_(settings.max_iterations >= 0
                           ? settings.max_iterations
-                          : kBaseIterations + kIterationsPerRow * data_.size()) {
+                          : kBaseIterations + kIterationsPerRow * data_.size()) {}
+
+KernelSvmSolver::KernelSvmSolver(const Problem& problem, KernelData data,
+                                 const KernelSvmSettings& settings, Team& team,
+                                 SharedResponses& shared, std::vector<Index> places)
+    : KernelSvmSolver(problem, std::move(data), settings, team) {
+  shared_ = &shared;
+  places_ = std::move(places);
+}
+
+KernelSvmSolver::KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings,
+                                 Team& team, const DeviceBackends* device, Indices scored)
+    : KernelSvmSolver(problem, KernelData(problem, settings, team, scored), settings, team) {
+  device_ = device;
   if (settings.forecast && !device) {
     settings.forecast(rough_seconds(settings.kernel.kind, data_, team.size()));
   }
@@ -87,12 +99,17 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
     } else {
       auto own = std::make_unique<FeatureKernel<Real>>(settings_->kernel, rows, rows, *team_);
       if (uses_integers_) own->round_to_integers(*data_.rows);
+      own->code_targets();
       kernel = std::move(own);
     }
     backend = std::make_unique<CpuBackend<Real>>(std::move(kernel), state_,
                                                  settings_->cache_megabytes, *team_);
   }
-  return std::make_unique<Decomposition<Real>>(data_, state_, std::move(backend), *team_);
+  const int arithmetic = sizeof(Real) == 4 && uses_integers_ ? 2 : int{sizeof(Real)};  // in bytes
+  Matrix responses = shared_ ? shared_->of(places_, backend->kernel(), arithmetic)
+                             : mean_responses(data_, backend->kernel());
+  return std::make_unique<Decomposition<Real>>(data_, std::move(responses), state_,
+                                               std::move(backend), *team_);
 }
 
 void KernelSvmSolver::drop_float32() {

@@ -6,6 +6,7 @@
 #include "kernel/kernel_data.hpp"
 #include "svm/decomposition.hpp"
 #include "svm/device_backends.hpp"
+#include "svm/mean_responses.hpp"
 #include "svm/solution.hpp"
 
 namespace fairmargin {
@@ -19,6 +20,11 @@ class KernelSvmSolver {
   KernelSvmSolver(const Problem& problem, const KernelSvmSettings& settings, Team& team,
                   const DeviceBackends* device, Indices scored = {});
 
+  /// For one class of several, on the CPU. `data` is the problem's, and `places` are those of its
+  /// means in `shared`.
+  KernelSvmSolver(const Problem& problem, KernelData data, const KernelSvmSettings& settings,
+                  Team& team, SharedResponses& shared, std::vector<Index> places);
+
   /// Solves with the problem's costs multiplied by `cost_scale`, starting from the last solution.
   KernelSvmResult solve(double cost_scale);
 
@@ -29,6 +35,9 @@ class KernelSvmSolver {
   [[nodiscard]] Index max_iterations() const { return max_iterations_; }
 
  private:
+  KernelSvmSolver(const Problem& problem, KernelData data, const KernelSvmSettings& settings,
+                  Team& team);
+
   [[nodiscard]] std::unique_ptr<KernelMatrix<double>> precise_kernel() const;
   /// Calls use(kernel) with the float64 decomposition's, or else with one made for the call.
   template <class Use>
@@ -49,7 +58,9 @@ class KernelSvmSolver {
   const Problem* problem_;
   const KernelSvmSettings* settings_;
   Team* team_;
-  const DeviceBackends* device_;
+  const DeviceBackends* device_ = nullptr;
+  SharedResponses* shared_ = nullptr;
+  std::vector<Index> places_;
   KernelData data_;
   DualState state_;
   double cost_scale_ = 1.0;

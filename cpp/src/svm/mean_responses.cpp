@@ -1,6 +1,7 @@
 #include "svm/mean_responses.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace fairmargin {
 namespace {
@@ -66,7 +67,7 @@ Matrix mean_responses(const TrainingSet& data, KernelMatrix<Real>& kernel) {
   // In the data's order, rows of equal length follow each other, for the branch predictor.
   std::vector<ScoreMean> means(data.means.size());
   std::ranges::transform(data.means, means.begin(), in_row_order);
-  Matrix responses = Matrix::Zero(data.size(), data.bands.means());
+  Matrix responses = Matrix::Zero(data.size(), std::ssize(data.means));
   const auto store = [&](Indices rows, const std::vector<double>& sums, Index column) {
     for (std::size_t k = 0; k < rows.size(); ++k) responses(rows[k], column) = sums[k];
   };
@@ -101,6 +102,14 @@ Matrix mean_responses(const TrainingSet& data, KernelMatrix<Real>& kernel) {
     }
   }
   return responses;
+}
+
+SharedResponses::SharedResponses(TrainingSet all) : distinct_(std::move(all)) {
+  std::vector<ScoreMean>& means = distinct_.means;
+  for (ScoreMean& mean : std::exchange(means, {})) {
+    column_of_.push_back(std::ranges::find(means, mean) - means.begin());
+    if (column_of_.back() == std::ssize(means)) means.push_back(std::move(mean));
+  }
 }
 
 template Matrix mean_responses(const TrainingSet&, KernelMatrix<float>&);

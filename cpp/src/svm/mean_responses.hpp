@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <vector>
+
 #include "data/training_set.hpp"
 #include "kernel/kernel_matrix.hpp"
 
@@ -9,5 +12,32 @@ namespace fairmargin {
 /// is made once for both.
 template <class Real>
 Matrix mean_responses(const TrainingSet& data, KernelMatrix<Real>& kernel);
+
+/// The same for the classes' problems of one set of rows. All their means are multiplied at once,
+/// so that they share kernel values, and those that several classes have count once.
+class SharedResponses {
+ public:
+  /// `all` has every class's means.
+  explicit SharedResponses(TrainingSet all);
+
+  /// T for the means at these places. `arithmetic` tells apart kernels that round differently.
+  template <class Real>
+  Matrix of(Indices places, KernelMatrix<Real>& kernel, int arithmetic) {
+    if (places.empty()) return Matrix::Zero(distinct_.size(), 0);
+    auto [made, is_new] = made_.try_emplace(arithmetic);
+    if (is_new) made->second = mean_responses(distinct_, kernel);
+    Matrix responses(distinct_.size(), std::ssize(places));
+    for (Index k = 0; k < responses.cols(); ++k)
+      responses.col(k) = made->second.col(column_of_[places[k]]);
+    return responses;
+  }
+
+  [[nodiscard]] Index count() const { return std::ssize(distinct_.means); }
+
+ private:
+  TrainingSet distinct_;
+  std::vector<Index> column_of_;
+  std::map<int, Matrix> made_;
+};
 
 }  // namespace fairmargin

@@ -79,9 +79,9 @@ FreeFit fit_freely(const Problem& problem, KernelSvmSettings settings, const Pla
   return free;
 }
 
-Matrix beside(const std::vector<double>& scores, const Matrix& responses) {
-  Matrix columns(responses.rows(), 1 + responses.cols());
-  columns << as_vector(scores), responses;
+Matrix beside(const Matrix& scores, const Matrix& responses) {
+  Matrix columns(responses.rows(), scores.cols() + responses.cols());
+  columns << scores, responses;
   return columns;
 }
 
@@ -99,7 +99,99 @@ void recompute_objective(const Problem& problem, KernelSvmResult& model) {
   if (certificate.status == Status::kOptimal) certificate.status = Status::kSearched;
 }
 
+/// The means whose responses many classes need: each distinct one, and one over each class.
+class ResponseMeans {
+ public:
+  explicit ResponseMeans(const ClassProblem& problem) : whole_(&problem.rows) {
+    const Constraints& given = problem.rows.constraints;
+    std::vector<Indices> seen;
+    for (Index mean = 0; mean + 1 < std::ssize(given.starts); ++mean) {
+      const Index first = given.starts[mean];
+      const Indices own = given.rows.subspan(first, given.starts[mean + 1] - first);
+      if (std::ranges::any_of(seen, [&](Indices other) { return std::ranges::equal(own, other); }))
+        continue;
+      seen.push_back(own);
+      for (Index k = 0; k < std::ssize(own); ++k)
+        entries_.add(own[k], given.coefficients[first + k]);
+      starts_.push_back(std::ssize(entries_.rows));
+    }
+    for (Index label = 0; label < problem.classes; ++label) {
+      for (Index row = 0; row < std::ssize(whole_->costs); ++row) {
+        if (whole_->targets[row] == static_cast<double>(label))
+          entries_.add(row, whole_->costs[row]);
+      }
+      Eigen::Map<Vector> own(&entries_.values[starts_.back()],
+                             std::ssize(entries_.rows) - starts_.back());
+      own /= own.sum();
+      starts_.push_back(std::ssize(entries_.rows));
+    }
+    band_starts_ = {0, std::ssize(starts_) - 1};
+  }
+
+  [[nodiscard]] Problem problem() const {
+    Problem with_means = *whole_;
+    with_means.constraints = {.starts = starts_,
+                              .rows = entries_.rows,
+                              .coefficients = entries_.values,
+                              .band_starts = band_starts_};
+    return with_means;
+  }
+
+ private:
+  const Problem* whole_;
+  std::vector<Index> starts_{0};
+  SparseVector entries_;
+  std::vector<Index> band_starts_;
+};
+
 }  // namespace
+
+std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const ClassProblem& problem,
+                                                            const KernelSvmSettings& settings,
+                                                            const PlainFit& plain_fit, Team& team) {
+  const Index classes = problem.classes;
+  const Index rows = std::ssize(problem.rows.costs);
+  const RateBounds bounds(problem.rows, settings.rate_limits, settings.max_gap);
+  const std::vector<Index> folds =
+      deal_folds(problem.rows, settings.kernel.kind != KernelKind::kPrecomputed, team);
+  std::vector<KernelSvmResult> models;
+  Matrix held_out(rows, classes);
+  Matrix fitted(rows, classes);
+  Matrix coefficients(rows, classes);
+  Vector intercepts(classes);
+  for (Index label = 0; label < classes; ++label) {
+    const OneAgainstRest own(problem, label);
+    require_two_folds_a_class(own.problem(), folds);
+    FreeFit free = fit_freely(own.problem(), settings, plain_fit, folds);
+    held_out.col(label) = as_vector(free.held_out);
+    fitted.col(label) = as_vector(free.model.scores);
+    coefficients.col(label) = as_vector(free.model.coefficients);
+    intercepts[label] = free.model.intercept;
+    free.model.fitted_scores = std::exchange(free.model.scores, std::move(free.held_out));
+    models.push_back(std::move(free.model));
+  }
+  if (keeps_bounds(problem, held_out, bounds, team)) return models;
+
+  const ResponseMeans means(problem);
+  const std::vector<Index> candidates = settings.landmarks > 0
+                                            ? SparseVector::of(models.front().coefficients).rows
+                                            : std::vector<Index>{};
+  const Responses responses(means.problem(), settings, folds, candidates, team);
+  held_out = beside(held_out, responses.held_out());
+  fitted = beside(fitted, responses.fitted());
+  const Matrix weights = combine_within(problem, bounds, held_out, fitted, team);
+  for (Index label = 0; label < classes; ++label) {
+    KernelSvmResult& model = models[label];
+    const Vector own = weights.col(label);
+    Eigen::Map<Vector>(model.coefficients.data(), rows) = product(coefficients, own.head(classes));
+    model.intercept = intercepts.dot(own.head(classes)) + own[held_out.cols()];
+    responses.add_to(model, own.segment(classes, held_out.cols() - classes));
+    model.scores = combined(fitted, own);
+    recompute_objective(OneAgainstRest(problem, label).problem(), model);
+    model.fitted_scores = std::exchange(model.scores, combined(held_out, own));
+  }
+  return models;
+}
 
 KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
                                        const PlainFit& plain_fit, Team& team) {
@@ -115,8 +207,8 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
     const std::vector<Index> candidates =
         settings.landmarks > 0 ? SparseVector::of(model.coefficients).rows : std::vector<Index>{};
     const Responses responses(problem, settings, folds, candidates, team);
-    const Matrix columns = beside(held_out, responses.held_out());
-    const Matrix fitted = beside(model.scores, responses.fitted());
+    const Matrix columns = beside(as_vector(held_out), responses.held_out());
+    const Matrix fitted = beside(as_vector(model.scores), responses.fitted());
     const Vector weights = combine_within(problem, bounds, columns, fitted, team);
 
     for (double& coefficient : model.coefficients) coefficient *= weights[0];

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/team.hpp"
+#include "data/class_problem.hpp"
 #include "fairmargin/kernel_svm.hpp"
 
 namespace fairmargin {
@@ -14,5 +15,10 @@ using PlainFit = std::function<KernelSvmResult(const Problem&, const KernelSvmSe
 /// fit_kernel_svm, for settings with bounds on rates and a problem with constraints.
 KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
                                        const PlainFit& plain_fit, Team& team);
+
+/// The same for many classes, each of which is fitted against the rest.
+std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const ClassProblem& problem,
+                                                            const KernelSvmSettings& settings,
+                                                            const PlainFit& plain_fit, Team& team);
 
 }  // namespace fairmargin

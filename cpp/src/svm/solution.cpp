@@ -62,17 +62,16 @@ Solution::Solution(const TrainingSet& data, const DualState& state,
       violation_width(std::max(0.0, violation.width())) {
   double squared_norm = 0.0;
   double loss = 0.0;
-  double alpha_total = 0.0;
   for (Index i = 0; i < data.size(); ++i) {
     coefficients[i] += state.beta[i];
-    scores[i] = state.signs[i] - residuals[i];
+    scores[i] = state.linear_term(i) - residuals[i];
     squared_norm += coefficients[i] * scores[i];
     const double shortfall = state.signs[i] * (residuals[i] - intercept);
-    loss += (state.upper[i] - state.lower[i]) * std::max(0.0, shortfall);
-    alpha_total += std::abs(state.beta[i]);
+    const double beyond_other_edge = state.is_regression ? -shortfall - 2.0 * state.tube : 0.0;
+    loss += (state.upper[i] - state.lower[i]) * std::max({0.0, shortfall, beyond_other_edge});
   }
   certificate.objective = 0.5 * squared_norm + loss;
-  const double dual = alpha_total - 0.5 * squared_norm - constraints.penalty();
+  const double dual = state.linear_part() - 0.5 * squared_norm - constraints.penalty();
   if (!std::isfinite(certificate.objective - dual)) {
     throw std::invalid_argument(
         "The objective overflows. X needs scaling: scale the features, or lower C.");

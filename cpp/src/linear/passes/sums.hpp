@@ -41,10 +41,22 @@ constexpr Index curvature_columns(Curvature curvature, Index width) {
   return curvature == Curvature::kFull ? width : Index{curvature == Curvature::kDiagonal};
 }
 
-/// The regulariser's gradient: the model with its intercept set to zero.
-inline Vector weights_of(Vector model) {
-  model[model.size() - 1] = 0.0;
-  return model;
-}
+/// A model is its weights, and then an intercept for each of its outputs.
+struct ModelForm {
+  Index outputs = 1;
+  double ridge = 1.0;         ///< the regulariser is ½ ridge ‖weights‖²
+  bool has_intercept = true;  ///< or else they stay at zero
+
+  /// The regulariser's inner product.
+  [[nodiscard]] double product(const Vector& a, const Vector& b) const {
+    return ridge * a.head(a.size() - outputs).dot(b.head(b.size() - outputs));
+  }
+
+  [[nodiscard]] Vector penalty_slope(Vector model) const {
+    model.tail(outputs).setZero();
+    model *= ridge;
+    return model;
+  }
+};
 
 }  // namespace fairmargin

@@ -64,6 +64,12 @@ BlockOutput run_block_pass(const Problem& block, std::span<const double> strengt
   if ((reads_strengths || !strengths.empty()) && strengths.size() != block.costs.size()) {
     throw std::invalid_argument("Each row needs one strength.");
   }
+  const auto is_squared = [](const RowCall& call) { return call.loss == MarginLoss::kSquared; };
+  if ((std::ranges::any_of(pass.replayed, is_squared) ||
+       std::ranges::any_of(pass.asked, is_squared)) &&
+      block.targets.size() != block.costs.size()) {
+    throw std::invalid_argument("Each row needs one target.");
+  }
   Team team(execution);
   const TrainingSet data(block, pass.shift, team, strengths);
   LocalRows rows(data, team);

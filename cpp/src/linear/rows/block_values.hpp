@@ -25,6 +25,14 @@ inline Eigen::Map<const Vector> head(const double* values, const RowBlock& block
   return {values, block.count};
 }
 
+/// weight_of(row of the training set) for each of the block's rows, padded with zeros.
+template <class WeightOf>
+BlockValues weights_for(const RowBlock& block, const WeightOf& weight_of) {
+  BlockValues weights{};
+  for (Index r = 0; r < block.count; ++r) weights[r] = weight_of(block.first + r);
+  return weights;
+}
+
 /// Adds the values of each class to its kDualTerms.
 template <class Values>
 void add_dual_terms(const RowBlock& block, const Values& values, Sums& sums) {

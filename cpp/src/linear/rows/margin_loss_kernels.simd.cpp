@@ -42,6 +42,9 @@ void evaluate(MarginLoss loss, const double* margins, const double* costs, const
                      shortfall > V{} ? simd::broadcast(2.0) : V{});
       });
       break;
+    case MarginLoss::kSquared:
+      for_each([](V m, Index /*i*/) { return terms(m * m, 2.0 * m, simd::broadcast(2.0)); });
+      break;
     case MarginLoss::kLogistic:
       for_each(
           [](V m, Index /*i*/) { return elementwise::cross_entropy(elementwise::logistic(m)); });

@@ -34,6 +34,7 @@ class LocalNewtonPasses final : public NewtonPasses {
     return sweep_->run(2, curvature, [&](const RowBlock& block, Sums& sums) {
       double* margins = &margins_[block.first];
       sweep_->kernels().margins(block, model.data(), margins);
+      if (loss == MarginLoss::kSquared) return add_squared_errors(block, curvature, sums);
       BlockTerms terms;
       sweep_->loss_terms(loss, block, margins, terms.out());
       const auto values = head(terms.values.data(), block).array();
@@ -77,6 +78,25 @@ class LocalNewtonPasses final : public NewtonPasses {
   }
 
  private:
+  /// Turns the block's margins from scores into errors. A row's class is the way that it pulls.
+  void add_squared_errors(const RowBlock& block, Curvature curvature, Sums& sums) {
+    const Vector scores = margins_.segment(block.first, block.count);
+    margins_.segment(block.first, block.count) -= head(&sweep_->data().targets[block.first], block);
+    BlockTerms terms;
+    sweep_->loss_terms(MarginLoss::kSquared, block, &margins_[block.first], terms.out());
+    std::array<BlockValues, 2> pulls{};
+    for (Index i = 0; i < block.count; ++i) {
+      const int side = terms.pulls[i] > 0.0 ? 1 : 0;
+      pulls[side][i] = terms.pulls[i];
+      sums.scalars[Sums::kLoss] += terms.values[i];
+      sums.scalars[Sums::kDualTerms + side] += terms.values[i] + terms.pulls[i] * scores[i];
+    }
+    for (int side = 0; side < 2; ++side) {
+      sweep_->kernels().add_rows(block, pulls[side].data(), &sums.vectors(0, side), 0);
+    }
+    sweep_->add_curvature(block, terms.curvatures.data(), curvature, sums);
+  }
+
   RowSweep* sweep_;
   // One padded value a row:
   Vector margins_;

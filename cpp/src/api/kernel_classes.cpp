@@ -1,0 +1,63 @@
+#include <stdexcept>
+
+#include "api/linear_kernel.hpp"
+#include "api/many_classes.hpp"
+#include "api/plain_fit.hpp"
+#include "rates/rate_bounds.hpp"
+#include "svm/forecast.hpp"
+#include "svm/out_of_fold.hpp"
+
+namespace fairmargin {
+namespace {
+
+/// Of the responses that the classes share. With more, each class makes its own.
+constexpr Index kMostSharedResponses = 50'000'000;
+
+}  // namespace
+
+std::vector<KernelSvmResult> fit_kernel_classes(const ClassProblem& problem,
+                                                const KernelSvmSettings& settings,
+                                                const Execution& execution) {
+  problem.check();
+  if (execution.accelerator || !settings.warm_start.empty()) {
+    throw std::invalid_argument("More than two classes take no GPU and no warm start.");
+  }
+  std::vector<KernelSvmResult> results;
+  const bool is_linear = settings.kernel.kind == KernelKind::kLinear;
+  const bool is_bounded = bounds_rates(settings) && !problem.rows.constraints.rows.empty();
+  if (is_bounded && is_linear) {
+    for (LinearResult& primal : fit_linear_classes(problem, primal_settings(settings), execution)) {
+      const OneAgainstRest own(problem, std::ssize(results));
+      results.push_back(as_kernel_model(std::move(primal), own.problem(), execution));
+    }
+    return results;
+  }
+  Team team(execution);
+  const KernelData data(problem.rows, settings, team, {});
+  if (settings.forecast && settings.landmarks == 0)
+    settings.forecast(rough_seconds(settings.kernel.kind, data, team.size()));
+  KernelSvmSettings unforecast = settings;
+  unforecast.forecast = {};
+  const PlainFit fit_once = plain_fit_on(team, nullptr);
+  if (is_bounded) return fit_classes_with_bounded_rates(problem, unforecast, fit_once, team);
+
+  SharedResponses shared(data);
+  const bool shares =
+      settings.landmarks == 0 && data.size() * shared.count() <= kMostSharedResponses;
+  for (Index label = 0; label < problem.classes; ++label) {
+    const OneAgainstRest against_rest(problem, label);
+    const Problem own = against_rest.problem();
+    if (!shares) {
+      results.push_back(fit_once(own, unforecast, {}));
+      continue;
+    }
+    KernelData own_data = data;
+    std::vector<Index> places = own_data.single_out(label, problem.band_classes);
+    KernelSvmSolver solver(own, std::move(own_data), unforecast, team, shared, std::move(places));
+    results.push_back(is_linear ? solve_linear_kernel(solver, settings.tolerance, team)
+                                : solver.solve(1.0));
+  }
+  return results;
+}
+
+}  // namespace fairmargin
