@@ -1,6 +1,6 @@
 """One of each kind of estimator, for tests that must hold at every entry point."""
 
-from sklearn.base import clone
+from sklearn.base import clone, is_regressor
 
 from fairmargin import (
     FairLinearSVC,
@@ -38,4 +38,6 @@ def fit(name, X, y, groups, weights=None, **parameters):
 
 
 def output(model, X):
+    if is_regressor(model):
+        return model.predict(X)
     return model.transform(X) if isinstance(model, FairProjection) else model.decision_function(X)

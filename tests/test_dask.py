@@ -297,7 +297,7 @@ BAD_INPUTS = {
     "NaN in X": {"X": changed(X, 150, np.nan)},
     "overflow": {"X": np.sign(X) * 1.7e308},
     "one class": {"y": np.ones(200)},
-    "a third class in one block": {"y": changed(Y, 70, 2)},
+    "a score in one block": {"y": changed(Y, 70, 0.5, float)},
     "scores as labels": {"y": X[:, 0]},
     "two columns of labels": {"y": np.column_stack([Y, Y])},
     "no labels": {"y": None},

@@ -84,7 +84,7 @@ def test_a_gap_over_one_rate_is_nan(constraint, groups):
         ({"y_pred": Y_PRED.astype(str)}, "mixed types"),
         ({"y_pred": np.ones((6, 2))}, "1d array"),
         ({"y_pred": Y_PRED[:5]}, "y_pred has 5 rows"),
-        ({"y_true": np.arange(6) % 3}, "3 classes"),
+        ({"y_true": 2 + np.arange(6) % 3}, "together 5 classes"),
         ({"y_true": [0] * 6, "y_pred": [0] * 6}, "only one class"),
         ({"y_true": [], "y_pred": []}, "empty"),
         ({"y_true": pd.Series(Y_TRUE), "sensitive_features": pd.Series(GROUPS)[::-1]}, "indexes"),

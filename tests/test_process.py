@@ -152,7 +152,7 @@ problem = problem._replace(X=many, signs=signs, costs=ones)
 repeat(function, (problem, settings._replace(forecast=lambda _: entered.release()), execution))
 function, (kernel, *_) = calls["kernel_predictor"]
 predictor = function(kernel, many, True, execution)
-repeat(calls["predictor_scores"][0], (predictor, ones, 0.0, many, execution))
+repeat(calls["predictor_scores"][0], (predictor, ones, ones[:1], many, execution))
 entered.acquire()
 """,
     "in_a_callback": """

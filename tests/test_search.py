@@ -10,9 +10,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.cluster import KMeans
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.model_selection import (
     GridSearchCV,
@@ -238,7 +239,7 @@ def test_progress_and_saving(capsys):
         (FairSVC(), {"grid": {"C": [1, -1]}}, "C must"),
         (FairSVC(), {"cv": []}, "at least one split"),
         (FairSVC(kernel="precomputed"), {}, "square"),
-        (LinearRegression(), {"grid": {}}, "needs a classifier"),
+        (KMeans(5, random_state=0), {"grid": {}}, "needs a classifier"),
         (KNeighborsClassifier(), {"grid": {}, "sample_weight": 1 + y}, "takes none"),
     ],
 )

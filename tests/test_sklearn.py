@@ -13,7 +13,14 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from fairmargin import FairLinearSVC, FairLogisticRegression, FairSVC, FBIClassifier
+from fairmargin import (
+    FairLinearSVC,
+    FairLogisticRegression,
+    FairRidge,
+    FairSVC,
+    FairSVR,
+    FBIClassifier,
+)
 from problems import base
 
 # The tolerance is tight because the checks compare weights with repeated rows to 1e-7.
@@ -23,6 +30,8 @@ ESTIMATORS = [
     *(FairLinearSVC(loss=loss, tol=1e-12) for loss in ("hinge", "squared_hinge")),
     FairLogisticRegression(tol=1e-12),
     FBIClassifier(tol=1e-12),
+    *(FairSVR(kernel=kernel, tol=1e-10) for kernel in ("rbf", "precomputed")),
+    FairRidge(),
 ]
 CLASSIFIERS = [
     estimator

@@ -97,7 +97,6 @@ def test_a_column_of_labels_warns():
     ("arguments", "message"),
     [
         ({"y": [1, 1, 1, 1]}, "one class"),
-        ({"y": [0, 1, 2, 1]}, "3 classes"),
         ({"y": [0.2, 0.8, 0.8, 0.2]}, "continuous"),
         ({"y": [0, 1, None, 1]}, "missing"),
         ({"y": [1, "1", 1, "1"]}, "mixed types"),

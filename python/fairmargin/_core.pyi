@@ -22,6 +22,9 @@ def fit_kernel_svm(
 def fit_kernel_svm_path(
     problem: Problem, cost_scales: FloatArray, settings: KernelSvmSettings, execution: Execution, /
 ) -> list[KernelSvmResult]: ...
+def fit_kernel_classes(
+    problem: Problem, settings: KernelSvmSettings, execution: Execution, /
+) -> list[KernelSvmResult]: ...
 def kernel_scores(
     kernel: Kernel, support: Any, coefficients: FloatArray, X: Any, execution: Execution, /
 ) -> FloatArray: ...
@@ -29,11 +32,19 @@ def kernel_predictor(
     kernel: Kernel, support: Any, only_signs: bool, execution: Execution, /
 ) -> object: ...
 def predictor_scores(
-    predictor: object, coefficients: FloatArray, intercept: float, X: Any, execution: Execution, /
+    predictor: object,
+    coefficients: FloatArray,
+    intercepts: FloatArray,
+    X: Any,
+    execution: Execution,
+    /,
 ) -> FloatArray: ...
 def fit_linear(
     problem: Problem, settings: LinearSettings, execution: Execution, /
 ) -> LinearResult: ...
+def fit_linear_classes(
+    problem: Problem, settings: LinearSettings, execution: Execution, /
+) -> list[LinearResult]: ...
 def fit_linear_in_blocks(
     cells: Problem,  # whose X is a sample of the rows
     run: Callable[[FloatArray, bool, bool], tuple[FloatArray, FloatArray]],
@@ -50,6 +61,9 @@ def run_block_pass(
     /,
 ) -> tuple[FloatArray, FloatArray, FloatArray]: ...  # totals, maxima and state
 def combine_scores(problem: Problem, limits: FloatArray, execution: Execution, /) -> FloatArray: ...
+def combine_class_scores(
+    problem: Problem, limits: FloatArray, execution: Execution, /
+) -> FloatArray: ...
 def linear_scores(
     X: Any, weights: FloatArray, intercept: float, execution: Execution, /
 ) -> FloatArray: ...

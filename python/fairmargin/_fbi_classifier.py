@@ -15,7 +15,7 @@ class FBIClassifier(LogitClassifier):
     """A linear classifier that corrects class imbalance, confounding and unfairness.
 
     It minimises ½‖w‖² + C Σ ratio^(ξ q) H, where H is a row's cross-entropy and q the probability
-    given to its wrong class (Ferrari and Bacciu, 2021). The ratios are `unbalance_ratios` of the
+    given to wrong classes (Ferrari and Bacciu, 2021). The ratios are `unbalance_ratios` of the
     labels and, if `fit` gets them, the groups. `predict_proba` is therefore shifted toward the rare
     cells, and not calibrated.
 
@@ -29,8 +29,8 @@ class FBIClassifier(LogitClassifier):
         A criterion as in `FairSVC`, to hold on top of the loss's own correction.
     tol : float, default=1e-6
         The share of the objective that a further Newton step may still promise.
-    C, epsilon, max_gap, rules, confidence, min_group_size, intersect, pos_label, class_weight, \
-max_iter, verbose, n_jobs
+    C, fit_intercept, epsilon, max_gap, rules, confidence, min_group_size, intersect, pos_label, \
+class_weight, max_iter, verbose, n_jobs
         As in `FairLogisticRegression`, which also lists the attributes.
 
     Examples
@@ -46,6 +46,7 @@ max_iter, verbose, n_jobs
         C: float = 1.0,
         *,
         xi: float = 1.0,
+        fit_intercept: bool = True,
         constraint: str | None = None,
         epsilon: float = 0.0,
         max_gap: float | None = None,
@@ -62,6 +63,7 @@ max_iter, verbose, n_jobs
     ) -> None:
         super().__init__(
             C,
+            fit_intercept=fit_intercept,
             constraint=constraint,
             epsilon=epsilon,
             max_gap=max_gap,

@@ -4,17 +4,18 @@ import copy
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import cache
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit, log_expit
+from scipy.special import log_expit, log_softmax
 
 from fairmargin._backend import core
 from fairmargin._backend.execution import execution
-from fairmargin._backend.records import LinearSettings, Problem
+from fairmargin._backend.records import LinearResult, LinearSettings, Problem
 from fairmargin._base.arrays import FloatArray
-from fairmargin._base.parameters import check_choice, check_integer, check_number
+from fairmargin._base.parameters import check_choice, check_flag, check_integer, check_number
 from fairmargin._criteria.rule_sets import Rule
 from fairmargin._criteria.significance import Trial
 from fairmargin._dask._lazy import map_rows
@@ -22,19 +23,24 @@ from fairmargin._dask._passes import PassRunner, selected_shares
 from fairmargin._dask._training import DistributedRows
 from fairmargin._data.containers import is_dask
 from fairmargin._data.sample import Sample
+from fairmargin._fitting.certified import joint_certificate
 from fairmargin._fitting.classifier import FairClassifier
 from fairmargin._fitting.diagnosis import Advice
-from fairmargin._fitting.outcome import Solution
+from fairmargin._fitting.outcome import Solution, probabilities_of, settled_decisions
 from fairmargin._fitting.progress import ProgressPrinter
+
+_ROUNDING = 1e-6
 
 
 class LinearClassifier(FairClassifier):
     _TAKES_DASK = True
+    fit_intercept: bool = True  # for saved models that lack it
 
     def __init__(
         self,
         C: float = 1.0,
         *,
+        fit_intercept: bool = True,
         constraint: str | None = "equal_opportunity",
         epsilon: float = 0.0,
         max_gap: float | None = None,
@@ -50,6 +56,7 @@ class LinearClassifier(FairClassifier):
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
+        self.fit_intercept = fit_intercept
         self.constraint = constraint
         self.epsilon = epsilon
         self.max_gap = max_gap
@@ -70,6 +77,8 @@ class LinearClassifier(FairClassifier):
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
         settings, threads = self._settings(sample, problem), execution(self.n_jobs)
+        if sample.has_many_classes:
+            return self._store_classes(core.fit_linear_classes(problem, settings, threads), problem)
         if isinstance(rows := problem.X, DistributedRows):
             run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
             cells = problem._replace(X=rows.typical_rows())
@@ -81,6 +90,16 @@ class LinearClassifier(FairClassifier):
         self.coef_ = result["weights"][np.newaxis]
         self.intercept_ = np.array([result["intercept"]])
         return Solution(result["certificate"], predictions, scores=result["scores"])
+
+    def _store_classes(self, results: list[LinearResult], problem: Problem) -> Solution:
+        self.coef_ = np.array([result["weights"] for result in results])
+        self.intercept_ = np.array([result["intercept"] for result in results])
+        scores = np.column_stack([result["scores"] for result in results])
+        certificate = joint_certificate([result["certificate"] for result in results])
+        return Solution(
+            certificate,
+            settled_decisions(scores, _ROUNDING, lambda rows: self._scores(problem.X[rows])),
+        )
 
     def _blend(self, other: Self, share: float, problem: Problem) -> Self:
         blend = copy.copy(self)
@@ -106,16 +125,24 @@ class LinearClassifier(FairClassifier):
 
     def _settings(self, sample: Sample, problem: Problem) -> LinearSettings:
         tol = check_number("tol", self.tol, above=0)
+        has_intercept = check_flag("fit_intercept", self.fit_intercept)
+        if problem.constraints.rules and not has_intercept:
+            raise ValueError(
+                "max_gap and rules need fit_intercept=True, since they move the threshold. Without "
+                "an intercept, bound the mean scores with epsilon."
+            )
         return LinearSettings(
             *self._loss(sample),
             tol=tol,
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
             rate_limits=problem.constraints.limits,
             progress=ProgressPrinter(self, "gap") if self.verbose else None,
+            has_intercept=has_intercept,
+            is_penalised=np.inf != self.C,
         )
 
     def _scores(self, X: Any) -> FloatArray:
-        return self._linear_scores(X, self.coef_[0])
+        return self._linear_scores(X, self.coef_)
 
 
 class LogitClassifier(LinearClassifier):
@@ -125,27 +152,40 @@ class LogitClassifier(LinearClassifier):
         """Return each row's probability of each class, in the order of `classes_`."""
         self._require_fit()
         if is_dask(X):
-            return map_rows(self, "predict_proba", X, width=2)
-        probabilities: FloatArray = expit(np.outer(self.decision_function(X), [-1, 1]))
-        return probabilities
+            return map_rows(self, "predict_proba", X, width=len(self.classes_))
+        return probabilities_of(self.decision_function(X))
 
     def predict_log_proba(self, X: ArrayLike) -> FloatArray:
         """Return the logarithms of `predict_proba`, accurate however small the probability."""
         self._require_fit()
         if is_dask(X):
-            return map_rows(self, "predict_log_proba", X, width=2)
-        logarithms: FloatArray = log_expit(np.outer(self.decision_function(X), [-1, 1]))
-        return logarithms
+            return map_rows(self, "predict_log_proba", X, width=len(self.classes_))
+        scores = self.decision_function(X)
+        return np.asarray(
+            log_expit(np.outer(scores, [-1, 1]))
+            if scores.ndim == 1
+            else log_softmax(scores, axis=1)
+        )
+
+    def _loss_weight(self) -> float:
+        """An infinite C leaves the regulariser out."""
+        return 1.0 if isinstance(self.C, Real) and np.inf == self.C else super()._loss_weight()
 
 
 class FairLogisticRegression(LogitClassifier):
     """Logistic regression whose groups have equal mean scores, or rates within a bound.
 
-    It minimises ½‖w‖² + C Σ log(1 + exp(-y f(x))). The intercept is not penalised.
+    It minimises ½‖w‖² + C Σ log(1 + exp(-y f(x))). The intercept is not penalised. With more than
+    two classes it is multinomial, and a row's scores add up to zero.
 
     Parameters
     ----------
-    C, constraint, epsilon, max_gap, confidence, min_group_size, intersect, pos_label, \
+    C : float, default=1.0
+        The weight of the loss against the regulariser. `numpy.inf` leaves the regulariser out, and
+        `duality_gap_` is then NaN.
+    fit_intercept : bool, default=True
+        Whether there is an intercept. `max_gap` and `rules` need one.
+    constraint, epsilon, max_gap, confidence, min_group_size, intersect, pos_label, \
 class_weight, verbose, n_jobs
         As in `FairSVC`.
     rules : list of rules from `fairmargin.rules`, default=None
@@ -185,12 +225,15 @@ class FairLinearSVC(LinearClassifier):
 
     It converges in about the same time for every C, on unscaled columns too. Unlike in
     scikit-learn's `LinearSVC`, the intercept is not penalised and the default loss is the hinge.
+    More than two classes go one against the rest.
 
     Parameters
     ----------
     loss : {"hinge", "squared_hinge"}, default="hinge"
-    C, constraint, epsilon, max_gap, rules, confidence, min_group_size, intersect, pos_label, \
-class_weight, tol, max_iter, verbose, n_jobs
+    C : float, default=1.0
+        The weight of the loss against the regulariser.
+    fit_intercept, constraint, epsilon, max_gap, rules, confidence, min_group_size, intersect, \
+pos_label, class_weight, tol, max_iter, verbose, n_jobs
         As in `FairLogisticRegression`, which also lists the attributes.
 
     Examples
@@ -207,6 +250,7 @@ class_weight, tol, max_iter, verbose, n_jobs
         C: float = 1.0,
         *,
         loss: str = "hinge",
+        fit_intercept: bool = True,
         constraint: str | None = "equal_opportunity",
         epsilon: float = 0.0,
         max_gap: float | None = None,
@@ -223,6 +267,7 @@ class_weight, tol, max_iter, verbose, n_jobs
     ) -> None:
         super().__init__(
             C,
+            fit_intercept=fit_intercept,
             constraint=constraint,
             epsilon=epsilon,
             max_gap=max_gap,

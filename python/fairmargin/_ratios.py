@@ -102,8 +102,9 @@ def warn_of_stray_cells(sample: Sample) -> None:
     counts = np.bincount(cells, sample.row_counts)
     stray = np.flatnonzero((counts > 0) & (counts < HANDFUL) & (sizes <= sizes.max() / _HUGE_RATIO))
     if sample.groups is not None and len(stray):
+        owners = np.unique(stray // max(2, len(sample.classes)))
         warn_caller(
-            f"There are few rows of one label in {sample.groups.describe(np.unique(stray // 2))}, "
+            f"There are few rows of one label in {sample.groups.describe(owners)}, "
             f"whose mistakes count up to {sizes.max() / sizes[stray].min():,.0f} times as much at "
             "xi=1. Check for a misspelt name, and merge or drop such groups."
         )

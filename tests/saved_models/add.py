@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from lightgbm import LGBMClassifier
+from sklearn.base import is_regressor
 from xgboost import XGBClassifier
 
 import boosters
@@ -42,6 +43,14 @@ MODELS = {
     "search_with_rule": fm.FairSearchCV(
         fm.FairLogisticRegression(), {"C": [0.1, 1.0]}, cv=2, refit=BestWithinGap(0.9)
     ),
+    "svr": fm.FairSVR(),
+    "ridge": fm.FairRidge(),
+    "search_of_ridge": fm.FairSearchCV(fm.FairRidge(), {"alpha": [0.1, 1.0]}, cv=2, max_gap=5.0),
+    "classes_svc": fm.FairSVC(),
+    "classes_logistic": fm.FairLogisticRegression(max_gap=0.3),
+    "classes_classifier_cv": fm.FairClassifierCV(
+        fm.FairLogisticRegression(constraint=None), max_gap=0.3
+    ),
     "boosters/lightgbm": FBILGBMClassifier(LGBMClassifier(n_estimators=4, verbose=-1)),
     "boosters/xgboost": FBIXGBClassifier(XGBClassifier(n_estimators=4)),
 }
@@ -55,8 +64,14 @@ def add_models(folder):
         if path.exists():
             continue
         X = features @ features.T if name == "svc_precomputed" else features
-        model.fit(X, y, sensitive_features=groups)
-        method = model.transform if hasattr(model, "transform") else model.decision_function
+        target = features.sum(axis=1) if is_regressor(model) else y
+        if name.startswith("classes_"):
+            target = y + (features[:, 0] > np.median(features[:, 0]))
+        model.fit(X, target, sensitive_features=groups)
+        methods = (
+            getattr(model, each, None) for each in ("transform", "decision_function", "predict")
+        )
+        method = next(filter(None, methods))
         if name.startswith("boosters/"):
             path.write_bytes(boosters.dumps(model.set_params(estimator=None)))
         else:

@@ -9,7 +9,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit
 from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import (
@@ -34,12 +33,14 @@ from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Problem
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._base.parameters import check_integer, check_max_gap
+from fairmargin._criteria.bands import group_bands
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._criteria.rule_sets import Rule, check_rules
+from fairmargin._criteria.strata import ALL_ROWS
 from fairmargin._data.containers import refuse_dask
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.diagnosis import Advice
-from fairmargin._fitting.outcome import Solution
+from fairmargin._fitting.outcome import Solution, decisions, probabilities_of
 from fairmargin._fitting.ruled import Fitted, RuledClassifier
 from fairmargin._warnings import warn_caller
 from fairmargin.selection._rows import WEIGHTS, Rows, make_folds, validate_rows
@@ -88,7 +89,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     intersect : bool, default=True
         With several sensitive columns: constrain their intersections, or each column on its own.
     pos_label : label, default=None
-        The positive class of the rules; by default `classes_[1]`.
+        The positive class of the rules; by default `classes_[1]`. With more than two classes, they
+        speak of this class against the rest, or by default of every class.
     cv : int, splitter or iterable of splits, default=3
         It must validate on each row once. An int shuffles, and stratifies by label and group.
     n_jobs : int, default=None
@@ -179,7 +181,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         Parameters
         ----------
         X, y
-            What `estimator` takes, with labels of two classes.
+            What `estimator` takes, with labels of up to 256 classes. `confidence` and
+            `group_probabilities` take only two.
         sample_weight : array-like of shape (n_samples,), default=None
             Weighs the rates and the errors, and goes to every step that takes it. Under
             `confidence`, the rows behind a rate must weigh the same or 0.
@@ -232,9 +235,15 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         return self
 
     def decision_function(self, X: Any) -> FloatArray:
-        """Return each row's score. A positive one predicts `classes_[1]`."""
+        """Return each row's score. A positive one predicts `classes_[1]`.
+
+        With more than two classes each has a column, and the highest is predicted.
+        """
         self._require_fit()
         refuse_dask(X, "X")
+        if self._weights_.ndim > 1:
+            columns = np.column_stack([mean_of(outputs, X) for outputs in self._outputs_])
+            return frontier.combined(columns, self._weights_)
         # A constant model too must have its rows checked and counted.
         used = np.flatnonzero(self._weights_[:-1]).tolist() or [0]
         columns = np.column_stack([mean_of(self._outputs_[k], X) for k in used])
@@ -242,14 +251,13 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return each row's class. This is deterministic, and needs no groups."""
-        is_second_class = self.decision_function(X) > 0
-        return np.asarray(self.classes_).take(is_second_class)
+        codes = decisions(self.decision_function(X))
+        return np.asarray(self.classes_).take(codes)
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> FloatArray:
-        """Return the logistic function of the scores. The rules move these off calibration."""
-        probabilities: FloatArray = expit(np.outer(self.decision_function(X), [-1, 1]))
-        return probabilities
+        """Return the scores' logistic function or softmax. The rules move it off calibration."""
+        return probabilities_of(self.decision_function(X))
 
     def select(self, index: int | None = None, *, max_gap: float | None = None) -> Self:
         """Return a copy that predicts by another model of `frontier_`. Nothing is refitted.
@@ -301,16 +309,19 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         """Return one native booster whose raw score is `decision_function`.
 
         It is a `lightgbm.Booster` or an `xgboost.Booster`, and needs no fairmargin. Its `predict`
-        gives the second column of `predict_proba`. Other learners, and pipelines, raise a
-        `ValueError`.
+        gives the second column of `predict_proba`. Other learners, pipelines and more than two
+        classes raise a `ValueError`.
         """
         self._require_fit()
+        if len(self.classes_) > 2:
+            raise ValueError("to_booster is not supported with more than two classes.")
         return merge_boosters(self._outputs_, self._weights_)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         with suppress(AttributeError):  # A duck-typed classifier has no tags.
             tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+            tags.classifier_tags.multi_class = get_tags(self.estimator).classifier_tags.multi_class
         return tags
 
     def _rules(self) -> tuple[Rule, ...]:
@@ -341,12 +352,15 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         ]
         folds = self._folds(data, split_groups) if constraints.bands else []
         if any(len(band.codes) + len(band.too_small) > 1 for band in constraints.bands):
+            bands = constraints.bands
+            if sample.has_many_classes:  # One response a group serves all classes.
+                bands = tuple(group_bands([ALL_ROWS], sample, self.intersect, self.min_group_size))
             learner = self.response_estimator
             learner = derive_response_learner(self.estimator) if learner is None else learner
             lessons += group_lessons(
                 seeded(thawed(learner)),
                 data,
-                constraints.bands,
+                bands,
                 folds,
                 self.response_estimator is None,
             )
@@ -371,8 +385,10 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
                 "cv must validate on every row exactly once, and never train on the same row, as "
                 "KFold does. For a model that is fitted already, use FrozenEstimator."
             )
-        if any(np.ptp(data.sample.labels[train]) == 0 for train, _ in folds):
-            raise ValueError("A fold has only one class to train on: a class has too few rows.")
+        fewest = min(len(np.unique(data.sample.labels[train])) for train, _ in folds)
+        if fewest < len(data.sample.classes):
+            count = "one class" if fewest == 1 else f"{fewest} classes"
+            raise ValueError(f"A fold has only {count} to train on: a class has too few rows.")
         return folds
 
     def _fit_and_judge(self, rows: Any, sample: Sample) -> Fitted:
@@ -383,12 +399,12 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
             return fitted
         problem = self._problem(rows, sample, self._constraints(sample))
         self._trace_frontier(sample, problem, None)
-        solution = frontier.solution_of(problem.X, self._weights_)
+        solution = frontier.solution_of(problem, self._weights_)
         return Fitted(self._record(solution, sample, problem), sample, problem)
 
     def _trace_frontier(self, sample: Sample, problem: Problem, given: FloatArray | None) -> None:
         """Find the frontier, and take its best model unless one is given."""
-        weights = [frontier.free_weights(problem.X)]
+        weights = [frontier.free_weights(problem)]
         if problem.constraints.bands:
             limits = [problem.constraints.band_limits(), *frontier.frontier_limits(problem, sample)]
             weights += list(frontier.search(problem, self._start_, limits, execution(self.n_jobs)))
@@ -406,14 +422,14 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         self._frontier_errors_ = found.errors[kept]
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
-        self._weights_ = frontier.free_weights(problem.X)
+        self._weights_ = frontier.free_weights(problem)
         if limits := problem.constraints.band_limits():
             where = execution(self.n_jobs)
             # The free model stays whole if it can. Alone, it is only ever moved by a threshold.
-            alone = frontier.search(problem._replace(X=problem.X[:, :1]), 0, [limits], where)
-            if not np.array_equal(alone, [[1, 0]]):
+            alone = problem._replace(X=problem.X[:, : problem.classes or 1])
+            if (frontier.search(alone, 0, [limits], where) != frontier.free_weights(alone)).any():
                 (self._weights_,) = frontier.search(problem, self._start_, [limits], where)
-        return frontier.solution_of(problem.X, self._weights_)
+        return frontier.solution_of(problem, self._weights_)
 
     def _scores(self, X: Any) -> FloatArray:
         return frontier.combined(X, self._weights_)
@@ -424,5 +440,5 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         return blend
 
     def _advice(self) -> Advice:
-        is_weighted = self.class_weight_[0] != self.class_weight_[1]
+        is_weighted = np.ptp(self.class_weight_) > 0
         return Advice("Try another estimator", class_weight="balanced" if is_weighted else None)

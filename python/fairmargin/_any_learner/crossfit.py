@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 from sklearn import config_context, get_config
 from sklearn.base import clone, is_classifier
 from sklearn.frozen import FrozenEstimator
@@ -39,7 +39,8 @@ class Lesson:
     learner: Any
     data: Rows
     rows: Mask
-    #: From 0 to 1. `data.y` is this in the learner's own terms.
+    #: From 0 to 1, or for many classes a row with a 1 among zeros. `data.y` is this in the
+    #: learner's own terms.
     target: FloatArray
     #: What a mistake on each row costs.
     costs: FloatArray
@@ -50,7 +51,8 @@ class Lesson:
     ) -> tuple[Output, FloatArray, list[Notice]]:
         """Return the model of the `train` rows, and its stages' outputs on the `test` rows."""
         with config_context(**config), collect_warnings() as notices:
-            output = Output(self.learner, self.is_score)
+            classes = self.target.shape[1] if self.target.ndim > 1 else 0
+            output = Output(self.learner, self.is_score, classes=classes)
             if not isinstance(self.learner, FrozenEstimator):
                 rows = train[self.rows[train]]
                 columns = rows if get_tags(self.learner).input_tags.pairwise else None
@@ -58,16 +60,18 @@ class Lesson:
                 model = fit_whole(
                     clone(self.learner), self.data if is_all else self.data.take(rows, columns)
                 )
-                output = Output(model, self.is_score, columns)
-            values = np.empty((0, len(STAGES)))
+                output = Output(model, self.is_score, columns, classes=classes)
+            values = np.empty((0, len(STAGES), *output.shape))
             if len(test):
                 values = output.at_stages(_safe_indexing(self.data.X, test), STAGES)
         return output, values, notices
 
     def best_stage(self, values: FloatArray) -> int:
         """Boosters overfit small tables, and a rule magnifies the noise. So fewer rounds may do."""
-        chances = expit(values[self.rows]) if self.is_score else values[self.rows]
-        errors = np.square(chances - self.target[self.rows, np.newaxis])
+        chances = values[self.rows]
+        if self.is_score:
+            chances = expit(chances) if self.target.ndim == 1 else softmax(chances, axis=2)
+        errors = np.atleast_3d(np.square(chances - self.target[self.rows, np.newaxis])).sum(axis=2)
         return int(np.argmin(self.costs[self.rows] @ errors))
 
 
@@ -75,23 +79,20 @@ class CrossFit(NamedTuple):
     #: The free model; unless it is frozen, the same at its best stage; and the responses.
     #: Each is a mean of outputs.
     outputs: list[list[Output]]
-    #: A column for each: its value on each row, out of fold.
+    #: A column for each, or for each of its classes: its value on each row, out of fold.
     columns: FloatArray
-    #: The output that a search starts from. Those before it take no part.
+    #: The column that a search starts from. Those before it take no part.
     start: int
 
 
 def label_lesson(learner: Any, data: Rows, costs: FloatArray) -> Lesson:
     if is_xgboost(final_step(learner)[1]):  # It takes no other labels than 0 and 1.
         data = replace(data, y=data.sample.labels)
-    return Lesson(
-        learner,
-        data,
-        data.sample.is_present,
-        data.sample.labels.astype(float),
-        costs,
-        is_score=True,
+    sample = data.sample
+    target = (
+        np.eye(len(sample.classes))[sample.labels] if sample.has_many_classes else sample.labels
     )
+    return Lesson(learner, data, sample.is_present, target.astype(float), costs, is_score=True)
 
 
 def group_lessons(
@@ -156,29 +157,31 @@ def cross_fit(
         "FairClassifierCV", verbose, len(jobs), f"{len(lessons)} models", len(folds)
     )
     calls = [(lessons[number].run, train, test, get_config()) for number, train, test in jobs]
-    values = np.zeros((len(lessons), len(lessons[0].rows), len(STAGES)))
+    values = [np.zeros((len(each.rows), len(STAGES), *each.target.shape[1:])) for each in lessons]
     models: list[list[Output]] = [[] for _ in lessons]
     notices = []
     for job, (output, part, raised) in enumerate(in_parallel(calls, n_jobs)):
         number, _, test = jobs[job]
         models[number].append(output)
-        values[number, test] = part
+        values[number][test] = part
         notices += [(job, notice) for notice in raised]
         counter.advance(1)
     warn_once_each(notices, f"the {len(jobs)} fits")
 
-    outputs, columns = [models[0][:1]], [values[0, :, 0]]
+    outputs, columns = [models[0][:1]], [values[0][:, 0]]
     for number, lesson in list(enumerate(lessons))[is_once:]:
         stage = lesson.best_stage(values[number])
         staged = [each._replace(stage=STAGES[stage]) for each in models[number]]
-        column = values[number, :, stage].copy()
+        column = values[number][:, stage].copy()
         if number == 0:
             staged, by_fold = staged[:1], staged[1:]
             for output, (train, test) in zip(by_fold, folds, strict=True):
                 column[test] = _on_scale_of(staged[0], output, lesson.data.X, train, column[test])
         outputs.append(staged)
         columns.append(column)
-    return CrossFit(outputs, np.column_stack(columns), start=0 if is_once else 1)
+    return CrossFit(
+        outputs, np.column_stack(columns), start=0 if is_once else max(1, models[0][0].classes)
+    )
 
 
 def _on_scale_of(
@@ -191,7 +194,8 @@ def _on_scale_of(
     """
     rows = _safe_indexing(X, train[:: 1 + len(train) // _COMPARED_ROWS])
     own, wanted = fold.of(rows), refit.of(rows)
-    slope = float(wanted.std() / own.std()) if np.ptp(own) > 0 else 1.0
+    spreads = [float(np.sqrt(np.mean(each.var(axis=0)))) for each in (own, wanted)]
+    slope = spreads[1] / spreads[0] if np.ptp(own, axis=0).any() else 1.0
     if _LIKE_SCALES[0] < slope < _LIKE_SCALES[1]:
         return scores
-    return slope * (scores - float(own.mean())) + float(wanted.mean())
+    return np.asarray(slope * (scores - own.mean(axis=0)) + wanted.mean(axis=0))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ from numpy.typing import NDArray
 from fairmargin._backend import core
 from fairmargin._backend.execution import Execution
 from fairmargin._backend.records import Certificate, Problem
-from fairmargin._base.arrays import FloatArray, Mask
+from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.bands import Band
 from fairmargin._criteria.rule_sets import Limits
-from fairmargin._criteria.strata import ALL_ROWS
+from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
-from fairmargin._fitting.outcome import Outcome, Solution
+from fairmargin._fitting.outcome import Outcome, Solution, decisions
 from fairmargin.metrics._intervals import estimate_gap, smallest_ratio
 from fairmargin.metrics._tally import Tally
 
@@ -27,19 +28,24 @@ _CONSTANT = 1e-9
 
 
 def combined(columns: FloatArray, weights: FloatArray) -> FloatArray:
-    """`weights` end in the intercept. A row's score does not depend on the other rows."""
-    scores = np.full(len(columns), weights[-1])
-    for position in np.flatnonzero(weights[:-1]):
-        scores += weights[position] * columns[:, position]
+    """`weights` end in the intercept, and for many classes have a column for each.
+
+    A row's score does not depend on the other rows.
+    """
+    scores = np.full((len(columns), *weights.shape[1:]), weights[-1])
+    for position in range(len(weights) - 1):
+        if weights[position].any():
+            scores += np.multiply.outer(columns[:, position], weights[position])
     return scores
 
 
-def free_weights(columns: FloatArray) -> FloatArray:
-    return np.eye(1, columns.shape[1] + 1).ravel()
+def free_weights(problem: Problem) -> FloatArray:
+    weights = np.eye(problem.X.shape[1] + 1, problem.classes or 1)
+    return weights if problem.classes else weights.ravel()
 
 
-def solution_of(columns: FloatArray, weights: FloatArray) -> Solution:
-    is_free = np.array_equal(weights, free_weights(columns))
+def solution_of(problem: Problem, weights: FloatArray) -> Solution:
+    is_free = np.array_equal(weights, free_weights(problem))
     certificate = Certificate(
         status="optimal" if is_free else "searched",
         iterations=0,
@@ -47,34 +53,37 @@ def solution_of(columns: FloatArray, weights: FloatArray) -> Solution:
         duality_gap=np.nan,
         constraint_residual=np.nan,
     )
-    scores = combined(columns, weights)
-    return Solution(certificate, scores > 0, scores > 0, scores)
+    scores = combined(problem.X, weights)
+    return Solution(certificate, decisions(scores), decisions(scores), scores)
 
 
 def search(
     problem: Problem, start: int, limits: Sequence[Sequence[Limits]], where: Execution
 ) -> FloatArray:
-    """Return a row of weights for each set of limits. The columns before `start` get 0."""
+    """Return the weights for each set of limits. The columns before `start` get 0."""
     columns, shares = problem.X[:, start:], problem.costs / problem.costs.sum()
     centres = shares @ columns
     scales = np.sqrt(shares @ np.square(columns - centres))
     scales[scales <= _CONSTANT * np.abs(centres)] = np.inf
-    # The search starts from the first column as it is, but for its scale.
-    centres[0], scales[0] = 0, scales[0] if np.isfinite(scales[0]) else 1
+    # The search starts from the free model's columns as they are, but for their common scale.
+    outputs = problem.classes or 1
+    varying = scales[:outputs][np.isfinite(scales[:outputs])]
+    centres[:outputs], scales[:outputs] = 0, varying.mean() if len(varying) else 1
     tables: list[Any] = [problem.constraints.with_limits(each).limits for each in limits]
-    found = core.combine_scores(
-        problem._replace(X=(columns - centres) / scales), np.concatenate(tables), where
-    ).reshape(len(limits), -1)
+    combine = core.combine_class_scores if problem.classes else core.combine_scores
+    found = combine(problem._replace(X=(columns - centres) / scales), np.concatenate(tables), where)
+    found = found.reshape(len(limits) * outputs, -1)
     slopes = found[:, :-1] * (scales[0] / scales)
     intercepts = found[:, -1] * scales[0] - slopes @ centres
-    return np.column_stack([np.zeros((len(limits), start)), slopes, intercepts])
+    weights = np.column_stack([np.zeros((len(found), start)), slopes, intercepts])
+    return weights.reshape(len(limits), outputs, -1).swapaxes(1, 2) if problem.classes else weights
 
 
 def frontier_limits(problem: Problem, sample: Sample) -> list[list[Limits]]:
     """Tighten the gaps and ratios step by step, and keep the ranges. If there are only ranges, move
     those from the free model's rates to where they were asked."""
-    asked, bands = problem.constraints.band_limits(), problem.constraints.bands
-    selected = sample.selected_by(problem.X[:, 0] > 0)
+    asked = problem.constraints.band_limits()
+    free = solution_of(problem, free_weights(problem)).predictions
     compares = any(limits.compares for limits in asked)
 
     def at(step: float, limits: Limits, rates: FloatArray) -> Limits:
@@ -90,8 +99,16 @@ def frontier_limits(problem: Problem, sample: Sample) -> list[list[Limits]]:
             ratio = 1 - (1 - step) * (1 - low / high) if step and high else 0.0
         return Limits(gap, ratio, at_least, at_most)
 
-    rates = [band.rates_of(sample, selected) for band in bands]
+    rates = [
+        band.rates_of(view, view.selected_by(free)) for view, band in _in_views(problem, sample)
+    ]
     return [[at(step, *each) for each in zip(asked, rates, strict=True)] for step in _STEPS]
+
+
+def _in_views(problem: Problem, sample: Sample) -> list[tuple[Sample, Band]]:
+    """Return each band with the view in which it is measured."""
+    pairs = zip(sample.views, problem.constraints.parts, strict=True)
+    return [(view, band) for view, part in pairs for band in part.bands]
 
 
 class Frontier:
@@ -102,14 +119,15 @@ class Frontier:
     ) -> None:
         self.weights, constraints = weights, problem.constraints
         self._has_ranges = any(limits.has_range for limits in constraints.band_limits())
-        limited = zip(constraints.bands, constraints.band_limits(), strict=False)
-        compared = [band for band, limits in limited if limits.compares]
-        bands = compared or [band for band in constraints.bands if len(band.codes) > 1]
+        every = _in_views(problem, sample)
+        limited = zip(every, constraints.band_limits(), strict=False)
+        compared = [pair for pair, limits in limited if limits.compares]
+        bands = compared or [(view, band) for view, band in every if len(band.codes) > 1]
         points, errors, self.criterion_gaps = [], [], []
         for each in weights:
-            solution = solution_of(problem.X, each)._replace(held_out=None)
+            solution = solution_of(problem, each)._replace(held_out=None)
             outcome = Outcome(solution, sample, constraints, class_weight)
-            points.append(_measure(outcome, solution.predictions, sample, bands))
+            points.append(_measure(outcome, solution.predictions, bands))
             self.criterion_gaps.append(outcome.gap)
             errors.append(problem.costs @ (solution.predictions != sample.labels))
         self.errors = np.array(errors)
@@ -136,7 +154,9 @@ class Frontier:
             # The free model may break a range that the others keep, so it beats none.
             order = 1 + np.lexsort((~is_kept[1:], errors[1:], unfairness[1:]))
             is_kept[order] |= np.diff(np.minimum.accumulate(errors[order]), prepend=np.inf) < 0
-        is_kept[1:] &= (self.weights[1:] != self.weights[0]).any(axis=1)
+        is_kept[1:] &= np.array(
+            [(each != self.weights[0]).any() for each in self.weights[1:]], bool
+        )
         if not self._has_ranges:  # Then the frontier ends at the free model.
             is_kept[1:] &= self.table["gap"][1:] < self.table["gap"][0]
         is_kept[chosen] = True
@@ -145,26 +165,29 @@ class Frontier:
 
 
 def _measure(
-    outcome: Outcome, predictions: Mask, sample: Sample, bands: list[Band]
+    outcome: Outcome, predictions: NDArray[Any], bands: list[tuple[Sample, Band]]
 ) -> dict[str, Any]:
-    sample = replace(sample, predictions=predictions.astype(np.intp))
-    tallies = {
-        groups: Tally(sample, groups, sample.has_whole_weights)
-        for groups in dict.fromkeys(band.groups for band in bands)
-        if groups is not None
-    }
+    @cache
+    def tally(view: Sample, groups: Groups) -> Tally:
+        codes = predictions if view.singled_out is None else view.selected_by(predictions)
+        return Tally(
+            replace(view, predictions=codes.astype(np.intp)), groups, view.has_whole_weights
+        )
+
     rates = [
-        tallies[band.groups].stratum_rates(band.stratum).among(band.codes)
-        for band in bands
+        tally(view, band.groups).stratum_rates(band.stratum).among(band.codes)
+        for view, band in bands
         if band.groups is not None
     ]
-    gap = estimate_gap(rates, _CONFIDENCE) if rates else (np.nan,) * 3
-    counts = outcome.merit.table[0]
+    gap = estimate_gap(rates, _CONFIDENCE)
+    # Of many classes, one that is never predicted has no ratio.
+    with_ratio = [each for each in rates if len(outcome.judged) < 2 or each.values.any()]
+    counts, judged = outcome.merit.table[0], outcome.judged or [1]
     return dict(zip(("gap", "gap_low", "gap_high"), gap, strict=True)) | {
-        "ratio": smallest_ratio(rates) if rates else np.nan,
+        "ratio": smallest_ratio(with_ratio) if with_ratio else np.nan,
         "accuracy": counts.trace() / counts.sum(),
         "balanced_accuracy": outcome.merit.balanced_accuracy,
-        "selection_rate": outcome.merit.rate(ALL_ROWS),
+        "selection_rate": outcome.merit.predicted_shares[judged[0]] if len(judged) == 1 else np.nan,
         "meets_rules": all(verdict.holds for verdict in outcome.verdicts),
         "is_hollow": outcome.merit.is_hollow,
     }

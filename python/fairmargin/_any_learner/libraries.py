@@ -16,6 +16,7 @@ from fairmargin.selection._structure import final_step, parts, with_classifier
 _OF_THE_LABELS = re.compile(
     r"objective.*|app|application|loss|.*metric.*|sigmoid|base_score|class_weight|scale_pos_weight"
     r"|.*unbalance.*|(pos|neg)_.*|monoton.*|mc|early_stopping.*|n_iter_no_change|callbacks"
+    r"|num_class(es)?"
 )
 #: The same among scikit-learn's, where None switches each off.
 _UNSET_FOR_GROUPS = ("class_weight", "monotonic_cst", "priors", "class_prior", "pos_label")
@@ -52,7 +53,8 @@ def own_class_weight(estimator: Any, sample: Sample) -> FloatArray:
     if settings.get("is_unbalance") or given == "balanced_subsample":
         given = "balanced"
     weights = resolve_class_weight(given, sample.classes.tolist(), sample.labels, sample.weights)
-    weights[1] *= settings.get("scale_pos_weight") or 1.0
+    if not sample.has_many_classes:
+        weights[1] *= settings.get("scale_pos_weight") or 1.0
     return weights
 
 

@@ -1,4 +1,4 @@
-"""One number for each row from a fitted learner, perhaps from only its first trees."""
+"""One number for each row, or for each class, from a fitted learner or its first trees."""
 
 import math
 from collections.abc import Sequence
@@ -27,11 +27,18 @@ class Output(NamedTuple):
     #: For a precomputed kernel, the rows that it was fitted on.
     kernel_columns: Codes | None = None
     stage: float = 1.0
+    #: For the scores of more than two classes, their number. Each value is then a row of them.
+    classes: int = 0
 
     @property
     def learner(self) -> Any:
         """The last step."""
         return thawed(final_step(thawed(self.model))[1])
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of one row's value."""
+        return (self.classes,) if self.classes else ()
 
     def of(self, X: Any) -> FloatArray:
         return self.at_stages(X, [self.stage])[:, 0]
@@ -44,10 +51,17 @@ class Output(NamedTuple):
             X = step.transform(X)
         wanted = [self.rounds(stage) for stage in stages]
         found = self._after_rounds(X, set(wanted))
-        values = np.column_stack([found[rounds] for rounds in wanted]).astype(np.float64)
-        if values.shape[1] != len(stages) or not np.isfinite(values).all():
-            raise ValueError(f"{type(self.learner).__name__} must give one finite score a row.")
-        values *= [self.gain(stage) for stage in stages]
+        pairs = zip(wanted, stages, strict=True)
+        values = np.stack(
+            [np.asarray(found[n], np.float64) * self.gain(at) for n, at in pairs], axis=1
+        )
+        if values.ndim == 3 and values.shape[2] == 1:
+            values = values[:, :, 0]
+        if values.shape[2:] != self.shape or not np.isfinite(values).all():
+            each = " for each class" if self.classes else ""
+            raise ValueError(
+                f"{type(self.learner).__name__} must give one finite score a row{each}."
+            )
         return values
 
     def gain(self, stage: float) -> float:
@@ -85,7 +99,7 @@ class Output(NamedTuple):
             return dict.fromkeys(wanted, self._whole(X))
         staged = learner.staged_decision_function if self.is_score else learner.staged_predict_proba
         return {
-            n: values.reshape(len(values), -1)[:, -1]
+            n: values if self.classes else values.reshape(len(values), -1)[:, -1]
             for n, values in zip(range(1, max(wanted) + 1), staged(X), strict=False)
             if n in wanted
         }
@@ -96,7 +110,10 @@ class Output(NamedTuple):
             return learner.decision_function(X)
         if not hasattr(learner, "predict_proba"):
             return learner.predict(X)
-        chances = np.asarray(learner.predict_proba(X), dtype=np.float64)[:, 1]
+        chances = np.asarray(learner.predict_proba(X), dtype=np.float64)
+        if self.classes:
+            return np.log(chances + _LEAST_PROBABILITY)
+        chances = chances[:, 1]
         # Drawn in and not clipped, which keeps their order.
         return (
             logit(0.5 + (chances - 0.5) * (1 - 2 * _LEAST_PROBABILITY))

@@ -18,6 +18,11 @@ class Problem(NamedTuple):
     costs: FloatArray
     constraints: Constraints
     epsilon: float
+    #: A regression's, or with many classes the rows' positions among them.
+    targets: FloatArray | None = None
+    tube: float = 0.0
+    #: How many, if there are more than two.
+    classes: int = 0
 
 
 class Certificate(TypedDict):
@@ -67,6 +72,8 @@ class LinearSettings(NamedTuple):
     max_iter: int
     rate_limits: FloatArray | None
     progress: Progress | None
+    has_intercept: bool = True
+    is_penalised: bool = True
 
 
 class LinearResult(TypedDict):

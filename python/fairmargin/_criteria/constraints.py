@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._criteria.bands import Band, group_bands, rule_bands, warn_of_too_small
+from fairmargin._criteria.means import bin_strata
 from fairmargin._criteria.rule_sets import Limits, Rule, limits_of, stratum_of
-from fairmargin._criteria.strata import strata_of
+from fairmargin._criteria.strata import Stratum, strata_of
 from fairmargin._data.groups import HANDFUL
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
@@ -37,6 +38,14 @@ class Constraints:
     limits: FloatArray | None = None
     #: The criterion's bands, whose widest is `gap_`.
     gap_bands: tuple[Band, ...] = ()
+    #: With many classes: those of each of the sample's views, and each band's class.
+    by_view: tuple["Constraints", ...] = ()
+    band_classes: NDArray[np.int64] | None = None
+
+    @property
+    def parts(self) -> tuple["Constraints", ...]:
+        """One for each of the sample's views."""
+        return self.by_view or (self,)
 
     def unlimited(self) -> "Constraints":
         """Return the same bands under limits that every model meets."""
@@ -81,7 +90,8 @@ class Constraints:
 
     def describe_small_groups(self, enough_rows: float) -> str:
         """Name the groups with fewer compared rows. The text is empty if there are none."""
-        return " ".join(filter(None, (b.describe_small_groups(enough_rows) for b in self.bands)))
+        texts = (band.describe_small_groups(enough_rows) for band in self.bands)
+        return " ".join(filter(None, dict.fromkeys(texts)))
 
     def on_rows(self, span: slice) -> "Constraints":
         """Return the entries on a run of rows, renumbered from 0. All the columns stay."""
@@ -102,10 +112,61 @@ def build_constraints(
 ) -> Constraints:
     """Build the bands of `rules`, which are checked, or else those of the criterion."""
     strata = () if constraint is None else strata_of(constraint)
-    of_criterion = group_bands(strata, sample, intersect, min_group_size)
-    asked = rule_bands(rules, sample, intersect, min_group_size) if rules else of_criterion
     if sample.groups is None:
         _warn_of_no_groups(constraint, rules)
+    parts = sample.for_each_view(
+        lambda view: _on_strata(strata, view, intersect, rules, min_group_size)
+    )
+    if not sample.has_many_classes:
+        return parts[0]
+    owners = [
+        view.singled_out for view, part in zip(sample.views, parts, strict=True) for _ in part.bands
+    ]
+    return replace(
+        _joined(parts), by_view=tuple(parts), band_classes=np.array(owners, dtype=np.int64)
+    )
+
+
+def mean_constraints(
+    constraint: str | None, sample: Sample, intersect: bool, min_group_size: int
+) -> Constraints:
+    """Build the bands of a regression's criterion, on a `binned` sample."""
+    if constraint is None or sample.groups is None:
+        return build_constraints(constraint, sample, intersect, min_group_size=min_group_size)
+    return _joined(
+        [
+            _on_strata([stratum], view, intersect, (), min_group_size)
+            for stratum, view in bin_strata(sample)
+        ]
+    )
+
+
+def _joined(parts: Sequence[Constraints]) -> Constraints:
+    def offsets(name: str) -> NDArray[np.int64]:
+        sizes = [np.diff(getattr(part, name)) for part in parts]
+        return np.cumsum(np.concatenate([[0], *sizes]), dtype=np.int64)
+
+    limits = [part.limits for part in parts if part.limits is not None]
+    return Constraints(
+        starts=offsets("starts"),
+        rows=np.concatenate([part.rows for part in parts]),
+        coefficients=np.concatenate([part.coefficients for part in parts]),
+        band_starts=offsets("band_starts"),
+        bands=tuple(band for part in parts for band in part.bands),
+        rules=parts[0].rules,
+        limits=np.concatenate(limits) if limits else None,
+    )
+
+
+def _on_strata(
+    strata: Sequence[Stratum],
+    sample: Sample,
+    intersect: bool,
+    rules: tuple[Rule, ...],
+    min_group_size: int,
+) -> Constraints:
+    of_criterion = group_bands(strata, sample, intersect, min_group_size)
+    asked = rule_bands(rules, sample, intersect, min_group_size) if rules else of_criterion
     warn_of_too_small(asked)
     bands = [band for band in asked if _is_usable(band, _rules_on(band, rules))]
     constraints = _assemble(bands, rules, of_criterion, sample)

@@ -38,6 +38,16 @@ def count_table(
     return np.asarray(np.bincount(places, weights, size)[:size], float).reshape(-1, 2, 2)
 
 
+def confusion_table(sample: Sample, predictions: Any) -> FloatArray:
+    """Return the table of all rows together. Of many classes, it has each as a label and a
+    prediction, in the order of `classes`."""
+    if not sample.has_many_classes:
+        return count_table(sample, None, sample.selected_by(predictions))
+    count = len(sample.classes)
+    totals = np.bincount(count * sample.labels + predictions, sample.weights, count**2)
+    return np.asarray(totals, float).reshape(1, count, count)
+
+
 def stratum_counts(table: FloatArray, stratum: Stratum) -> FloatArray:
     """Return `counts[group, prediction]` within a stratum."""
     counts: FloatArray = table[:, stratum.labels[0]] if len(stratum.labels) == 1 else table.sum(1)
@@ -62,7 +72,9 @@ def spread(rates: FloatArray) -> float:
     return float(np.ptp(defined)) if len(defined) > 1 else np.nan
 
 
-def warn_of_undefined_rates(rates: FloatArray, stratum: Stratum, groups: Groups) -> None:
+def warn_of_undefined_rates(
+    rates: FloatArray, stratum: Stratum, groups: Groups, is_one_of_many: bool = False
+) -> None:
     """Say which groups a gap leaves out, and why it is NaN if it is."""
     undefined = np.flatnonzero(np.isnan(rates))
     has_gap = len(rates) - len(undefined) > 1
@@ -72,7 +84,8 @@ def warn_of_undefined_rates(rates: FloatArray, stratum: Stratum, groups: Groups)
         cause = f"There is only one group ({groups.describe([0])})"
     else:
         return
-    effect = "covers the other groups only" if has_gap else "is NaN: it needs two groups' rates"
+    lack = "leaves this class out" if is_one_of_many else "is NaN"
+    effect = "covers the other groups only" if has_gap else f"{lack}: it needs two groups' rates"
     warn_caller(f"{cause}, so the gap in {stratum.rate_name} {effect}.")
 
 
@@ -92,6 +105,8 @@ class Criterion:
 
     strata: tuple[Stratum, ...]
     intersect: bool
+    #: Then a class whose rate fewer than two groups have is passed over.
+    is_of_every_class: bool = False
 
     def tables(
         self, sample: Sample, selected: Any, weights: FloatArray | None = None
@@ -105,11 +120,18 @@ class Criterion:
         """Return the groups' rates for each partition and stratum."""
         return [stratum_rates(table, stratum) for table in tables for stratum in self.strata]
 
+    def counts(self, rates: FloatArray) -> bool:
+        """Whether a gap has to take in these rates."""
+        return not (self.is_of_every_class and np.isnan(spread(rates)))
+
     def gap(self, tables: list[FloatArray]) -> float:
+        gaps = [spread(rates) for rates in self.rates(tables) if self.counts(rates)]
         # An unknown gap could be the largest, so NaN must win.
-        return float(np.max(list(map(spread, self.rates(tables))))) if tables else np.nan
+        return float(np.max(gaps)) if gaps else np.nan
 
     def warn_of_undefined_rates(self, sample: Sample, tables: list[FloatArray]) -> None:
         for table, groups in zip(tables, sample.partitions(self.intersect), strict=True):
             for stratum in self.strata:
-                warn_of_undefined_rates(stratum_rates(table, stratum), stratum, groups)
+                warn_of_undefined_rates(
+                    stratum_rates(table, stratum), stratum, groups, self.is_of_every_class
+                )

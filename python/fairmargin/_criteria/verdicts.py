@@ -1,6 +1,6 @@
 """Says whether predictions keep a rule."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.bands import Band, bands_of
 from fairmargin._criteria.rule_sets import Rule, limits_of, stratum_of
 from fairmargin._data.groups import Groups
+from fairmargin._data.sample import Sample
 from fairmargin.rules import MaxGap, MinRatio, Overall
 
 # 0.6 / 0.75 is just below 0.8.
@@ -51,6 +52,36 @@ def judge(rule: Rule, bands: Iterable[Band], tables: Tables) -> Verdict:
         smallest = min(verdicts, key=lambda each: (each.holds, each.value))
         return smallest._replace(excess=worst.excess)
     return worst
+
+
+def worst_of_views(views: Sequence[Sample], verdicts: Sequence[Sequence[Verdict]]) -> list[Verdict]:
+    """Return each rule's verdict on the class that comes off worst, from each view's verdicts.
+
+    A class in which a rule cannot be measured is passed over, unless all are such.
+    """
+    if views[0].singled_out is None:
+        return list(verdicts[0])
+    worst = []
+    for of_rule in zip(*verdicts, strict=True):
+        place = worst_place(of_rule)
+        text = f"for class {views[place].classes[1]!r}, {of_rule[place].text}"
+        worst.append(of_rule[place]._replace(text=text))
+    return worst
+
+
+def worst_place(verdicts: Sequence[Verdict]) -> int:
+    """Return the position of the worst of one rule's verdicts that could be measured."""
+
+    def badness(place: int) -> tuple[bool, bool, float]:
+        rule, holds, value, excess, _ = verdicts[place]
+        is_ratio = isinstance(rule, MinRatio) and not np.isnan(value)
+        return (
+            bool(np.isfinite(excess)),
+            not holds,
+            limits_of([rule]).min_ratio - value if is_ratio else excess,
+        )
+
+    return max(range(len(verdicts)), key=badness)
 
 
 def _on_band(rule: Rule, band: Band, rates: FloatArray) -> Verdict:

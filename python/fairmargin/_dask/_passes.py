@@ -32,7 +32,9 @@ class PassRunner:
         cells: Problem,
         strengths: FloatArray | None,
         n_jobs: int | None,
+        target_scale: tuple[float, float] = (0.0, 1.0),
     ) -> None:
+        """A regression's targets are taken less the first of `target_scale`, over the second."""
         self._rows = rows
         self._states: list[Lazy] = []
         self._terms = [
@@ -42,6 +44,7 @@ class PassRunner:
                 "constraints": cells.constraints.on_rows(span),
                 "epsilon": cells.epsilon,
                 "strengths": None if strengths is None else strengths[span],
+                "target_scale": tuple(target_scale),
                 # Dask already runs a task on each core.
                 "n_jobs": 1 if n_jobs is None else n_jobs,
             }
@@ -65,13 +68,43 @@ def selected_shares(rows: DistributedRows, weights: FloatArray, intercept: float
     return np.concatenate(compute(rows.map(_selected_shares, [model] * len(rows.spans))))
 
 
+def target_moments(rows: DistributedRows) -> tuple[FloatArray, FloatArray]:
+    """Return the mean and the variance of each cell's targets."""
+    means, variances = np.hstack(compute(rows.map(_target_moments, [{}] * len(rows.spans))))
+    return means, variances
+
+
+def prediction_moments(
+    rows: DistributedRows, weights: FloatArray, intercept: float
+) -> tuple[FloatArray, FloatArray]:
+    """Return a linear model's mean prediction and mean squared error in each cell."""
+    model = {"weights": weights, "intercept": intercept}
+    means, errors = np.hstack(compute(rows.map(_prediction_moments, [model] * len(rows.spans))))
+    return means, errors
+
+
+def _scores(block: Block, weights: FloatArray, intercept: float) -> FloatArray:
+    """The absent rows may hold anything, and get 0."""
+    present = block.membership.shares > 0
+    scores = np.zeros(len(present))
+    X = block.X if present.all() else block.X[present]
+    scores[present] = core.linear_scores(X, _aligned(weights), intercept, execution(1))
+    return scores
+
+
 def _selected_shares(block: Block, weights: FloatArray, intercept: float) -> FloatArray:
-    cells, shares, X = block.membership.cells, block.membership.shares, block.X
-    if not (present := shares > 0).all():  # The absent rows may hold anything.
-        cells, shares, X = cells[present], shares[present], X[present]
-    scores = core.linear_scores(X, _aligned(weights), intercept, execution(1))
-    n_cells = len(block.cells.weights)
-    return np.asarray(np.bincount(cells, shares * (scores > 0), n_cells), dtype=np.float64)
+    return block.cell_means(_scores(block, weights, intercept) > 0)
+
+
+def _target_moments(block: Block) -> FloatArray:
+    means = block.cell_means(block.targets)
+    return np.stack([means, block.cell_means(np.square(block.targets - block.spread(means)))])
+
+
+def _prediction_moments(block: Block, weights: FloatArray, intercept: float) -> FloatArray:
+    assert block.targets is not None
+    scores = _scores(block, weights, intercept)
+    return np.stack([block.cell_means(scores), block.cell_means(np.square(scores - block.targets))])
 
 
 def _run_pass(
@@ -84,13 +117,18 @@ def _run_pass(
     constraints: Constraints,
     epsilon: float,
     strengths: FloatArray | None,
+    target_scale: tuple[float, float],
     n_jobs: int,
 ) -> Output:
     """Run a pass on the block's rows, given the terms of its cells."""
     with np.errstate(invalid="ignore"):  # The core refuses what overflows.
         costs = block.spread(costs) * block.membership.shares
+    centre, unit = target_scale
+    targets = None if block.targets is None else (block.targets - centre) / unit
     return core.run_block_pass(
-        Problem(block.X, block.spread(signs), costs, block.constraints(constraints), epsilon),
+        Problem(
+            block.X, block.spread(signs), costs, block.constraints(constraints), epsilon, targets
+        ),
         None if strengths is None else block.spread(strengths),
         _aligned(program),
         None if earlier is None else _aligned(earlier[2]),

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fairmargin._base.arrays import Codes, Mask
+from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._blocks import align, header_of
 from fairmargin._dask._cells import Cells, Membership, concatenate_cells, part_cells, tabulate
@@ -18,6 +18,8 @@ from fairmargin._dask._fusion import fused
 from fairmargin._dask._tasks import Lazy, compute, persist, size_in_bytes, task, workers_can_keep
 from fairmargin._data.features import as_matrix
 from fairmargin._data.sample import Sample
+from fairmargin._data.targets import as_targets
+from fairmargin._warnings import collect_warnings
 
 _SAMPLED_BLOCKS = 8
 _SAMPLED_ROWS_A_BLOCK = 8
@@ -32,6 +34,15 @@ class Block:
     X: Any
     cells: Cells
     membership: Membership
+    #: A regression's.
+    targets: FloatArray | None = None
+
+    def cell_means(self, values: Any) -> FloatArray:
+        """Return each cell's weighted mean of a value for each row."""
+        membership, count = self.membership, len(self.cells.weights)
+        return np.asarray(
+            np.bincount(membership.cells, membership.shares * values, count), np.float64
+        )
 
     def spread(self, values: Any) -> Any:
         """Give each row its cell's value."""
@@ -59,27 +70,47 @@ class Block:
         rows = self.X[:: 1 + self.X.shape[0] // _CHECKED_ROWS]
         with np.errstate(over="ignore"):
             values = np.array(rows.data if sparse.issparse(rows) else rows, np.float32, order="C")
+            if self.targets is not None:
+                values = np.append(
+                    values,
+                    self.targets[:: 1 + len(self.targets) // _CHECKED_ROWS].astype(np.float32),
+                )
         return zlib.crc32(values.tobytes(), zlib.crc32(self.membership.cells.tobytes()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """An array that has been through a network or a spill may lie at any address."""
-        return _realigned_block, (self.X, self.cells, self.membership)
+        return _realigned_block, (self.X, self.cells, self.membership, self.targets)
 
     def __sizeof__(self) -> int:
         """Let the workers' memory manager see the arrays."""
-        return size_in_bytes(self.X) + self.membership.cells.nbytes + self.membership.shares.nbytes
+        columns = self.membership.cells, self.membership.shares, self.targets
+        return size_in_bytes(self.X) + sum(each.nbytes for each in columns if each is not None)
 
 
 class DistributedRows:
     """The arguments of `fit` as blocks, without those that weigh nothing."""
 
-    def __init__(self, X: Any, y: Any, sample_weight: Any, sensitive_features: Any) -> None:
+    def __init__(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        sensitive_features: Any,
+        *,
+        is_regression: bool = False,
+    ) -> None:
         self.header = header_of(X)
         aligned = align(
             X=X, y=y, sample_weight=sample_weight, sensitive_features=sensitive_features
         )
         blocks = [
-            task(_validate, block, n_rows_in_all=aligned.n_rows, n_columns=self.header.shape[1])
+            task(
+                _validate,
+                block,
+                n_rows_in_all=aligned.n_rows,
+                n_columns=self.header.shape[1],
+                is_regression=is_regression,
+            )
             for block in aligned.arguments
         ]
         # Otherwise each pass makes the blocks again, or has Dask read them from where they are.
@@ -138,16 +169,25 @@ class DistributedRows:
         return fused(tasks)
 
 
-def _realigned_block(X: Any, cells: Cells, membership: Membership) -> Block:
-    return Block(as_matrix(X), cells, membership)
+def _realigned_block(X: Any, cells: Cells, membership: Membership, targets: Any) -> Block:
+    return Block(as_matrix(X), cells, membership, targets)
 
 
-def _validate(arguments: dict[str, Any], n_rows_in_all: int, n_columns: int) -> Block | None:
+def _validate(
+    arguments: dict[str, Any], n_rows_in_all: int, n_columns: int, is_regression: bool
+) -> Block | None:
     X = as_matrix(arguments["X"])
     if X.shape[1] != n_columns:
         raise ValueError(f"X has {n_columns} columns, but one of its blocks has {X.shape[1]}.")
-    table = tabulate(arguments, n_rows_in_all)
-    return None if table is None else Block(X, *table)
+    labelled = {
+        name: each for name, each in arguments.items() if not (is_regression and name == "y")
+    }
+    if (table := tabulate(labelled, n_rows_in_all)) is None:
+        return None
+    if not is_regression:
+        return Block(X, *table)
+    with collect_warnings():  # Of a column vector, once for each block.
+        return Block(X, *table, as_targets(arguments.get("y"), X.shape[0], table[1].shares > 0))
 
 
 def _part(block: Block, strata: Codes, number: int) -> Block:

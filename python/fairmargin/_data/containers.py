@@ -52,8 +52,9 @@ def refuse_dask(value: object, name: str) -> None:
     if is_dask(value):
         raise ValueError(
             f"{name} is a Dask collection, which this call would have to gather in one process. "
-            "FairLogisticRegression, FairLinearSVC, FBIClassifier and FairProjection fit on Dask "
-            f"collections, provided that X is one. If {name} fits in memory, call its compute()."
+            "FairLogisticRegression, FairLinearSVC, FBIClassifier, FairRidge and FairProjection "
+            f"fit on Dask collections, provided that X is one. If {name} fits in memory, call its "
+            "compute()."
         )
 
 

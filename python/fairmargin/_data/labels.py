@@ -1,5 +1,6 @@
-"""Binary labels and predictions, in any coding."""
+"""Labels and predictions, in any coding."""
 
+import reprlib
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from fairmargin._data.factorize import Factors, TooManyValuesError, check_one_ki
 from fairmargin._warnings import warn_caller
 
 _BINARY_ONLY = "Only binary classification is supported."
+_FOR_REGRESSION = "For regression there are FairRidge, FairSVR and regression_report."
+MAX_CLASSES = 256
+#: In place of the positive class, where there are many and none is named.
+EVERY_CLASS = -1
 _MAX_CLASSES_COUNTED = 1000
 _MAX_CLASSES_SHOWN = 5
 
@@ -21,7 +26,7 @@ def label_column(y: Any, name: str) -> Any:
     columns = split_columns(y, name)
     if len(columns) != 1:
         raise ValueError(
-            f"{name} should be a 1d array of labels, but has {len(columns)} columns. {_BINARY_ONLY}"
+            f"{name} should be a 1d array, with one value a row, but has {len(columns)} columns."
         )
     title, column = columns[0]
     if title:
@@ -33,12 +38,14 @@ def label_column(y: Any, name: str) -> Any:
     return column
 
 
-def encode_labels(y: Any, n_rows: int, *, present: Mask | None = None) -> Factors:
-    """Return a code of 0 or 1 for each row, and the two sorted classes.
+def encode_labels(
+    y: Any, n_rows: int, *, present: Mask | None = None, takes_many: bool = False
+) -> Factors:
+    """Return a code for each row, and the sorted classes: two, unless `takes_many`.
 
     Rows where `present` is false are not read: they add no class, and get code 0.
     """
-    codes, classes = _encode_up_to_two_classes(y, "y", n_rows, present)
+    codes, classes = _encode_classes(y, "y", n_rows, present, takes_many)
     if len(classes) < 2:
         where = "" if present is None else " among the rows of positive sample_weight"
         raise ValueError(
@@ -61,9 +68,9 @@ def plain_labels(y: Any, n_rows: int, present: Mask | None) -> NDArray[Any]:
 
 
 def positive_index(classes: list[Any], pos_label: Any) -> int:
-    """Return the position of the positive class among two sorted classes."""
+    """Return the position of the positive class among the sorted classes, or `EVERY_CLASS`."""
     if pos_label is None:
-        return 1
+        return EVERY_CLASS if len(classes) > 2 else 1
     if np.ndim(pos_label) != 0 or pos_label not in classes:
         raise ValueError(f"pos_label={pos_label!r} is not one of the classes {classes}.")
     return classes.index(pos_label)
@@ -76,19 +83,27 @@ def encode_outcomes(
     *,
     pos_label: Any,
     present: Mask | None = None,
+    takes_many: bool = False,
 ) -> tuple[Codes, Codes, NDArray[Any], int]:
     """Return the codes of both, the sorted classes seen, and the position of the positive one."""
-    true_codes, true_classes = _encode_up_to_two_classes(y_true, "y_true", n_rows, present)
-    pred_codes, pred_classes = _encode_up_to_two_classes(y_pred, "y_pred", n_rows, present)
+    true_codes, true_classes = _encode_classes(y_true, "y_true", n_rows, present, takes_many)
+    pred_codes, pred_classes = _encode_classes(y_pred, "y_pred", n_rows, present, takes_many)
     true_names, pred_names = true_classes.tolist(), pred_classes.tolist()
     check_one_kind(true_names + pred_names, "y_true and y_pred")
     classes = sorted({*true_names, *pred_names})
-    if len(classes) > 2:
+    strangers = sorted({*pred_names} - {*true_names})
+    if len(classes) > 2 and (len(true_names) <= 2 or strangers == pred_names):
         raise ValueError(
-            f"y_true has the classes {true_names} but y_pred has {pred_names}: together "
-            f"{len(classes)} classes. {_BINARY_ONLY} Code both in the same way."
+            f"y_true has the classes {reprlib.repr(true_names)} but y_pred has "
+            f"{reprlib.repr(pred_names)}: together {len(classes)} classes. Code both in the same "
+            "way, and pass labels, not scores."
         )
-    if len(classes) == 2:
+    if len(classes) > 2 and strangers:
+        warn_caller(
+            f"y_pred has classes that y_true lacks: {reprlib.repr(strangers)}. Check that both are "
+            "coded in the same way."
+        )
+    if len(classes) >= 2:
         positive = positive_index(classes, pos_label)
     elif pos_label is None:
         raise ValueError(
@@ -99,9 +114,10 @@ def encode_outcomes(
         label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
         check_one_kind([*classes, label], "y_true and pos_label")
         positive = int(label != classes[0])
-    # A column with one class has only the code 0, which that class may not have among both's.
-    labels = true_codes if true_names[0] == classes[0] else true_codes + 1
-    predictions = pred_codes if pred_names[0] == classes[0] else pred_codes + 1
+    labels, predictions = (
+        codes if names == classes else np.array(list(map(classes.index, names)))[codes]
+        for codes, names in ((true_codes, true_names), (pred_codes, pred_names))
+    )
     return labels, predictions, np.fromiter(classes, dtype=object), positive
 
 
@@ -111,21 +127,27 @@ def factorize_labels(column: Any, name: str) -> Factors:
         codes, classes = factorize(column, name, _MAX_CLASSES_COUNTED)
     except TooManyValuesError as error:
         raise ValueError(
-            f"{_BINARY_ONLY} {error} It looks continuous: pass class labels, not scores."
+            f"{error} It looks continuous: pass class labels, not scores. {_FOR_REGRESSION}"
         ) from None
     if any(isinstance(label, float) and not label.is_integer() for label in classes.tolist()):
         raise ValueError(
             f"Unknown label type: {name} is continuous. Pass class labels, not scores, "
-            "probabilities or regression targets."
+            f"probabilities or regression targets. {_FOR_REGRESSION}"
         )
     return codes, classes
 
 
-def _encode_up_to_two_classes(y: Any, name: str, n_rows: int, present: Mask | None) -> Factors:
+def _encode_classes(
+    y: Any, name: str, n_rows: int, present: Mask | None, takes_many: bool
+) -> Factors:
     column = label_column(y, name)
     check_length(column, n_rows, name)
     codes, classes = factorize_labels(select_rows(column, present), name)
-    if len(classes) > 2:
+    if takes_many and len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"{name} has {len(classes)} classes, and the limit is {MAX_CLASSES}. {_FOR_REGRESSION}"
+        )
+    if len(classes) > 2 and not takes_many:
         shown = ", ".join(map(repr, classes[:_MAX_CLASSES_SHOWN].tolist()))
         raise ValueError(
             f"{_BINARY_ONLY} {name} is multiclass: it has {len(classes)} classes, among them "

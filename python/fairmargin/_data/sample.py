@@ -1,8 +1,9 @@
 """The one path from a caller's labels, weights and groups to their checked, encoded form."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,11 +11,15 @@ from numpy.typing import NDArray
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._data.containers import check_same_index, count_rows
 from fairmargin._data.groups import Groups, encode_groups
-from fairmargin._data.labels import encode_labels, encode_outcomes, positive_index
+from fairmargin._data.labels import EVERY_CLASS, encode_labels, encode_outcomes, positive_index
 from fairmargin._data.probabilities import encode_probabilities
+from fairmargin._data.targets import as_targets
 from fairmargin._data.weights import validate_sample_weight
+from fairmargin._warnings import Notice, collect_warnings, warn_caller
 
 _NOT_GIVEN: Any = object()
+_THE_REST = "the other classes"
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +40,74 @@ class Sample:
     the caller's own array, and must not be written.
     """
 
-    #: Positions in `classes`.
+    #: Positions in `classes`, or for a regression its bins.
     labels: Codes
     #: Sorted. A metric's sample may have only one, and an unlabelled sample has none.
     classes: NDArray[Any]
-    #: The position of the positive class, which is 1 if it does not occur.
+    #: The position of the positive class, which is 1 if it does not occur, or `EVERY_CLASS`.
     positive: int
     weights: FloatArray
     groups: Groups | None
     #: For a metric: positions in `classes`.
     predictions: Codes | None = None
     summary: Summary | None = None
+    #: For one of the `views` of many classes, the position of its class among them.
+    singled_out: int | None = None
+    #: For a regression.
+    targets: FloatArray | None = None
+    bin_edges: FloatArray | None = None
+
+    @property
+    def has_many_classes(self) -> bool:
+        return len(self.classes) > 2
+
+    @cached_property
+    def _against_the_rest(self) -> tuple["Sample", ...]:
+        judged = range(len(self.classes)) if self.positive == EVERY_CLASS else [self.positive]
+        return tuple(
+            replace(
+                self,
+                labels=(self.labels == k).view(np.uint8),
+                classes=np.array([_THE_REST, self.classes.tolist()[k]], dtype=object),
+                positive=1,
+                predictions=None
+                if self.predictions is None
+                else (self.predictions == k).view(np.uint8),
+                singled_out=k,
+            )
+            for k in judged
+        )
+
+    @property
+    def views(self) -> tuple["Sample", ...]:
+        """The samples of two classes in which rates are measured: each judged class against the
+        rest or, with only two, this one."""
+        return self._against_the_rest if self.has_many_classes else (self,)
+
+    def for_each_view(self, call: Callable[["Sample"], Result]) -> list[Result]:
+        """Return the calls' results. Their warnings are given once each, and name the classes."""
+        if not self.has_many_classes:
+            return [call(self)]
+        results = []
+        raised: dict[Notice, list[str]] = {}
+        for view in self.views:
+            with collect_warnings() as notices:
+                results.append(call(view))
+            for notice in notices:
+                raised.setdefault(notice, []).append(repr(view.classes[1]))
+        for (category, text), names in raised.items():
+            is_general = len(names) == len(self.classes)
+            warn_caller(
+                text if is_general else f"For class {' and '.join(names)}: {text}", category
+            )
+        return results
+
+    def residuals(self, predictions: FloatArray) -> FloatArray:
+        assert self.targets is not None
+        return self.targets - predictions
+
+    def with_targets(self, targets: FloatArray) -> "Sample":
+        return replace(self, targets=targets)
 
     @cached_property
     def is_positive(self) -> Mask:
@@ -67,7 +129,8 @@ class Sample:
 
     @property
     def cells(self) -> Codes:
-        return cell_codes(self.labels, None if self.groups is None else self.groups.codes)
+        kinds = max(2, len(self.classes), 0 if self.bin_edges is None else len(self.bin_edges) + 1)
+        return cell_codes(self.labels, None if self.groups is None else self.groups.codes, kinds)
 
     @property
     def has_whole_weights(self) -> bool:
@@ -81,7 +144,9 @@ class Sample:
 
     def selected_by(self, predictions: NDArray[Any]) -> NDArray[Any]:
         """Turn whether entries are put in `classes[1]`, or their shares that are, into the same of
-        the positive class."""
+        the positive class. Predictions of many classes are their positions."""
+        if self.singled_out is not None:
+            return np.asarray(np.equal(predictions, self.singled_out))
         if self.positive == 1:
             return predictions
         return ~predictions if predictions.dtype == bool else 1 - predictions
@@ -94,12 +159,19 @@ class Sample:
     def take(self, rows: Codes) -> "Sample":
         """Return some of the rows of a training sample, with all the classes and groups' names."""
         groups = None if self.groups is None else self.groups.take(rows)
-        return replace(self, labels=self.labels[rows], weights=self.weights[rows], groups=groups)
+        targets = None if self.targets is None else self.targets[rows]
+        return replace(
+            self,
+            labels=self.labels[rows],
+            weights=self.weights[rows],
+            groups=groups,
+            targets=targets,
+        )
 
 
-def cell_codes(labels: NDArray[Any], groups: Codes | None) -> Codes:
-    """Number each row's (group, label) cell, given labels of 0 and 1. Odd cells have label 1."""
-    return labels.astype(np.intp, copy=False) if groups is None else 2 * groups + labels
+def cell_codes(labels: NDArray[Any], groups: Codes | None, kinds: int = 2) -> Codes:
+    """Number each row's (group, label) cell, given labels from 0 up to `kinds`."""
+    return labels.astype(np.intp, copy=False) if groups is None else kinds * groups + labels
 
 
 def as_sample(
@@ -111,13 +183,15 @@ def as_sample(
     n_rows: int | None = None,
     pos_label: Any = None,
     is_labelled: bool = True,
+    takes_many: bool = False,
     y_pred: Any = _NOT_GIVEN,
     **beside: Any,
 ) -> Sample:
     """Check and encode the arguments of a fit or, given `y_pred`, of a metric.
 
     `n_rows` defaults to the length of `y`. Unless `is_labelled`, `y` is not read, and all rows are
-    positive. `beside` are the call's other arguments whose pandas indexes must agree with these.
+    positive. Only `takes_many` allows more than two classes. `beside` are the call's other
+    arguments whose pandas indexes must agree with these.
     """
     targets = {"y": y} if y_pred is _NOT_GIVEN else {"y_true": y, "y_pred": y_pred}
     name = next(iter(targets))
@@ -139,10 +213,10 @@ def as_sample(
     predictions = None
     if y_pred is not _NOT_GIVEN:
         labels, predictions, classes, positive = encode_outcomes(
-            y, y_pred, n_rows, pos_label=pos_label, present=present
+            y, y_pred, n_rows, pos_label=pos_label, present=present, takes_many=takes_many
         )
     elif is_labelled:
-        labels, classes = encode_labels(y, n_rows, present=present)
+        labels, classes = encode_labels(y, n_rows, present=present, takes_many=takes_many)
         positive = positive_index(classes.tolist(), pos_label)
     else:
         labels, classes, positive = np.ones(n_rows, dtype=np.intp), np.empty(0), 1
@@ -150,5 +224,28 @@ def as_sample(
     if sensitive_features is not None:
         groups = encode_groups(sensitive_features, n_rows, present=present)
     elif group_probabilities is not None:
+        if len(classes) > 2:
+            raise ValueError(
+                f"group_probabilities are not supported with {len(classes)} classes, only with "
+                "two. Pass sensitive_features."
+            )
         groups = encode_probabilities(group_probabilities, weights, labels == positive)
     return Sample(labels, classes, positive, weights, groups, predictions)
+
+
+def as_regression_sample(
+    y: Any,
+    sample_weight: Any,
+    sensitive_features: Any,
+    *,
+    n_rows: int | None = None,
+    name: str = "y",
+    **beside: Any,
+) -> Sample:
+    """The same for real targets."""
+    if n_rows is None:
+        n_rows = 1 if y is None else count_rows(y, name)
+    sample = as_sample(
+        y, sample_weight, sensitive_features, n_rows=n_rows, is_labelled=False, **beside
+    )
+    return sample.with_targets(as_targets(y, n_rows, sample.is_present, name))

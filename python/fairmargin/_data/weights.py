@@ -69,13 +69,13 @@ def resolve_class_weight(
     codes: Codes,
     sample_weight: FloatArray,
 ) -> FloatArray:
-    """Return the weight of each of the two classes."""
+    """Return the weight of each class."""
     if class_weight is None:
-        return np.ones(2)
+        return np.ones(len(classes))
     if isinstance(class_weight, str) and class_weight == "balanced":
-        totals = np.bincount(codes, weights=sample_weight, minlength=2)
+        totals = np.bincount(codes, weights=sample_weight, minlength=len(classes))
         with np.errstate(over="ignore"):
-            weights = (totals.sum() / 2 / totals).tolist()
+            weights = (totals.sum() / len(classes) / totals).tolist()
     elif isinstance(class_weight, Mapping):
         # As in scikit-learn, a spare key is a mistake only if it leaves a class without a weight.
         unknown = [key for key in class_weight if key not in classes]

@@ -7,10 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils import Tags
 
-from fairmargin._backend import core
-from fairmargin._backend.execution import execution
-from fairmargin._backend.records import Certificate, Problem
-from fairmargin._base.arrays import FloatArray, Mask
+from fairmargin._backend.records import Problem
+from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_number
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._lazy import map_rows
@@ -18,25 +16,19 @@ from fairmargin._data.containers import is_dask
 from fairmargin._data.features import validate_features
 from fairmargin._data.sample import Sample
 from fairmargin._data.weights import resolve_class_weight
-from fairmargin._fitting.diagnosis import (
-    warn_if_unconverged,
-)
-from fairmargin._fitting.outcome import Solution
-from fairmargin._fitting.progress import print_certificate
+from fairmargin._fitting.certified import Certified
+from fairmargin._fitting.outcome import Solution, decisions
 from fairmargin._fitting.ruled import RuledClassifier
 from fairmargin._fitting.training import training_rows
 
 
-class FairClassifier(RuledClassifier):
+class FairClassifier(Certified, RuledClassifier):
     _TAKES_DASK: ClassVar[bool] = False
 
     C: float
     epsilon: float
     class_weight: Any
-    tol: float
-    max_iter: int
     intercept_: FloatArray
-    n_iter_: NDArray[np.int_]
 
     def fit(
         self,
@@ -54,7 +46,8 @@ class FairClassifier(RuledClassifier):
         X : array-like or sparse matrix of shape (n_samples, n_features)
             The training rows. For a linear model, all arguments may be Dask collections.
         y : array-like of shape (n_samples,)
-            Labels of two classes.
+            Labels of up to 256 classes. Dask collections, a GPU, `confidence` and
+            `group_probabilities` take only two.
         sample_weight : array-like of shape (n_samples,), default=None
             Non-negative weights, which act as if the rows were repeated that often. Under
             `confidence`, each row is one draw, and the rows behind a rate must weigh the same or 0.
@@ -74,10 +67,18 @@ class FairClassifier(RuledClassifier):
         return self
 
     def decision_function(self, X: ArrayLike) -> FloatArray:
-        """Return each row's score. A positive one predicts `classes_[1]`."""
+        """Return each row's score. A positive one predicts `classes_[1]`.
+
+        With more than two classes each has a column, and the highest is predicted.
+        """
         self._require_fit()
         if is_dask(X):
-            return map_rows(self, "decision_function", X)
+            return map_rows(
+                self,
+                "decision_function",
+                X,
+                width=len(self.classes_) if len(self.classes_) > 2 else None,
+            )
         return self._scores(validate_features(self, X))
 
     def predict(self, X: ArrayLike) -> NDArray[Any]:
@@ -85,19 +86,18 @@ class FairClassifier(RuledClassifier):
         self._require_fit()
         if is_dask(X):
             return map_rows(self, "predict", X, dtype=np.asarray(self.classes_).dtype)
-        return np.asarray(self.classes_).take(self._is_second_class(X))
+        return np.asarray(self.classes_).take(self._predicted_codes(X))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    def _is_second_class(self, X: Any) -> Mask:
-        return self.decision_function(X) > 0
+    def _predicted_codes(self, X: Any) -> NDArray[Any]:
+        return decisions(self.decision_function(X))
 
-    def _linear_scores(self, X: Any, weights: ArrayLike) -> FloatArray:
-        weights = np.require(weights, np.float64, ["C", "ALIGNED"])
-        return core.linear_scores(X, weights, float(self.intercept_[0]), execution(self.n_jobs))
+    def _loss_weight(self) -> float:
+        return check_number("C", self.C, above=0)
 
     def _path_solver(
         self, sample: Sample, problem: Problem, parameter: str, values: Sequence[float]
@@ -106,11 +106,11 @@ class FairClassifier(RuledClassifier):
         return lambda model, step: model._solve(sample, step)
 
     def _read(self, X: Any, y: Any, sample_weight: Any, *groups: Any) -> tuple[Any, Sample]:
-        check_number("C", self.C, above=0)
+        self._loss_weight()
         check_number("epsilon", self.epsilon, at_least=0)
         self._check_rules()
         rows, sample = training_rows(
-            self, X, y, sample_weight, *groups, takes_dask=self._TAKES_DASK
+            self, X, y, sample_weight, *groups, takes_dask=self._TAKES_DASK, takes_many=True
         )
         self.classes_ = sample.classes
         return rows, sample
@@ -121,14 +121,4 @@ class FairClassifier(RuledClassifier):
         )
 
     def _problem(self, rows: Any, sample: Sample, constraints: Constraints) -> Problem:
-        return self._weighed(rows, sample, constraints, float(self.C), float(self.epsilon))
-
-    def _record_certificate(self, certificate: Certificate) -> None:
-        super()._record_certificate(certificate)
-        self.n_iter_ = np.array([certificate["iterations"]])
-        self.objective_ = certificate["objective"]
-        self.duality_gap_ = certificate["duality_gap"]
-        self.constraint_residual_ = certificate["constraint_residual"]
-        if self.verbose:
-            print_certificate(self, certificate)
-        warn_if_unconverged(type(self).__name__, certificate)
+        return self._weighed(rows, sample, constraints, self._loss_weight(), float(self.epsilon))

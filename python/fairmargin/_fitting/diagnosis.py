@@ -14,7 +14,6 @@ from fairmargin._criteria.margins import Outlook
 from fairmargin._criteria.merit import Merit
 from fairmargin._criteria.rule_sets import Rule, limits_of
 from fairmargin._criteria.significance import SHOWN_TO_HOLD, Trial, describe_bound
-from fairmargin._criteria.strata import ALL_ROWS
 from fairmargin._data.groups import HANDFUL
 from fairmargin._data.holdout import HELD_OUT_SHARE
 from fairmargin._fitting.outcome import Outcome
@@ -33,6 +32,9 @@ _TOLERATED_EXCESS = 0.04
 _AMPLE_ROWS = 30
 # The constraint is blamed only if it costs this much of TPR - FPR.
 _MATERIAL_LIFT = 0.05
+# Of many classes, one is lost if its recall falls from the second of these to below the first.
+_NO_RECALL = 0.01
+_SOME_RECALL = 0.1
 # A rule that was not shown is said to need at least this many times its rows.
 _LEAST_GROWTH = 2.0
 
@@ -160,6 +162,8 @@ def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcom
     merit, rows = outcome.own.merit, "the training rows"
     if not merit.is_hollow:
         merit, rows = outcome.merit, "held-out rows"
+    if not merit.is_hollow and is_constrained and outcome.judged:
+        _warn_of_lost_classes(outcome, fit_freely)
     if not merit.is_hollow or not (is_constrained or advice.is_approximate):
         return
     if model.status_ == "iteration_limit":
@@ -180,14 +184,33 @@ def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcom
                 cause += " As one class is rare, class_weight='balanced' may help too."
         else:
             cause += _improve_the_learner(free, advice, class_weight)
-    selected = merit.rate(ALL_ROWS)
+    shares = merit.predicted_shares
     degree = "nearly so" if merit.is_nearly_constant else "hardly better"
     warn_caller(
         f"The fitted model is constant, or {degree}: it predicts "
-        f"{outcome.classes[selected > 0.5]!r} for {max(selected, 1 - selected):.1%} of {rows}, and "
+        f"{outcome.classes[shares.argmax()]!r} for {shares.max():.1%} of {rows}, and "
         f"its balanced accuracy is {merit.balanced_accuracy:.3f}, where predicting one class gives "
-        f"0.5. {cause}"
+        f"{1 / merit.n_classes:.3g}. {cause}"
     )
+
+
+def _warn_of_lost_classes(outcome: Outcome, fit_freely: Callable[[], Outcome]) -> None:
+    """A class that is never predicted has no gap, however the groups differ in it."""
+    recalls = outcome.merit.recalls
+    lost = [k for k in outcome.judged if recalls[k] < _NO_RECALL]
+    if not lost:
+        return
+    free = fit_freely().merit.recalls
+    if len(outcome.judged) > 1:
+        lost = [k for k in lost if free[k] >= _SOME_RECALL]
+    if lost:
+        names = " and ".join(
+            f"{outcome.classes[k]!r} (without the constraint {free[k]:.1%})" for k in lost
+        )
+        warn_caller(
+            f"The fitted model recalls under {_NO_RECALL:.0%} of the class {names}, so a small gap "
+            "says little there. Loosen the constraint, or raise the class's class_weight."
+        )
 
 
 def _improve_the_learner(merit: Merit, advice: Advice, class_weight: Any) -> str:

@@ -115,6 +115,11 @@ class RuledClassifier(Classifier, ABC):
         self.class_weight_ = self._class_weights(sample)
         with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
             costs = sample.weights * (C * self.class_weight_).take(sample.labels)
+        if sample.has_many_classes:
+            signs, targets = np.ones(len(costs), np.int8), sample.labels.astype(np.float64)
+            return Problem(
+                X, signs, costs, constraints, epsilon, targets, classes=len(sample.classes)
+            )
         signs = sample.labels.astype(np.int8) * np.int8(2) - np.int8(1)
         return Problem(X, signs, costs, constraints, epsilon)
 
@@ -145,6 +150,11 @@ class RuledClassifier(Classifier, ABC):
         self.status_ = certificate["status"]
 
     def _fit_with_confidence(self, rows: Any, sample: Sample) -> Fitted:
+        if sample.has_many_classes:
+            raise ValueError(
+                f"confidence is not supported with {len(sample.classes)} classes, only with two. "
+                "Fit without it, and test the rules on held-out rows with fairness_report."
+            )
         confidence, rules = check_confidence(self.confidence), self._rules()
         bands = partial(
             rule_bands, rules, intersect=self.intersect, min_group_size=self.min_group_size

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import ClassifierMixin
-from sklearn.utils import Tags
 
 from fairmargin._base.estimator import Estimator
 from fairmargin._dask._cells import cells_of
@@ -31,8 +30,3 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
         labels = plain_labels(labels, len(predictions), present)
         check_one_kind([*labels[:1].tolist(), *predictions[:1].tolist()], "y and the classes")
         return float(np.average(labels == predictions, weights=weights))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags

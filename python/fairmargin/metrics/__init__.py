@@ -1,8 +1,17 @@
-"""Fairness metrics for any binary classifier's predictions."""
+"""Fairness metrics for any classifier's or regressor's predictions."""
 
 from fairmargin.metrics._gap import fairness_gap
+from fairmargin.metrics._regression import RegressionReport, regression_gap, regression_report
 from fairmargin.metrics._report import fairness_report
 from fairmargin.metrics._result import FairnessReport
 from fairmargin.metrics._scorer import fairness_scorer
 
-__all__ = ["FairnessReport", "fairness_gap", "fairness_report", "fairness_scorer"]
+__all__ = [
+    "FairnessReport",
+    "RegressionReport",
+    "fairness_gap",
+    "fairness_report",
+    "fairness_scorer",
+    "regression_gap",
+    "regression_report",
+]

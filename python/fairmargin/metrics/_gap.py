@@ -4,8 +4,11 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.rates import Criterion
 from fairmargin._criteria.strata import strata_of
+from fairmargin._data.labels import EVERY_CLASS
+from fairmargin._data.sample import Sample
 from fairmargin.metrics._outcomes import read_outcomes
 
 
@@ -25,8 +28,8 @@ def fairness_gap(
     Parameters
     ----------
     y_true, y_pred : array-like of shape (n_samples,)
-        True and predicted class labels, with two classes between them. All arguments with an
-        entry for each row may be Dask collections.
+        True and predicted class labels. All arguments with an entry for each row may be Dask
+        collections. For real values there is `regression_gap`.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
         Each row's group.
     group_probabilities : array-like of shape (n_samples, n_groups)
@@ -39,7 +42,8 @@ def fairness_gap(
     sample_weight : array-like of shape (n_samples,), default=None
         Non-negative weights. Rows of weight 0 count as absent.
     pos_label : label, default=None
-        The positive class; by default the later of the two in sorted order.
+        The positive class; by default the later of two in sorted order. Of more than two, the gap
+        is that of this class against the rest, or by default the largest of any class.
     intersect : bool, default=True
         With several sensitive columns, whether to compare their intersections, or to take the
         largest of the gaps of each column on its own.
@@ -55,10 +59,15 @@ def fairness_gap(
     >>> fairness_gap([1, 1, 1, 1, 0], [1, 1, 1, 0, 0], sensitive_features=list("aabbb"))
     0.5
     """
-    criterion = Criterion(strata_of(constraint), intersect)
+    strata = strata_of(constraint)
     sample, _ = read_outcomes(
         y_true, y_pred, sensitive_features, group_probabilities, sample_weight, pos_label
     )
-    tables = criterion.tables(sample, sample.is_selected)
-    criterion.warn_of_undefined_rates(sample, tables)
-    return criterion.gap(tables)
+    criterion = Criterion(strata, intersect, sample.positive == EVERY_CLASS)
+
+    def checked_tables(view: Sample) -> list[FloatArray]:
+        tables = criterion.tables(view, view.is_selected)
+        criterion.warn_of_undefined_rates(view, tables)
+        return tables
+
+    return criterion.gap([table for each in sample.for_each_view(checked_tables) for table in each])

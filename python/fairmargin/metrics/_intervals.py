@@ -21,7 +21,9 @@ from scipy.special import betaincinv
 
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._criteria.estimated import EstimatedRates
+from fairmargin._criteria.means import Means
 from fairmargin._criteria.rates import share, spread
+from fairmargin._data.sample import Sample
 
 # A bound is a Beta quantile. A shift of 0 gives Clopper and Pearson's wide interval, and 1/2 gives
 # Jeffreys', whose coverage at 95% dips below 90%. At 0.2 it still dips below 93%, for 10 rows.
@@ -36,7 +38,7 @@ class Estimate(NamedTuple):
     high: float
 
 
-_UNKNOWN = Estimate(np.nan, np.nan, np.nan)
+UNKNOWN = Estimate(np.nan, np.nan, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,13 @@ class Rates:
 AnyRates = Rates | EstimatedRates
 
 
+def reads_as_counts(weights_are_counts: object, sample: Sample) -> bool:
+    """Whether a weight of 3 is three independent rows."""
+    if not isinstance(weights_are_counts, bool | np.bool_ | None):
+        raise ValueError(f"weights_are_counts must be a bool or None; got {weights_are_counts!r}.")
+    return sample.has_whole_weights if weights_are_counts is None else bool(weights_are_counts)
+
+
 def effective_sizes(counts: FloatArray, squares: FloatArray) -> FloatArray:
     """Return how many unweighted rows each rate is worth.
 
@@ -92,11 +101,11 @@ def effective_sizes(counts: FloatArray, squares: FloatArray) -> FloatArray:
     return sizes
 
 
-def estimate_gap(comparisons: Sequence[AnyRates], confidence: float) -> Estimate:
+def estimate_gap(comparisons: Sequence[AnyRates | Means], confidence: float) -> Estimate:
     """Estimate the largest difference between two rates of the same comparison."""
     comparisons = [rates.among(~np.isnan(rates.values)) for rates in comparisons]
-    if any(len(rates.values) < 2 for rates in comparisons):
-        return _UNKNOWN
+    if not comparisons or any(len(rates.values) < 2 for rates in comparisons):
+        return UNKNOWN
     tail, shared_tail = _tails(comparisons, confidence)
     lows = [rates.difference_floors(shared_tail).max() for rates in comparisons]
     highs = [-rates.difference_floors(tail).min() for rates in comparisons]
@@ -115,8 +124,8 @@ def smallest_ratio(comparisons: Sequence[AnyRates]) -> float:
 def estimate_ratio(comparisons: Sequence[AnyRates], confidence: float) -> Estimate:
     """Estimate the smallest ratio between two rates of the same comparison."""
     comparisons = [rates.among(~np.isnan(rates.values)) for rates in comparisons]
-    if any(len(rates.values) < 2 for rates in comparisons):
-        return _UNKNOWN
+    if not comparisons or any(len(rates.values) < 2 for rates in comparisons):
+        return UNKNOWN
     tail, shared_tail = _tails(comparisons, confidence)
     lows = [rates.ratio_floors(tail).min() for rates in comparisons]
     inverse_highs = [rates.ratio_floors(shared_tail).max() for rates in comparisons]
@@ -127,7 +136,7 @@ def estimate_ratio(comparisons: Sequence[AnyRates], confidence: float) -> Estima
     )
 
 
-def _tails(comparisons: Sequence[AnyRates], confidence: float) -> tuple[float, float]:
+def _tails(comparisons: Sequence[AnyRates | Means], confidence: float) -> tuple[float, float]:
     """Return the error rate of one bound alone, and of each when all pairs must hold."""
     n_ordered_pairs = sum(len(rates.values) * (len(rates.values) - 1) for rates in comparisons)
     return (1 - confidence) / 2, (1 - confidence) / n_ordered_pairs

@@ -37,13 +37,14 @@ def read_outcomes(
     if any(map(is_dask, arguments.values())):
         refuse_probabilities(group_probabilities)
         cells = cells_of(**arguments)
-        return cells.sample(pos_label=pos_label), cells.scores
+        return cells.sample(pos_label=pos_label, takes_many=True), cells.scores
     sample = as_sample(
         y_true,
         sample_weight,
         sensitive_features,
         group_probabilities=group_probabilities,
         pos_label=pos_label,
+        takes_many=True,
         y_pred=y_pred,
         scores=scores,
     )

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,22 +10,32 @@ from numpy.typing import ArrayLike
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_confidence
 from fairmargin._criteria.bands import rule_bands
-from fairmargin._criteria.rates import count_table, share, warn_of_undefined_rates
-from fairmargin._criteria.rule_sets import Rule, check_rules
-from fairmargin._criteria.significance import Trial, unevenly_weighted
+from fairmargin._criteria.rates import count_table, share, spread, warn_of_undefined_rates
+from fairmargin._criteria.rule_sets import Rule, check_rules, limits_of
+from fairmargin._criteria.significance import (
+    SHOWN_TO_FAIL,
+    SHOWN_TO_HOLD,
+    UNDECIDED,
+    Trial,
+    unevenly_weighted,
+)
 from fairmargin._criteria.strata import CRITERIA, STRATA
-from fairmargin._criteria.verdicts import judge
+from fairmargin._criteria.verdicts import Verdict, judge, worst_of_views
 from fairmargin._data.groups import Groups, group_names
+from fairmargin._data.labels import EVERY_CLASS
 from fairmargin._data.sample import Sample
-from fairmargin._warnings import warn_caller
+from fairmargin._warnings import collect_warnings, warn_caller
 from fairmargin.metrics._intervals import (
+    AnyRates,
     estimate_gap,
     estimate_ratio,
+    reads_as_counts,
     smallest_ratio,
 )
 from fairmargin.metrics._outcomes import read_outcomes
 from fairmargin.metrics._result import Cell, FairnessReport
 from fairmargin.metrics._tally import Tally
+from fairmargin.rules import MaxGap, MinRatio, RuleResult
 
 
 def fairness_report(
@@ -54,6 +64,7 @@ def fairness_report(
     pos_label : label, default=None
         The positive class, which the four-fifths rule takes for the favourable outcome. By default
         it is the later of the two in sorted order, so pass 0 where 1 means a default or a refusal.
+        Of more than two classes, the report is of this one against the rest, or by default of all.
     scores : array-like of shape (n_samples,), default=None
         The output of `decision_function`, for the report's `delta_hat`.
     intersect : bool, default=True
@@ -85,24 +96,145 @@ def fairness_report(
     0.5
     """
     confidence = check_confidence(confidence)
-    if not isinstance(weights_are_counts, bool | np.bool_ | None):
-        raise ValueError(f"weights_are_counts must be a bool or None; got {weights_are_counts!r}.")
     rules = check_rules(rules)
     sample, values = read_outcomes(
         y_true, y_pred, sensitive_features, group_probabilities, sample_weight, pos_label, scores
     )
+    if values is not None and sample.has_many_classes:
+        raise ValueError("scores, and Delta-hat, are for two classes only. Leave them out.")
+    options = _Options(
+        rules, intersect, min_group_size, reads_as_counts(weights_are_counts, sample), confidence
+    )
+    if sample.positive == EVERY_CLASS:
+        report = _of_every_class(sample, options)
+    else:
+        (report,) = sample.for_each_view(
+            lambda view: _of_one_class(view, options, values, pos_label).report
+        )
+    shown = None if sample_weight is None else options.weights_are_counts
+    by_class = report.by_class and {
+        label: replace(each, weights_are_counts=shown) for label, each in report.by_class.items()
+    }
+    return replace(report, weights_are_counts=shown, by_class=by_class)
+
+
+class _Options(NamedTuple):
+    rules: tuple[Rule, ...]
+    intersect: bool
+    min_group_size: int
+    weights_are_counts: bool
+    confidence: float
+
+
+class _Findings(NamedTuple):
+    report: FairnessReport
+    #: By criterion.
+    comparisons: dict[str, list[AnyRates]]
+    verdicts: list[Verdict]
+
+
+def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
+    confidence, views = options.confidence, sample.views
+    found = sample.for_each_view(
+        lambda view: _of_one_class(view, options, None, view.classes[1], True)
+    )
+    comparisons = {
+        name: [
+            rates
+            for each in found
+            for rates in each.comparisons[name]
+            if not np.isnan(spread(rates.values))
+        ]
+        for name in CRITERIA
+    }
+    # One class that fails is enough, so all share the chance of that being untrue.
+    shared = options._replace(confidence=1 - (1 - confidence) / len(views))
+    results = []
+    for place, rule in enumerate(options.rules):
+        verdicts = [each.verdicts[place] for each in found]
+        own = [each.report.rules[rule] for each in found]
+        with collect_warnings():
+            fails = any(
+                result.verdict == SHOWN_TO_FAIL
+                and _of_one_class(view, shared, None, None).report.rules[rule].verdict
+                == SHOWN_TO_FAIL
+                for view, result in zip(views, own, strict=True)
+            )
+        holds = all(result.verdict == SHOWN_TO_HOLD for result in own)
+        (worst,) = worst_of_views(views, [[verdict] for verdict in verdicts])
+        verdict = SHOWN_TO_FAIL if fails else SHOWN_TO_HOLD if holds else UNDECIDED
+        results.append(
+            RuleResult(worst.holds, worst.value, worst.text, verdict, _weakest_bound(rule, own))
+        )
+
+    partitions = sample.partitions(options.intersect)
+    # Every row as a positive one, which is selected if it is classified correctly.
+    is_right = np.asarray(sample.labels == sample.predictions)
+    correct = replace(
+        views[0], labels=np.ones_like(views[0].labels), predictions=is_right.view(np.uint8)
+    )
+    rows = [
+        row
+        for groups in partitions
+        for row in Tally(correct, groups, options.weights_are_counts).rows(confidence)
+    ]
+    kept = ("count", "accuracy", "accuracy_low", "accuracy_high")
+    by_class = {each.report.pos_label: each.report for each in found}
+    cells = [
+        Cell(name, label, row["true_positive_rate"])
+        for label, report in by_class.items()
+        for name, row in report.by_group.items()
+        if row["positives"] > 0
+    ]
+    return FairnessReport(
+        by_group={
+            name: {key: row[key] for key in kept}
+            for name, row in zip(group_names(partitions), rows, strict=True)
+        },
+        gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
+        ratios={
+            name: estimate_ratio([each for each in rates if np.nanmax(each.values) > 0], confidence)
+            for name, rates in comparisons.items()
+        },
+        worst_cell=min(cells, key=lambda cell: cell.accuracy),
+        delta_hat=None,
+        confidence=confidence,
+        weights_are_counts=None,
+        _rules=tuple(zip(options.rules, results, strict=True)),
+        _caveats=tuple(dict.fromkeys(text for each in by_class.values() for text in each._caveats)),
+        by_class=by_class,
+    )
+
+
+def _weakest_bound(rule: Rule, results: list[RuleResult]) -> float:
+    bounds, limits = np.array([result.bound for result in results]), limits_of([rule])
+    if isinstance(rule, MaxGap | MinRatio):
+        return float(bounds.max() if isinstance(rule, MaxGap) else bounds.min())
+    beyond = [limits.at_least - bounds] * (rule.at_least is not None)
+    beyond += [bounds - limits.at_most] * (rule.at_most is not None)
+    return float(bounds[np.max(beyond, axis=0).argmax()])
+
+
+def _of_one_class(
+    sample: Sample,
+    options: _Options,
+    values: FloatArray | None,
+    pos_label: Any,
+    is_one_of_many: bool = False,
+) -> _Findings:
+    rules, intersect, min_group_size, weights_are_counts, confidence = options
     partitions = sample.partitions(intersect)
     bands = rule_bands(rules, sample, intersect, min_group_size)
     delta_hat = None
     if values is not None:
         delta_hat = _delta_hat(_validate_scores(values, sample), sample, partitions)
-    if weights_are_counts is None:
-        weights_are_counts = sample.has_whole_weights
 
     tallies = [Tally(sample, groups, weights_are_counts) for groups in partitions]
     for tally, groups in zip(tallies, partitions, strict=True):
         for stratum in STRATA.values():
-            warn_of_undefined_rates(tally.stratum_rates(stratum).values, stratum, groups)
+            warn_of_undefined_rates(
+                tally.stratum_rates(stratum).values, stratum, groups, is_one_of_many
+            )
     comparisons = {
         criterion: [tally.stratum_rates(stratum) for tally in tallies for stratum in strata]
         for criterion, strata in CRITERIA.items()
@@ -126,20 +258,21 @@ def fairness_report(
     caveats = [band.describe_too_small() for band in bands]
     if uneven:
         caveats.append("Uneven sampling weights have no exact test, so the rules are undecided.")
-    return FairnessReport(
+    report = FairnessReport(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
         ratios={name: estimate_ratio(rates, confidence) for name, rates in comparisons.items()},
         worst_cell=_worst_cell(tallies, names, sample),
         delta_hat=delta_hat,
         confidence=confidence,
-        weights_are_counts=None if sample_weight is None else bool(weights_are_counts),
+        weights_are_counts=None,
         pos_label=positive.item() if isinstance(positive, np.generic) else positive,
         _other_outcome=other_outcome,
         _rules=tuple(zip(rules, results, strict=True)),
         _caveats=tuple(filter(None, caveats)),
         _is_estimated=any(groups.proxy for groups in partitions),
     )
+    return _Findings(report, comparisons, verdicts)
 
 
 def _worst_cell(tallies: list[Tally], names: list[Any], sample: Sample) -> Cell:

@@ -1,6 +1,5 @@
 """What `fairness_report` returns, and how it is shown."""
 
-import html
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,6 +12,17 @@ from fairmargin._criteria.significance import (
     describe_bound,
 )
 from fairmargin.metrics._intervals import Estimate
+from fairmargin.metrics._layout import (
+    Table,
+    as_frame,
+    as_html,
+    as_text,
+    describe_intervals,
+    format_count,
+    format_estimate,
+    format_name,
+    interval_of,
+)
 from fairmargin.rules import RuleResult
 
 _RATE_HEADINGS = {
@@ -22,9 +32,6 @@ _RATE_HEADINGS = {
     "accuracy": "accuracy",
 }
 _FOUR_FIFTHS = 0.8
-
-# Rows of text, headings first.
-_Table = list[list[str]]
 
 
 class Cell(NamedTuple):
@@ -59,7 +66,11 @@ class FairnessReport:
         How the intervals read the sample weights. None if there were none.
     pos_label : label
         The outcome that counts as positive, and so as favourable in the four-fifths rule. None in
-        a saved report that did not record it.
+        a saved report that did not record it, and in one of every class.
+    by_class : dict or None
+        With more than two classes and no `pos_label`: a report of each class against the rest. Here
+        `by_group` then has only "count" and "accuracy", and the gaps, ratios and rules are those of
+        the class that comes off worst.
     """
 
     by_group: dict[Any, dict[str, float]]
@@ -77,6 +88,7 @@ class FairnessReport:
     _caveats: tuple[str, ...] = ()
     #: Whether the groups came from a proxy.
     _is_estimated: bool = False
+    by_class: "dict[Any, FairnessReport] | None" = None
 
     @property
     def rules(self) -> dict[Rule, RuleResult]:
@@ -107,36 +119,36 @@ class FairnessReport:
 
     def to_frame(self) -> Any:
         """Return `by_group` as a pandas DataFrame with a row for each group."""
-        try:
-            import pandas as pd
-        except ImportError as error:
-            raise ImportError("to_frame needs pandas; by_group has the same numbers.") from error
-        frame = pd.DataFrame(list(self.by_group.values()), index=pd.Index(list(self.by_group)))
-        return frame.rename_axis("group") if frame.index.nlevels == 1 else frame
+        return as_frame(self.by_group)
 
     def __repr__(self) -> str:
-        paragraphs = map("\n".join, self._paragraphs())
-        return "\n\n".join([*map(_table_as_text, self._tables()), *paragraphs])
+        return as_text(self._tables(), self._paragraphs())
 
     def _repr_html_(self) -> str:
-        tables = "".join(map(_table_as_html, self._tables()))
-        notes = "".join(f"<p>{'<br/>'.join(map(_escape, each))}</p>" for each in self._paragraphs())
-        # These classes keep a notebook's MathJax from typesetting a name such as $x$.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{tables}{notes}</div>'
+        return as_html(self._tables(), self._paragraphs())
 
-    def _tables(self) -> list[_Table]:
-        groups = [["group", "count", "positives", *_RATE_HEADINGS.values()]]
-        for name, row in self.by_group.items():
-            counts = [_format_count(row["count"]), _format_count(row["positives"])]
-            rates = [
-                _format_estimate(Estimate(row[key], row[f"{key}_low"], row[f"{key}_high"]))
-                for key in _RATE_HEADINGS
+    def _group_table(self, title: str = "group") -> Table:
+        first = next(iter(self.by_group.values()))
+        counts = [key for key in ("count", "positives") if key in first]
+        rates = [key for key in _RATE_HEADINGS if key in first]
+        return [[title, *counts, *(_RATE_HEADINGS[key] for key in rates)]] + [
+            [
+                format_name(name),
+                *(format_count(row[key]) for key in counts),
+                *(format_estimate(interval_of(row, key)) for key in rates),
             ]
-            groups.append([format_name(name), *counts, *rates])
+            for name, row in self.by_group.items()
+        ]
+
+    def _tables(self) -> list[Table]:
+        classes = [
+            report._group_table(f"class {format_name(label)}")
+            for label, report in (self.by_class or {}).items()
+        ]
         criteria = [["criterion", "gap", "ratio"]]
         for criterion, gap in self.gaps.items():
-            criteria.append([criterion, *map(_format_estimate, (gap, self.ratios[criterion]))])
-        return [groups, criteria]
+            criteria.append([criterion, *map(format_estimate, (gap, self.ratios[criterion]))])
+        return [self._group_table(), *classes, criteria]
 
     def _paragraphs(self) -> list[list[str]]:
         verdicts = [
@@ -155,6 +167,8 @@ class FairnessReport:
             verdict += ", but the ratio's interval includes 0.8"
         group, label, accuracy = self.worst_cell
         favoured = "the positive class" if self.pos_label is None else repr(self.pos_label)
+        if self.by_class:
+            favoured = "each class in turn"
         notes = [f"Four-fifths rule: {verdict}. It counts {favoured} as the favourable outcome."]
         other, other_ratio = self._other_outcome or (None, math.nan)
         if self.passes_four_fifths is not False and _is_below_four_fifths(other_ratio):
@@ -173,12 +187,7 @@ class FairnessReport:
             )
         if self.delta_hat is not None:
             notes.append(f"Delta-hat: {self.delta_hat:.3f}.")
-        weighting = {
-            True: ", with weights read as counts of repeated rows",
-            False: ", with weights read as sampling weights",
-            None: "",
-        }[self.weights_are_counts]
-        return [*notes, f"Brackets are {100 * self.confidence:g}% confidence intervals{weighting}."]
+        return [*notes, describe_intervals(self.confidence, self.weights_are_counts)]
 
 
 def _describe_test(rule: Rule, result: RuleResult) -> str:
@@ -189,40 +198,3 @@ def _describe_test(rule: Rule, result: RuleResult) -> str:
 
 def _is_below_four_fifths(ratio: float) -> bool:
     return ratio < _FOUR_FIFTHS - 1e-12  # The slack is for rounding: 0.6 / 0.75 is just below 0.8.
-
-
-def format_name(name: Any) -> str:
-    if isinstance(name, tuple):
-        return " / ".join(map(format_name, name))
-    text = str(name)
-    # Quoting shows stray spaces, and keeps control characters away from the terminal.
-    return text if text and text.isprintable() and text == text.strip() else repr(text)
-
-
-def _format_count(count: float) -> str:
-    return f"{count:,.0f}" if 1000 <= count < 1e15 else f"{count:.4g}"
-
-
-def _format_estimate(estimate: Estimate) -> str:
-    if math.isnan(estimate.value):
-        return "undefined"
-    return f"{estimate.value:.3f} [{estimate.low:.3f}, {estimate.high:.3f}]"
-
-
-def _table_as_text(table: _Table) -> str:
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in table]
-    return "\n".join("  ".join(line) for line in lines)
-
-
-def _table_as_html(table: _Table) -> str:
-    def as_row(texts: list[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{_escape(text)}</{tag}>" for text in texts) + "</tr>"
-
-    body = "".join(as_row(row, "td") for row in table[1:])
-    return f"<table><thead>{as_row(table[0], 'th')}</thead><tbody>{body}</tbody></table>"
-
-
-def _escape(text: str) -> str:
-    # Some notebooks ignore MathJax's classes, but none pairs dollar signs across elements.
-    return html.escape(text).replace("$", "<span>$</span>")

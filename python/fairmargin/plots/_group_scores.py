@@ -13,7 +13,7 @@ from fairmargin._data.containers import check_same_index
 from fairmargin._data.groups import group_names
 from fairmargin._data.sample import as_sample
 from fairmargin._data.weights import as_float_column
-from fairmargin.metrics._result import format_name
+from fairmargin.metrics._layout import format_name
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._metadata import final_step
 

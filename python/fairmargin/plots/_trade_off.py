@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_regressor
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice
@@ -121,7 +122,7 @@ class TradeOffDisplay:
         else:
             gaps, errors = _means_and_errors(np.abs(fold_values(results, gap)))
             low, high = np.maximum(gaps - errors, 0), gaps + errors
-        scoring = search.scoring or "accuracy"
+        scoring = search.scoring or ("R²" if is_regressor(search) else "accuracy")
         scoring = scoring.get(score) if isinstance(scoring, Mapping) else scoring
         return cls(
             scores=scores,

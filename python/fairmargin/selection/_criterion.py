@@ -1,16 +1,19 @@
 """Settles which gap a search measures, and which class is its positive one."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from sklearn import ensemble, multiclass
 
 from fairmargin._base.estimator import Estimator
 from fairmargin._base.parameters import check_flag
+from fairmargin._criteria.means import DEFAULT_BINS, binned
 from fairmargin._criteria.rates import Criterion
 from fairmargin._criteria.rule_sets import stratum_of
 from fairmargin._criteria.strata import CRITERIA, strata_of
-from fairmargin._data.labels import positive_index
+from fairmargin._data.labels import EVERY_CLASS, positive_index
+from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap, MinRatio
 from fairmargin.selection._scoring import counts_another_class
@@ -33,13 +36,39 @@ def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tup
     """
     fair = _fair_parts(models, classes)
 
-    def resolve(name: str, default: Any) -> Any:
-        if getattr(search, name) is not None:
-            return getattr(search, name)
-        return _agreed(name, [getattr(part, name, None) for part, _ in fair], default)
-
+    resolve = partial(_setting, search, [part for part, _ in fair])
     positive = resolve_positive(search.pos_label, models, classes)
-    for part, labels in fair:
+    if len(classes) == 2:
+        _warn_of_other_positives(search, models, classes, positive)
+    constraint = resolve("constraint", "equal_opportunity")
+    if search.constraint is None and constraint == "equal_opportunity":
+        constraint = _criterion_of_rules([part for part, _ in fair]) or constraint
+    return Criterion(
+        strata_of(constraint),
+        check_flag("intersect", resolve("intersect", True)),
+        positive == EVERY_CLASS,
+    ), positive
+
+
+def resolve_bins(search: Any, models: list[Any], sample: Sample) -> tuple[Sample, bool]:
+    """For a regression: return the sample in the criterion's bins, and whether groups intersect."""
+    resolve = partial(_setting, search, [part for part, _ in _fair_parts(models, [])])
+    sample = binned(
+        sample, resolve("constraint", "demographic_parity"), resolve("n_bins", DEFAULT_BINS)
+    )
+    return sample, check_flag("intersect", resolve("intersect", True))
+
+
+def _setting(search: Any, fair: list[Any], name: str, default: Any) -> Any:
+    if getattr(search, name, None) is not None:
+        return getattr(search, name)
+    return _agreed(name, [getattr(part, name, None) for part in fair], default)
+
+
+def _warn_of_other_positives(
+    search: Any, models: list[Any], classes: list[Any], positive: int
+) -> None:
+    for part, labels in _fair_parts(models, classes):
         # An inner search without a pos_label has its estimator's, which is checked in turn.
         label = getattr(part, "pos_label", None)
         has_demands = getattr(part, "constraint", None) or getattr(part, "rules", None)
@@ -60,12 +89,6 @@ def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tup
                 f"make_scorer(..., pos_label={labels[positive]!r})."
             )
             break
-    constraint = resolve("constraint", "equal_opportunity")
-    if search.constraint is None and constraint == "equal_opportunity":
-        constraint = _criterion_of_rules([part for part, _ in fair]) or constraint
-    return Criterion(
-        strata_of(constraint), check_flag("intersect", resolve("intersect", True))
-    ), positive
 
 
 def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) -> int:
@@ -75,9 +98,9 @@ def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) 
     named = [
         positive_index(labels, part.pos_label)
         for part, labels in _fair_parts(models, classes)
-        if getattr(part, "pos_label", None) is not None
+        if getattr(part, "pos_label", None) is not None and len(labels) == len(classes)
     ]
-    return int(_agreed("pos_label", named, 1))
+    return int(_agreed("pos_label", named, positive_index(classes, None)))
 
 
 def _criterion_of_rules(estimators: list[Any]) -> str | None:

@@ -13,9 +13,9 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from fairmargin._base.arrays import Codes, FloatArray
-from fairmargin._criteria.rates import Criterion, count_table
 from fairmargin._fitting.paths import fit_path
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
+from fairmargin.selection._gauges import Gauge
 from fairmargin.selection._metadata import fit_arguments, fit_classifier, fit_transformer
 from fairmargin.selection._plan import Batch, Path, is_own_classifier
 from fairmargin.selection._rows import Rows
@@ -31,7 +31,7 @@ class Measurement:
     fold: int
     scores: list[float]
     tables: list[FloatArray] = field(default_factory=list)
-    #: The count table of all groups together.
+    #: The table of all groups together.
     overall: FloatArray = field(default_factory=lambda: np.zeros((1, 2, 2)))
     #: False if the fit, the predictions or the score to choose by raised.
     is_complete: bool = False
@@ -45,7 +45,7 @@ class Evaluator:
     """All that jobs have in common. It is sent to joblib's workers."""
 
     data: Rows
-    criterion: Criterion
+    gauge: Gauge
     #: None stands for accuracy, which comes from the predictions that the gap needs anyway.
     scorers: list[Scorer | None]
     #: None lets errors end the search.
@@ -117,14 +117,13 @@ class Evaluator:
     def _measure(self, result: Measurement, model: Any, test: Rows, whole: Any, raw_X: Any) -> None:
         start = time.perf_counter()
         with self._scoring():
-            sample, is_selected = test.sample, self._selected(model, test)
-            result.tables = self.criterion.tables(sample, is_selected)
-            result.overall = count_table(sample, None, is_selected)
+            predictions, name = np.asarray(model.predict(test.X)), type(model).__name__
+            result.tables, result.overall = self.gauge.read(test.sample, predictions, name)
             for position, scorer in enumerate(self.scorers):
                 with self._scoring():
                     if scorer is None:
-                        right = (sample.weights * (is_selected == sample.is_positive)).sum()
-                        score = float(right / sample.weights.sum())
+                        weights = test.sample.weights
+                        score = float((weights * (predictions == test.y)).sum() / weights.sum())
                     elif scorer.needs_only_outputs:
                         score = scorer(model, test.X, test.y, test.metadata)
                     else:
@@ -132,17 +131,6 @@ class Evaluator:
                     result.scores[position] = score
                     result.is_complete |= position == 0
         result.score_time = time.perf_counter() - start
-
-    def _selected(self, model: Any, test: Rows) -> Any:
-        predictions = np.asarray(model.predict(test.X))
-        is_selected = predictions == test.sample.classes[test.sample.positive]
-        is_rejected = predictions == test.sample.classes[1 - test.sample.positive]
-        if predictions.shape != test.y.shape or not (is_selected | is_rejected).all():
-            raise ValueError(
-                f"{type(model).__name__}.predict must give one of the classes "
-                f"{test.sample.classes.tolist()} for each row. FairSearchCV needs a classifier."
-            )
-        return is_selected
 
     @property
     def _tolerated(self) -> tuple[type[Exception], ...]:

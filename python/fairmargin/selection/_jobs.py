@@ -46,8 +46,7 @@ def run_jobs(
     validation_notices: list[tuple[int, Notice]] = []
     for fold, (_, test) in enumerate(folds):
         with collect_warnings() as notices:
-            sample, criterion = evaluator.data.sample.take(test), evaluator.criterion
-            criterion.warn_of_undefined_rates(sample, criterion.tables(sample, False))
+            evaluator.gauge.warn_of_absent_groups(evaluator.data.sample.take(test))
         validation_notices += [(fold, notice) for notice in notices]
     warn_once_each(validation_notices, f"the search's {len(folds)} validation folds")
     return grid

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairmargin._base.arrays import Codes, FloatArray, Mask
-from fairmargin._criteria.bands import rule_bands, warn_of_too_small
+from fairmargin._criteria.bands import Band, rule_bands, warn_of_too_small
 from fairmargin._criteria.merit import Merit
 from fairmargin._criteria.rule_sets import Rule
-from fairmargin._criteria.verdicts import Verdict, judge
+from fairmargin._criteria.verdicts import Verdict, judge, worst_of_views
+from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
 from fairmargin.selection._evaluate import Measurement
@@ -58,24 +59,42 @@ def judge_candidates(
 ) -> Standings:
     # A row that several folds validate on adds to its group's size once.
     validated = sample.take(np.unique(np.concatenate(test_folds)))
-    bands = rule_bands(rules, validated, intersect, min_group_size)
-    warn_of_too_small(bands)
-    for band in bands:
-        if band.groups is not None and len(band.absent):
-            warn_caller(
-                f"No fold validates on {band.stratum.rows_name} in "
-                f"{band.groups.describe(band.absent)}, so the rules on the "
-                f"{band.stratum.rate_name} cover the other groups only."
-            )
+
+    def checked_bands(view: Sample) -> list[Band]:
+        bands = rule_bands(rules, view, intersect, min_group_size)
+        warn_of_too_small(bands)
+        for band in bands:
+            if band.groups is not None and len(band.absent):
+                warn_caller(
+                    f"No fold validates on {band.stratum.rows_name} in "
+                    f"{band.groups.describe(band.absent)}, so the rules on the "
+                    f"{band.stratum.rate_name} cover the other groups only."
+                )
+        return bands
+
+    by_view = list(zip(validated.views, validated.for_each_view(checked_bands), strict=True))
     verdicts: list[list[Verdict]] = [[] for _ in grid]
     is_hollow = np.ones(len(grid), dtype=bool)
     for index, row in enumerate(grid):
-        if not has_failed(row):
-            by_group = zip(validated.partitions(intersect), pooled_tables(row), strict=True)
-            tables = dict([(None, pooled_overall(row)), *by_group])
-            verdicts[index] = [judge(rule, bands, tables) for rule in rules]
-            is_hollow[index] = Merit(tables[None]).is_hollow
+        if has_failed(row):
+            continue
+        overall, pooled, of_views = pooled_overall(row), iter(pooled_tables(row)), []
+        for view, bands in by_view:
+            tables: dict[Groups | None, FloatArray] = {
+                None: _against_the_rest(overall, view.singled_out)
+            }
+            tables |= {groups: next(pooled) for groups in view.partitions(intersect)}
+            of_views.append([judge(rule, bands, tables) for rule in rules])
+        verdicts[index] = worst_of_views(validated.views, of_views)
+        is_hollow[index] = Merit(overall).is_hollow
     return Standings(verdicts, is_hollow)
+
+
+def _against_the_rest(overall: FloatArray, singled_out: int | None) -> FloatArray:
+    if singled_out is None:
+        return overall
+    sides = np.eye(2)[(np.arange(overall.shape[1]) == singled_out).astype(np.intp)]
+    return np.asarray(sides.T @ overall @ sides)
 
 
 def _distance(verdicts: list[Verdict]) -> float:

@@ -1,8 +1,6 @@
 """Turns a search's measurements into `cv_results_`."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -11,16 +9,11 @@ from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
 from fairmargin._base.arrays import Codes, FloatArray
-from fairmargin._criteria.estimated import EstimatedRates
-from fairmargin._criteria.rates import Criterion, share, stratum_counts
-from fairmargin._criteria.strata import Stratum
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
-from fairmargin.metrics._intervals import AnyRates, Rates, estimate_gap
 from fairmargin.selection._evaluate import Measurement
+from fairmargin.selection._gauges import Gauge
 from fairmargin.selection._rules import fold_means, fold_values
-
-_CONFIDENCE = 0.95
 
 
 def parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
@@ -42,7 +35,7 @@ def has_failed(row: list[Measurement]) -> bool:
 
 
 def pooled_tables(row: list[Measurement]) -> list[FloatArray]:
-    """Add up a candidate's count tables over the folds, for each partition."""
+    """Add up a candidate's tables over the folds."""
     return [np.sum(tables, axis=0) for tables in zip(*(each.tables for each in row), strict=True)]
 
 
@@ -70,7 +63,7 @@ def report_failures(grid: list[list[Measurement]], error_score: float | None) ->
 
 
 def measured_columns(
-    grid: list[list[Measurement]], metrics: list[str], criterion: Criterion
+    grid: list[list[Measurement]], metrics: list[str], gauge: Gauge
 ) -> dict[str, Any]:
     """Summarise `grid[candidate][fold]`."""
     columns: dict[str, Any] = {}
@@ -80,13 +73,13 @@ def measured_columns(
     scores = np.array([[each.scores for each in row] for row in grid])
     for position, name in enumerate(metrics):
         columns |= _metric_columns(name, scores[:, :, position], best_sign=1)
-    gaps = np.array([[criterion.gap(each.tables) for each in row] for row in grid])
+    gaps = np.array([[gauge.gap(each.tables) for each in row] for row in grid])
     gaps[list(map(has_failed, grid))] = np.nan
     return columns | _metric_columns("gap", gaps, best_sign=-1)
 
 
 def pooled_columns(
-    grid: list[list[Measurement]], criterion: Criterion, sample: Sample, test_folds: list[Codes]
+    grid: list[list[Measurement]], gauge: Gauge, sample: Sample, test_folds: list[Codes]
 ) -> dict[str, Any]:
     """Measure each candidate's gap on all folds' predictions together, with an interval.
 
@@ -94,43 +87,12 @@ def pooled_columns(
     """
     estimates = np.full((len(grid), 3), np.nan)
     if sample.groups is not None:
-        with_noise = _noise_model(criterion, sample, test_folds)
+        estimate_gap = gauge.estimator(sample, test_folds)
         for estimate, row in zip(estimates, grid, strict=True):
             if not has_failed(row):
-                rates = with_noise(criterion.rates(pooled_tables(row)))
-                estimate[:] = estimate_gap(rates, _CONFIDENCE)
+                estimate[:] = estimate_gap(pooled_tables(row))
     names = ("pooled_test_gap", "pooled_test_gap_low", "pooled_test_gap_high")
     return dict(zip(names, estimates.T.copy(), strict=True))
-
-
-def _noise_model(
-    criterion: Criterion, sample: Sample, test_folds: list[Codes]
-) -> Callable[[list[FloatArray]], list[AnyRates]]:
-    """Return what adds their noise to the groups' pooled rates, in each partition and stratum."""
-    # A row that several folds validate on is still one row: Kish's effective size allows for it.
-    repeats = np.bincount(np.concatenate(test_folds), minlength=len(sample.weights))
-    unit = sample.weights.max()
-    weights = repeats * (sample.weights / unit)
-    are_counts = sample.has_whole_weights
-    squares = weights * repeats / unit if are_counts else weights**2
-
-    if sample.groups is not None and (proxy := sample.groups.proxy) is not None:
-
-        def estimated(rates: FloatArray, stratum: Stratum) -> EstimatedRates:
-            rows = stratum.contains(sample.is_positive)
-            # The folds keep no predictions, so a row's chance of selection stands in.
-            chances = proxy.probabilities @ np.nan_to_num(rates)
-            noise = EstimatedRates.of(proxy.membership, chances, weights * rows, squares * rows)
-            return replace(noise, values=rates)
-
-        return lambda rates: list(map(estimated, rates, criterion.strata))
-
-    def totals(values: FloatArray) -> list[FloatArray]:
-        tables = criterion.tables(sample, False, values)
-        return [stratum_counts(table, s).sum(axis=1) for table in tables for s in criterion.strata]
-
-    sizes = [share(a**2, b) for a, b in zip(totals(weights), totals(squares), strict=True)]
-    return lambda rates: list(map(Rates, rates, sizes))
 
 
 def _metric_columns(name: str, values: FloatArray, best_sign: int) -> dict[str, Any]:

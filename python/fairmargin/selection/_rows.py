@@ -13,7 +13,7 @@ from sklearn.utils.validation import _check_method_params
 
 from fairmargin._base.arrays import Codes
 from fairmargin._data.containers import refuse_dask
-from fairmargin._data.sample import Sample, as_sample
+from fairmargin._data.sample import Sample, as_regression_sample, as_sample
 from fairmargin._data.sparse import as_csr
 from fairmargin._warnings import collect_warnings, warn_caller
 
@@ -67,6 +67,8 @@ def validate_rows(
     sensitive_features: Any,
     group_probabilities: Any,
     pos_label: Any = None,
+    *,
+    is_regression: bool = False,
 ) -> Rows:
     """Check all but the values of `X`, which only the estimator can judge."""
     refuse_dask(X, "X")
@@ -74,15 +76,21 @@ def validate_rows(
     n_rows = rows.shape[0] if sparse.issparse(rows) else len(rows)
     if n_rows == 0:
         raise ValueError("X has 0 samples, while at least 2 are needed.")
-    sample = as_sample(
-        y,
-        sample_weight,
-        sensitive_features,
-        group_probabilities=group_probabilities,
-        n_rows=n_rows,
-        pos_label=pos_label,
-        X=X,
-    )
+    if not is_regression:
+        sample = as_sample(
+            y,
+            sample_weight,
+            sensitive_features,
+            group_probabilities=group_probabilities,
+            n_rows=n_rows,
+            pos_label=pos_label,
+            takes_many=True,
+            X=X,
+        )
+    elif group_probabilities is None:
+        sample = as_regression_sample(y, sample_weight, sensitive_features, n_rows=n_rows, X=X)
+    else:
+        raise ValueError("group_probabilities are not supported for a regression.")
     metadata: dict[str, Any] = {} if sample_weight is None else {WEIGHTS: sample.weights}
     if sensitive_features is not None:
         metadata[GROUPS] = _indexable(sensitive_features)
@@ -91,7 +99,8 @@ def validate_rows(
         metadata[PROBABILITIES] = (sparse.csr_array if is_sparse else _indexable)(
             group_probabilities
         )
-    return Rows(rows, sample.classes[sample.labels], metadata, sample)
+    targets = sample.classes[sample.labels] if sample.targets is None else sample.targets
+    return Rows(rows, targets, metadata, sample)
 
 
 def make_folds(cv: Any, data: Rows, split_groups: Any) -> list[tuple[Codes, Codes]]:

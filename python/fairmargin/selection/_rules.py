@@ -94,6 +94,13 @@ class BestWithinGap:
         return index
 
 
+class BestWithinUnits(BestWithinGap):
+    """The same for a regression, whose gap has no upper limit."""
+
+    def __post_init__(self) -> None:
+        check_number("max_gap", self.max_gap, at_least=0)
+
+
 def fold_values(cv_results: Mapping[str, Any], metric: str) -> FloatArray:
     """Return `values[candidate, fold]`, without the folds on which no candidate has a value."""
     columns: list[Any] = []

@@ -34,7 +34,7 @@ class Scorer:
         self.scorer = check_scoring(scoring=scoring)
         #: Whether `make_scorer` made it. Any other callable may look at the model and at `X`.
         self.needs_only_outputs = hasattr(self.scorer, "_score_func")
-        if self.needs_only_outputs:
+        if self.needs_only_outputs and len(classes) == 2:
             self.scorer = _with_positive_class(self.scorer, classes, positive)
         self.takes = _taken(self.scorer)
 

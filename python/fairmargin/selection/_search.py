@@ -11,24 +11,26 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import get_config
-from sklearn.base import MetaEstimatorMixin
+from sklearn.base import MetaEstimatorMixin, is_regressor
 from sklearn.model_selection import ParameterGrid
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from fairmargin._base.parameters import check_flag, check_integer
-from fairmargin._criteria.merit import Merit
 from fairmargin._criteria.rule_sets import Rule as RateRule
 from fairmargin._criteria.rule_sets import check_rules
 from fairmargin._data.containers import check_not_shuffled, is_dask, refuse_dask
 from fairmargin._data.labels import label_column, plain_labels
+from fairmargin._data.sample import Sample
+from fairmargin._data.targets import as_targets
 from fairmargin._data.weights import validate_sample_weight
 from fairmargin._fitting.scoring import Classifier
 from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap
-from fairmargin.selection._criterion import resolve_criterion, resolve_positive
+from fairmargin.selection._criterion import resolve_bins, resolve_criterion, resolve_positive
 from fairmargin.selection._evaluate import Evaluator, Measurement
+from fairmargin.selection._gauges import Gauge, MeanGauge, RateGauge
 from fairmargin.selection._jobs import run_jobs
 from fairmargin.selection._judging import judge_candidates
 from fairmargin.selection._metadata import fit_whole
@@ -42,7 +44,7 @@ from fairmargin.selection._results import (
     report_failures,
 )
 from fairmargin.selection._rows import GROUPS, Rows, make_folds, validate_rows
-from fairmargin.selection._rules import BestWithinGap, FairestNearBest, is_within
+from fairmargin.selection._rules import BestWithinGap, BestWithinUnits, FairestNearBest, is_within
 from fairmargin.selection._scoring import Scorer
 from fairmargin.selection._structure import final_step, parts
 
@@ -70,12 +72,13 @@ def _refuse_groups_at_prediction(models: list[Any]) -> None:
 
 
 class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
-    """Search a grid of parameters for a binary classifier that is both accurate and fair.
+    """Search a grid of parameters for a model that is both accurate and fair.
 
     Parameters
     ----------
-    estimator : classifier or Pipeline
-        From this library or any other.
+    estimator : classifier, regressor or Pipeline
+        From this library or any other. A regressor's gap is that of `regression_gap`, in the
+        target's units, and it takes no `rules`, `min_group_size` or `group_probabilities`.
     param_grid : dict or list of dicts
         As in `GridSearchCV`.
     max_gap : float, default=None
@@ -89,7 +92,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         `rules` and `max_gap` leave out the groups with fewer compared validation rows, and a
         warning names them. The gaps in the results still cover all groups.
     scoring : str, callable or dict of those, default=None
-        None is accuracy. A dict's first entry is the score to choose by.
+        None is accuracy, or R² for a regressor. A dict's first entry is the score to choose by.
     constraint, pos_label, intersect : default=None
         The gap to measure, as in `fairness_gap`. None takes the value of the fair estimators
         being searched, or else `fairness_gap`'s default. The positive class is also that of
@@ -191,7 +194,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         Parameters
         ----------
         X, y
-            What `estimator` takes, with labels of two classes.
+            What `estimator` takes.
         sample_weight : array-like of shape (n_samples,), default=None
             Weighs the gap, and goes to every step and scorer that takes it.
         sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
@@ -210,7 +213,14 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         -------
         self
         """
-        data = validate_rows(X, y, sample_weight, sensitive_features, group_probabilities)
+        data = validate_rows(
+            X,
+            y,
+            sample_weight,
+            sensitive_features,
+            group_probabilities,
+            is_regression=self._is_regression(),
+        )
         prefix, _ = final_step(self.estimator)
         fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
         with self._draft() as draft:
@@ -260,7 +270,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         if scoring == "accuracy":
             self._best()
             return super().score(X, y, sample_weight)
-        best, classes = self._best(), np.asarray(self.classes_).tolist()
+        best, classes = self._best(), np.asarray(getattr(self, "classes_", [])).tolist()
         models = (configure(self.estimator, each) for each in self.cv_results_["params"])
         scorer = Scorer(scoring, classes, resolve_positive(self.pos_label, models, classes))
         check_not_shuffled(X=X, y=y, **metadata)
@@ -268,7 +278,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         weights, present = validate_sample_weight(sample_weight, len(labels))
         if sample_weight is not None:
             metadata["sample_weight"] = weights
-        return scorer(best, X, plain_labels(labels, len(labels), present), metadata)
+        read = as_targets if self._is_regression() else plain_labels
+        return scorer(best, X, read(labels, len(labels), present), metadata)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -276,7 +287,32 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             inner = get_tags(self.estimator).input_tags
             for name in ("pairwise", "sparse", "allow_nan"):
                 setattr(tags.input_tags, name, getattr(inner, name))
+            tags.classifier_tags.multi_class = getattr(
+                get_tags(self.estimator).classifier_tags, "multi_class", True
+            )
+        if self._is_regression():
+            tags.estimator_type, tags.classifier_tags = "regressor", None
+            tags.regressor_tags = RegressorTags()
         return tags
+
+    def _is_regression(self) -> bool:
+        with suppress(AttributeError):
+            return bool(is_regressor(self.estimator))
+        return False
+
+    def _gauge(self, sample: Sample, models: list[Any]) -> tuple[Gauge, Sample]:
+        if sample.targets is None:
+            criterion, positive = resolve_criterion(self, models, sample.classes.tolist())
+            self.classes_ = sample.classes
+            return RateGauge(criterion), replace(sample, positive=positive)
+        if self.rules or self.min_group_size or self.pos_label is not None:
+            raise ValueError(
+                "rules, min_group_size and pos_label are for classifiers. Bound a regressor's gap "
+                "with max_gap."
+            )
+        centre = float(np.average(sample.targets, weights=sample.weights))
+        sample, intersect = resolve_bins(self, models, sample)
+        return MeanGauge(intersect, sample.has_whole_weights, centre), sample
 
     def _best(self) -> Any:
         check_is_fitted(self, "best_estimator_", msg="Fit this %(name)s with refit=True first.")
@@ -296,27 +332,27 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         models = [configure(self.estimator, each) for each in candidates]
         _refuse_groups_at_prediction(models)
         classes = data.sample.classes.tolist()
-        criterion, positive = resolve_criterion(self, models, classes)
-        data = replace(data, sample=replace(data.sample, positive=positive))
+        gauge, sample = self._gauge(data.sample, models)
+        data = replace(data, sample=sample)
         folds = make_folds(self.cv, data, split_groups)
         scorers = [
-            None if scoring == "accuracy" else Scorer(scoring, classes, positive)
+            None if scoring == "accuracy" else Scorer(scoring, classes, sample.positive)
             for scoring in metrics.values()
         ]
-        evaluator = Evaluator(data, criterion, scorers, error_score, get_config())
+        evaluator = Evaluator(data, gauge, scorers, error_score, get_config())
         grid = run_jobs(evaluator, batches, folds, n_jobs=self.n_jobs, verbose=self.verbose)
         report_failures(grid, error_score)
 
         test_folds = [test for _, test in folds]
-        self.classes_ = data.sample.classes
         self.n_splits_ = len(folds)
         self.cv_results_ = (
             parameter_columns(candidates)
-            | measured_columns(grid, list(metrics), criterion)
-            | pooled_columns(grid, criterion, data.sample, test_folds)
+            | measured_columns(grid, list(metrics), gauge)
+            | pooled_columns(grid, gauge, data.sample, test_folds)
         )
         max_gap = self.max_gap
-        if rules or (max_gap is not None and least):
+        if isinstance(gauge, RateGauge) and (rules or (max_gap is not None and least)):
+            criterion = gauge.criterion
             gaps = [] if max_gap is None else [MaxGap(s.key, max_gap) for s in criterion.strata]
             standings = judge_candidates(
                 check_rules([*rules, *gaps]),
@@ -337,14 +373,9 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             self.meets_rules_ = (
                 None if max_gap is None else bool(is_within(self.best_gap_, max_gap))
             )
-        overall = pooled_overall(grid[self.best_index_])
-        if data.sample.groups is not None and Merit(overall).is_hollow:
-            warn_caller(
-                f"The chosen candidate, {self.best_params_}, hardly beats a model that predicts "
-                "one class for every validation row, so a small gap says little. If others score "
-                "better with scoring='balanced_accuracy', use that, or a rule that gives up less "
-                "of the score. If none does, try class_weight='balanced' or other features."
-            )
+        hollowness = gauge.hollowness(pooled_overall(grid[self.best_index_]))
+        if sample.groups is not None and hollowness:
+            warn_caller(f"The chosen candidate, {self.best_params_}, {hollowness}")
         if self.refit:
             self._refit(data)
 
@@ -358,7 +389,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
                 "scoring needs at least one metric, and text for names. 'gap' is taken: the search "
                 "measures that itself."
             )
-        return {name: "accuracy" if each is None else each for name, each in metrics.items()}
+        default = "r2" if self._is_regression() else "accuracy"
+        return {name: default if each is None else each for name, each in metrics.items()}
 
     def _rule(self, score: str, has_rules: bool) -> Rule:
         if callable(self.refit):
@@ -372,7 +404,9 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         check_flag("refit", self.refit)
         if self.max_gap is None:
             return FairestNearBest(score=score)
-        return BestWithinGap(self.max_gap, score=score)
+        return (BestWithinUnits if self._is_regression() else BestWithinGap)(
+            self.max_gap, score=score
+        )
 
     def _error_score(self) -> float | None:
         value: Any = self.error_score

@@ -1,0 +1,284 @@
+"""Fair regression, with a kernel and without."""
+
+from typing import Any
+
+import numpy as np
+
+from fairmargin._backend import core
+from fairmargin._backend.execution import execution
+from fairmargin._backend.records import LinearSettings, Problem
+from fairmargin._base.arrays import FloatArray
+from fairmargin._base.parameters import check_choice, check_flag, check_integer, check_number
+from fairmargin._criteria.means import DEFAULT_BINS
+from fairmargin._dask._passes import PassRunner, prediction_moments
+from fairmargin._dask._training import DistributedRows
+from fairmargin._data.sample import Sample
+from fairmargin._fitting.kernels import KernelModel
+from fairmargin._fitting.progress import ProgressPrinter
+from fairmargin._fitting.regressor import FairRegressor, Regression, Scale
+
+
+class FairSVR(KernelModel, FairRegressor):
+    """A support vector regression whose groups have equal mean predictions.
+
+    It minimises ½‖w‖² + C Σ max(0, |y - f(x)| - epsilon) to a certified optimum. With
+    `constraint=None` it is scikit-learn's `SVR`. Equal means do not promise equal distributions:
+    `regression_report` measures both.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss against the regulariser. It should grow with the scale of `y`.
+    kernel : {"rbf", "linear", "poly", "precomputed"}, default="rbf"
+    degree : int, default=3
+        Of the polynomial kernel.
+    gamma : {"scale", "auto"} or float, default="scale"
+        As in `SVR`, except that the variance behind "scale" counts sample weights.
+    coef0 : float, default=0.0
+        The polynomial kernel's constant term.
+    epsilon : float, default=0.1
+        Errors up to this size cost nothing.
+    n_components : int, default=None
+        If given, the model is the best one that this many training rows span. Fitting then takes
+        time in proportion to the rows. The linear and precomputed kernels ignore it.
+    constraint : {"demographic_parity", "equalized_odds"} or None, default="demographic_parity"
+        Compare the groups' mean predictions over all rows, or within each bin of the target.
+    max_gap : float, default=0.0
+        By how much those means may differ on the training rows, in the target's units.
+    n_bins : int, default=5
+        For "equalized_odds": the target is cut at its quantiles into up to so many bins.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    tol : float, default=1e-3
+        The largest violation of the optimality conditions, in standard deviations of the target.
+        With `n_components`, the largest duality gap relative to the objective.
+    cache_size : float, default=200
+        Megabytes for kernel values.
+    max_iter : int, default=-1
+        The most pair steps, or with `n_components` Newton steps; -1 picks a finite budget.
+    verbose : bool, default=False
+        Whether to print progress.
+    n_jobs : int, default=None
+        Threads; None uses all usable cores. The model does not depend on it.
+    device : {"cpu"}, default="cpu"
+        Regression does not run on a GPU, so `fit` refuses "cuda".
+
+    Attributes
+    ----------
+    support_, support_vectors_, n_support_, dual_coef_, coef_, intercept_, n_iter_
+        As in `SVR`. The support includes every row that an active constraint averages over.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+    gamma_ : float
+        The value of gamma that was used.
+    gap_ : float
+        The largest difference between two compared means on the training rows. NaN if there are
+        none.
+    bin_edges_ : ndarray
+        The inner edges of the target's bins, each of which belongs to the bin below it.
+    status_ : {"optimal", "iteration_limit", "precision_limit", "indefinite_kernel"}
+        The last three come with a `ConvergenceWarning`.
+    objective_, duality_gap_ : float
+        The optimum lies at most `duality_gap_` below `objective_`.
+    constraint_residual_ : float
+        By how much the means differ beyond `max_gap`.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, _, groups = make_fair_classification(random_state=0)
+    >>> model = FairSVR(max_gap=0.1).fit(X, X.sum(axis=1), sensitive_features=groups)
+    >>> model.status_, round(model.gap_, 3)
+    ('optimal', 0.1)
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: str = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        epsilon: float = 0.1,
+        n_components: int | None = None,
+        constraint: str | None = "demographic_parity",
+        max_gap: float = 0.0,
+        n_bins: int = DEFAULT_BINS,
+        min_group_size: int = 0,
+        intersect: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.epsilon = epsilon
+        self.n_components = n_components
+        self.constraint = constraint
+        self.max_gap = max_gap
+        self.n_bins = n_bins
+        self.min_group_size = min_group_size
+        self.intersect = intersect
+        self.tol = tol
+        self.cache_size = cache_size
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+        self.device = device
+
+    def _solve(self, sample: Sample, problem: Problem, scale: Scale) -> Regression:
+        if check_choice("device", self.device, ["cpu", "cuda"]) == "cuda":
+            raise ValueError("Regression is not supported on a GPU. Set device='cpu'.")
+        tube = check_number("epsilon", self.epsilon, at_least=0) / scale.unit
+        with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
+            costs = problem.costs * (check_number("C", self.C, above=0) / scale.unit)
+        settings = self._settings(sample, problem)
+        result = core.fit_kernel_svm(
+            problem._replace(costs=costs, tube=tube), settings, execution(self.n_jobs)
+        )
+        for name in ("coefficients", "weights"):
+            result[name] *= scale.unit
+        result["intercept"] = scale.centre + scale.unit * result["intercept"]
+        self._store_model(settings.kernel, [result], problem.X, np.zeros_like(sample.labels), 1)
+        predictions = scale.centre + scale.unit * result["scores"]
+        return Regression(
+            result["certificate"], predictions, np.square(sample.residuals(predictions))
+        )
+
+    def _objective_unit(self, scale: Scale) -> float:
+        return scale.unit**2
+
+
+class FairRidge(FairRegressor):
+    """Ridge regression whose groups have equal mean predictions.
+
+    It minimises Σ (y - f(x))² + alpha ‖w‖² on dense, sparse or Dask data. With `constraint=None`
+    it is scikit-learn's `Ridge`. Equal means do not promise equal distributions:
+    `regression_report` measures both.
+
+    Parameters
+    ----------
+    alpha : float, default=1.0
+        The weight of the regulariser. 0 gives least squares, with a `duality_gap_` of NaN.
+    fit_intercept : bool, default=True
+        Whether there is an intercept. It is not penalised.
+    constraint : {"demographic_parity", "equalized_odds"} or None, default="demographic_parity"
+        Compare the groups' mean predictions over all rows, or within each bin of the target. Dask
+        data takes only the first.
+    max_gap : float, default=0.0
+        By how much those means may differ on the training rows, in the target's units.
+    n_bins : int, default=5
+        For "equalized_odds": the target is cut at its quantiles into up to so many bins.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    tol : float, default=1e-8
+        The largest duality gap, relative to the objective.
+    max_iter : int, default=-1
+        The most Newton steps; -1 picks a finite budget.
+    verbose : bool, default=False
+        Whether to print progress.
+    n_jobs : int, default=None
+        Threads; None uses all usable cores. The model does not depend on it.
+
+    Attributes
+    ----------
+    coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
+        As in `Ridge`.
+    gap_ : float
+        The largest difference between two compared means on the training rows. NaN if there are
+        none.
+    bin_edges_ : ndarray
+        The inner edges of the target's bins, each of which belongs to the bin below it.
+    status_ : {"optimal", "iteration_limit", "precision_limit"}
+        The last two come with a `ConvergenceWarning`.
+    objective_, duality_gap_ : float
+        The optimum lies at most `duality_gap_` below `objective_`.
+    constraint_residual_ : float
+        By how much the means differ beyond `max_gap`.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, _, groups = make_fair_classification(random_state=0)
+    >>> FairRidge().fit(X, X.sum(axis=1), sensitive_features=groups).gap_ < 1e-9
+    True
+    """
+
+    _TAKES_DASK = True
+
+    def __init__(
+        self,
+        alpha: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        constraint: str | None = "demographic_parity",
+        max_gap: float = 0.0,
+        n_bins: int = DEFAULT_BINS,
+        min_group_size: int = 0,
+        intersect: bool = True,
+        tol: float = 1e-8,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.constraint = constraint
+        self.max_gap = max_gap
+        self.n_bins = n_bins
+        self.min_group_size = min_group_size
+        self.intersect = intersect
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    def _is_centred(self) -> bool:
+        return check_flag("fit_intercept", self.fit_intercept)
+
+    def _solve(self, sample: Sample, problem: Problem, scale: Scale) -> Regression:
+        alpha, where = check_number("alpha", self.alpha, at_least=0), execution(self.n_jobs)
+        with np.errstate(over="ignore"):  # The core refuses what overflows.
+            problem = problem._replace(costs=problem.costs / (2 * alpha or 1))
+        settings = LinearSettings(
+            "squared",
+            None,
+            tol=check_number("tol", self.tol, above=0),
+            max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
+            rate_limits=None,
+            progress=ProgressPrinter(self, "gap") if self.verbose else None,
+            has_intercept=self._is_centred(),
+            is_penalised=alpha > 0,
+        )
+        if is_distributed := isinstance(rows := problem.X, DistributedRows):
+            run = PassRunner(rows, problem, None, self.n_jobs, scale)
+            cells = problem._replace(X=rows.typical_rows())
+            result = core.fit_linear_in_blocks(cells, run, settings, where)
+        else:
+            result = core.fit_linear(problem, settings, where)
+        self.coef_ = scale.unit * result["weights"]
+        self.intercept_ = scale.centre + scale.unit * result["intercept"]
+        if is_distributed:
+            moments = prediction_moments(rows, self.coef_, self.intercept_)
+            return Regression(result["certificate"], *moments)
+        predictions = scale.centre + scale.unit * result["scores"]
+        return Regression(
+            result["certificate"], predictions, np.square(sample.residuals(predictions))
+        )
+
+    def _objective_unit(self, scale: Scale) -> float:
+        return scale.unit**2 * (2 * self.alpha or 1)
+
+    def _scores(self, X: Any) -> FloatArray:
+        return self._linear_scores(X, [self.coef_])
