@@ -7,7 +7,7 @@ no official test set is split 70/30, by a fixed seed, within each label and grou
 """
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -49,14 +49,14 @@ _Split = tuple[NDArray[np.intp], NDArray[np.intp]]
 
 @dataclass(frozen=True)
 class Task:
-    """C-ordered or CSR features, labels in {0, 1}, and a column of codes per sensitive column."""
+    """C-ordered or CSR features, labels from 0 or targets, and codes for each sensitive column."""
 
     name: str
     X: NDArray[np.float64]
-    y: NDArray[np.int64]
+    y: NDArray[Any]
     groups: NDArray[np.int64]
     X_test: NDArray[np.float64]
-    y_test: NDArray[np.int64]
+    y_test: NDArray[Any]
     groups_test: NDArray[np.int64]
 
 
@@ -108,6 +108,44 @@ def adult_sex_by_race() -> Task:
     groups = np.column_stack([data["sex"] == "Male", data["race"] == "White"])
     features = data.drop(columns="income")
     return _task("adult_sex_by_race", features, data["income"] == ">50K", groups, split)
+
+
+def adult_classes(column: str) -> Task:
+    """One of Adult's text columns, from the others, where it is known. Group 1 is male."""
+    data, split = _read_official_split("adult")
+    known = data[column].notna().to_numpy()
+    y = pd.factorize(data[column], sort=True)[0]
+    split = split[0][known[split[0]]], split[1][known[split[1]]]
+    return _task(f"adult_{column}", data.drop(columns=column), y, data["sex"] == "Male", split)
+
+
+def adult_occupations() -> Task:
+    """14 occupations: 30,718 rows."""
+    return adult_classes("occupation")
+
+
+def adult_hours() -> Task:
+    """Working hours a week. Group 1 is male."""
+    data, split = _read_official_split("adult")
+    features = data.drop(columns="hours_per_week")
+    return _task("adult_hours", features, data["hours_per_week"], data["sex"] == "Male", split)
+
+
+def census_age(rows: int) -> Task:
+    """Age in years, in the first rows of Census. Group 1 is male."""
+    data = _read("census_kdd_train", rows + rows // 2)
+    split = np.arange(rows), np.arange(rows, len(data))
+    features = data.drop(columns=["age", "instance_weight"])
+    return _task("census_age", features, data["age"], data["sex"] == "Male", split)
+
+
+def compas_levels() -> Task:
+    """COMPAS's own three levels of risk: 5,049 x 15. Group 1 is African-American."""
+    data = _read("compas")
+    y = pd.factorize(data["score_text"], sort=True)[0]
+    groups = data["race"] == "African-American"
+    split = _stratified_split(groups, y)
+    return _task("compas_levels", data[_COMPAS_FEATURES], y, groups, split)
 
 
 def compas_source() -> Source:
@@ -214,6 +252,27 @@ def dense(rows: int, columns: int) -> Task:
     y = ((signal > 0) ^ (rng.random(total) < 0.12)).astype(np.int64)
     name = f"dense_{rows}x{columns}"
     return Task(name, X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
+
+
+def dense_targets(rows: int, columns: int) -> Task:
+    """The features of `dense`, with a noisy and curved real target."""
+    task, rng = dense(rows, columns), np.random.default_rng(1)
+    y, y_test = (
+        X[:, :5].sum(axis=1) + 2 * np.sin(X[:, 0] * X[:, 1]) + rng.standard_normal(len(X))
+        for X in (task.X, task.X_test)
+    )
+    return replace(task, y=y, y_test=y_test)
+
+
+def dense_classes(rows: int, columns: int, classes: int) -> Task:
+    """The features of `dense`, with labels drawn from a linear softmax."""
+    task, rng = dense(rows, columns), np.random.default_rng(1)
+    weights = 4 * rng.standard_normal((columns, classes)) / np.sqrt(columns)
+    y, y_test = (
+        (X @ weights + rng.gumbel(size=(len(X), classes))).argmax(axis=1)
+        for X in (task.X, task.X_test)
+    )
+    return replace(task, y=y, y_test=y_test)
 
 
 def embeddings(rows: int, columns: int) -> Task:
