@@ -48,7 +48,8 @@ void run_newton(LinearFit& fit, NewtonPasses& rows, MarginLoss loss, Curvature c
     if (has_dual) fit.offer_dual(sums, system.multipliers());
     // A bound where the step is exact. Elsewhere it only stands in for one.
     if (!has_dual) fit.lower_bound = objective * (1.0 - gain);
-    if (is_exact) fit.lower_bound = std::max(fit.lower_bound, objective * (1.0 - gain));
+    if (is_exact && system.is_well_conditioned())
+      fit.lower_bound = std::max(fit.lower_bound, objective * (1.0 - gain));
     fit.gave_up = system.products() > fit.max_products || ++steps == kMostNewtonSteps;
 
     // The objective cannot show a gain this small, but the gradient still shrinks.

@@ -8,6 +8,8 @@ namespace {
 constexpr Index kMostProductsPerSolve = 500;
 /// Relative to the diagonal. It keeps rounding from moving the weights of dependent columns.
 constexpr double kDampingWithoutRidge = 1e-12;
+/// Relative to the diagonal too. Below it, rounding may have lost a direction of the Hessian.
+constexpr double kLeastTrustedPivot = 1e-9;
 
 }  // namespace
 
@@ -42,8 +44,11 @@ void NewtonSystem::set(Matrix curvature, const Matrix& normals, double accuracy)
 
 void NewtonSystem::factor(const Matrix& hessian, const Matrix& normals) {
   factor_ = Cholesky(hessian, (1e-15 * hessian.diagonal().cwiseAbs()).cwiseMax(1e-150), *team_);
+  is_well_conditioned_ =
+      !factor_.ridge_grew() &&
+      (factor_.pivots().array() > kLeastTrustedPivot * hessian.diagonal().array()).all();
   factored_normals_ = factor_.solve_lower(normals);
-  bands_.set_gram(transposed_product(factored_normals_, factored_normals_), 1e-14);
+  bands_.set_gram_of(factored_normals_, 1e-14);
 }
 
 Vector NewtonSystem::solve_factored(const Vector& right, const Vector& means) {

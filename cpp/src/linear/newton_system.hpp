@@ -32,6 +32,9 @@ class NewtonSystem {
   /// Passes over the rows that conjugate gradients have made.
   [[nodiscard]] Index products() const { return products_; }
 
+  /// Whether the last factor keeps enough digits for its steps to count as exact.
+  [[nodiscard]] bool is_well_conditioned() const { return is_well_conditioned_; }
+
  private:
   void factor(const Matrix& hessian, const Matrix& normals);
   Vector solve_factored(const Vector& right, const Vector& means);
@@ -43,6 +46,7 @@ class NewtonSystem {
   Curvature curvature_ = Curvature::kFull;
   BandSolver bands_;
   Cholesky factor_;
+  bool is_well_conditioned_ = false;
   Matrix factored_normals_;  ///< L⁻¹N
   // For conjugate gradients:
   Matrix normals_;

@@ -4,6 +4,8 @@
 #include <limits>
 #include <utility>
 
+#include "base/simd/dispatch.hpp"
+
 namespace fairmargin {
 namespace {
 
@@ -33,6 +35,19 @@ BandSolver::BandSolver(Bands bands, Team& team)
 
 void BandSolver::set_gram(Matrix gram, double noise) {
   gram_ = std::move(gram);
+  noise_ = noise;
+  basis_is_current_ = false;
+}
+
+void BandSolver::set_gram_of(const Matrix& columns, double noise) {
+  const Index size = columns.cols();
+  const Index depth = columns.rows();
+  Matrix strips = Matrix::Zero(kGramStrip, Team::chunk_count(size, kGramStrip) * depth);
+  for (Index k = 0; k < size; ++k)
+    strips.row(k % kGramStrip).segment(k / kGramStrip * depth, depth) = columns.col(k);
+  gram_.setZero(size, size);
+  simd::select<TriangleKernels>(team_->instruction_set())
+      .add_gram(1.0, strips.data(), depth, size, size, size, gram_.data());
   noise_ = noise;
   basis_is_current_ = false;
 }

@@ -23,6 +23,8 @@ class BandSolver {
 
   /// `noise` is the relative error of the entries.
   void set_gram(Matrix gram, double noise);
+  /// The same for G = CᵀC.
+  void set_gram_of(const Matrix& columns, double noise);
 
   const Vector& solve(const Vector& means);
 

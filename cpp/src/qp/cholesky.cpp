@@ -42,8 +42,8 @@ bool Cholesky::factor_in_place(Team& team) {
       }
     });
     team.for_chunks(size - next, kBlock / 2, [&](Index begin, Index end, int /*worker*/) {
-      loops_.subtract_gram(strips.data() + begin * width, width, size - next - begin, end - begin,
-                           size, &lower_(next + begin, next + begin));
+      loops_.add_gram(-1.0, strips.data() + begin * width, width, size - next - begin, end - begin,
+                      size, &lower_(next + begin, next + begin));
     });
   }
   return lower_.diagonal().allFinite();
@@ -96,7 +96,7 @@ void Cholesky::remove(Index k) {
 
 double Cholesky::smallest_pivot() const {
   if (lower_.size() == 0) return std::numeric_limits<double>::infinity();
-  return lower_.diagonal().cwiseAbs2().minCoeff();
+  return pivots().minCoeff();
 }
 
 }  // namespace fairmargin

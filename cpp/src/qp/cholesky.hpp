@@ -31,7 +31,10 @@ class Cholesky {
 
   [[nodiscard]] bool ridge_grew() const { return ridge_grew_; }
 
-  /// The least diagonal of L, squared: an upper estimate of the least eigenvalue.
+  /// The diagonal of L, squared.
+  [[nodiscard]] Vector pivots() const { return lower_.diagonal().cwiseAbs2(); }
+
+  /// An upper estimate of the least eigenvalue.
   [[nodiscard]] double smallest_pivot() const;
 
  private:

@@ -1,4 +1,5 @@
-// The vector loops of Cholesky. Eigen's own are compiled for the baseline instruction set alone.
+// The vector loops of Cholesky factors and Gram matrices. Eigen's own are compiled for the baseline
+// instruction set alone.
 #pragma once
 
 #include "fairmargin/execution.hpp"
@@ -16,10 +17,10 @@ struct TriangleKernels {
   /// (kept, removed) becomes (c kept + s removed, c removed - s kept).
   void (*rotate)(double* kept, double* removed, Index size, double cosine, double sine);
 
-  /// out(i, j) -= Σₖ P(i, k) P(j, k), for i below `rows` and j below `columns` ≤ rows. P comes as
-  /// whole matrices of kGramStrip x depth, one after another. `stride` is that of `out`.
-  void (*subtract_gram)(const double* strips, Index depth, Index rows, Index columns, Index stride,
-                        double* out);
+  /// out(i, j) += factor Σₖ P(i, k) P(j, k), for i below `rows` and j below `columns` ≤ rows. P
+  /// comes as whole matrices of kGramStrip x depth, one after another. `stride` is that of `out`.
+  void (*add_gram)(double factor, const double* strips, Index depth, Index rows, Index columns,
+                   Index stride, double* out);
 
   template <InstructionSet>
   static TriangleKernels compiled_for();

@@ -58,8 +58,8 @@ void rotate(double* __restrict kept, double* __restrict removed, Index size, dou
   }
 }
 
-void subtract_gram(const double* strips, Index depth, Index rows, Index columns, Index stride,
-                   double* out) {
+void add_gram(double factor, const double* strips, Index depth, Index rows, Index columns,
+              Index stride, double* out) {
   constexpr Index kTall = 2 * kLanes;
   const auto entries_of = [=](Index i) {
     return strips + (i - i % kGramStrip) * depth + i % kGramStrip;
@@ -84,9 +84,9 @@ void subtract_gram(const double* strips, Index depth, Index rows, Index columns,
         double* target = out + (column + j) * stride + row;
         if (row + kTall <= rows) {
           for (Index i = 0; i < kTall; i += kLanes)
-            store(target + i, load(target + i) - load(&tile[j][i]));
+            store(target + i, load(target + i) + factor * load(&tile[j][i]));
         } else {
-          for (Index i = 0; i < rows - row; ++i) target[i] -= tile[j][i];
+          for (Index i = 0; i < rows - row; ++i) target[i] += factor * tile[j][i];
         }
       }
     }
@@ -100,7 +100,7 @@ TriangleKernels TriangleKernels::compiled_for() {
   return {.solve_lower = fairmargin::solve_lower,
           .solve_upper = fairmargin::solve_upper,
           .rotate = fairmargin::rotate,
-          .subtract_gram = fairmargin::subtract_gram};
+          .add_gram = fairmargin::add_gram};
 }
 
 template TriangleKernels TriangleKernels::compiled_for<simd::kCompiledSet>();
