@@ -74,7 +74,9 @@ Codebook<Real> learn_codebook(const Rows<Real>& rows) {
   Codebook<Real> book;
   std::vector<SampleSet> holders = find_common_entries(rows, book);
   std::priority_queue<std::tuple<Index, Index, Index>> candidates;
-  const auto together = [&](Index a, Index b) { return Index((holders[a] & holders[b]).count()); };
+  const auto together = [&](Index a, Index b) {
+    return static_cast<Index>((holders[a] & holders[b]).count());
+  };
   const auto offer = [&](Index a, Index b) {
     if (const Index count = together(a, b); count >= kRarestInSample)
       candidates.emplace(count, a, b);
@@ -127,6 +129,8 @@ std::optional<CodedRows<Real>> CodedRows<Real>::of(const Rows<Real>& rows, Team&
   Real* values = coded.values_.reserve(starts.back());
   coded.rows_.resize(rows.size());
 
+  const std::span merges(book.merges);
+  const Index first_merged = std::ssize(book.entries);
   // A word for each token says which of a chunk's rows have it.
   team.for_chunks(rows.size(), 64, [&](Index begin, Index end, int /*worker*/) {
     std::array<std::uint64_t, kMostCommonEntries + kMostEntryPairs> words{};
@@ -149,7 +153,7 @@ std::optional<CodedRows<Real>> CodedRows<Real>::of(const Rows<Real>& rows, Team&
         }
       }
     }
-    for (Index token = std::ssize(book.entries); const auto [a, b] : book.merges) {
+    for (Index token = first_merged; const auto [a, b] : merges) {
       words[token] = words[a] & words[b];
       words[a] ^= words[token];
       words[b] ^= words[token++];

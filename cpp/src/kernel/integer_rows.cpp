@@ -10,7 +10,7 @@
 namespace fairmargin {
 namespace {
 
-constexpr double kLargestEntry = 32767.0;
+constexpr double kLargestInteger = 32767.0;
 /// Of the entries of one sum. Its square is below 2³¹, with room for rounding.
 constexpr double kLargestNorm = 46300.0;
 constexpr Index kUnitSampleRows = 64;
@@ -18,7 +18,7 @@ constexpr Index kUnitSampleRows = 64;
 /// The finest with which no entry overflows, and no sum of products with any other row.
 float unit_of(const Row<double>& row) {
   const Eigen::Map<const Vector> values(row.values, row.size);
-  double unit = std::max(1e-30, values.cwiseAbs().maxCoeff() / kLargestEntry);
+  double unit = std::max(1e-30, values.cwiseAbs().maxCoeff() / kLargestInteger);
   for (Index first = 0; first < row.size; first += 2 * kWordsInSum) {
     const Index length = std::min(2 * kWordsInSum, row.size - first);
     unit = std::max(unit, values.segment(first, length).norm() / kLargestNorm);

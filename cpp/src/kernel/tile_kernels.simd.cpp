@@ -5,7 +5,6 @@
 // AVX-512 needs as many instructions for 16-bit products as for float32 ones, without VNNI.
 #if defined(__AVX2__) && !defined(__AVX512F__)
 #define FAIRMARGIN_INTEGER_PRODUCTS
-#include <immintrin.h>
 #endif
 
 namespace fairmargin {
@@ -123,33 +122,35 @@ void dense_products(const Row<Real>* rows, const Real* offsets, Index count,
 #ifdef FAIRMARGIN_INTEGER_PRODUCTS
 constexpr Index kIntegerRows = 6;
 
-/// Left alone, the compiler loads a value for each use, or makes all products first and spills.
-template <class V>
-FAIRMARGIN_INLINE void keep_in_register(V& value) {
-  asm volatile("" : "+x"(value) : : "memory");
+using Integers = Vector<std::int32_t>;
+
+/// sums[v] += the products of `pair` with pairs[v]. With all 16 registers in use, the compiler's
+/// own code copies and spills.
+FAIRMARGIN_INLINE void add_pair_products(const float& pair, const Vector<float> (&pairs)[2],
+                                         Integers (&sums)[2]) {
+  Integers repeated;
+  Integers product;
+  asm("vbroadcastss %[pair], %[repeated]\n\t"
+      "vpmaddwd %[left], %[repeated], %[product]\n\t"
+      "vpmaddwd %[right], %[repeated], %[repeated]\n\t"
+      "vpaddd %[product], %[first], %[first]\n\t"
+      "vpaddd %[repeated], %[second], %[second]"
+      : [first] "+x"(sums[0]), [second] "+x"(sums[1]), [repeated] "=&x"(repeated),
+        [product] "=&x"(product)
+      : [pair] "m"(pair), [left] "x"(pairs[0]), [right] "x"(pairs[1]));
 }
 
 /// Adds the products of kIntegerRows rows and one strip, over words [begin, end), to `out`.
-FAIRMARGIN_INLINE void add_integer_sums(const float* const* rows, const float* strip, Index begin,
+/// Inlined or unrolled, it spills too.
+[[gnu::noinline]] void add_integer_sums(const float* const* rows, const float* strip, Index begin,
                                         Index end, float* out) {
-  using Integers = Vector<std::int32_t>;
   Integers sums[kIntegerRows][2] = {};
-#pragma GCC unroll 4
+#pragma GCC unroll 1
   for (Index k = begin; k < end; ++k) {
-    __m256i pairs[2];
-    for (Index v = 0; v < 2; ++v) {
-      pairs[v] = simd::bit_cast<__m256i>(load(strip + k * kStripWidth<float> + v * kLanes<float>));
-      keep_in_register(pairs[v]);
-    }
+    const float* words = strip + k * kStripWidth<float>;
+    const Vector<float> pairs[2]{load(words), load(words + kLanes<float>)};
 #pragma GCC unroll 6
-    for (Index r = 0; r < kIntegerRows; ++r) {
-      const __m256i pair = _mm256_castps_si256(_mm256_broadcast_ss(rows[r] + k));
-#pragma GCC unroll 2
-      for (Index v = 0; v < 2; ++v) {
-        sums[r][v] += simd::bit_cast<Integers>(_mm256_madd_epi16(pair, pairs[v]));
-        keep_in_register(sums[r][v]);
-      }
-    }
+    for (Index r = 0; r < kIntegerRows; ++r) add_pair_products(rows[r][k], pairs, sums[r]);
   }
 #pragma GCC unroll 12
   for (Index part = 0; part < 2 * kIntegerRows; ++part) {

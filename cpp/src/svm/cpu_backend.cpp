@@ -102,7 +102,8 @@ void CpuBackend<Real>::update_scores(Indices /*positions*/, const SparseVector& 
   Index room = cache_.spare_columns();
   for (std::size_t k = 0; k < changes.rows.size(); ++k) {
     const Index row = changes.rows[k];
-    if (reads_tile && !cache_.holds(row) && !(state_->is_free(row) && room-- > 0)) {
+    const bool is_cached = cache_.holds(row) || (state_->is_free(row) && room-- > 0);
+    if (reads_tile && !is_cached) {
       by_tile.add(row, changes.values[k]);
     } else {
       by_cache.add(row, changes.values[k]);

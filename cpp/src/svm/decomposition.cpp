@@ -14,7 +14,7 @@ constexpr Index kLargestCheapTile = 768;
 constexpr Index kWorkPerTileValue = 32;
 constexpr Index kFewestRowsToShrink = 256;
 // The opening: its blocks, each of which costs a snapshot of β, and how far each is solved.
-constexpr Index kRowsInBlock = 1024;
+constexpr Index kRowsInOpeningBlock = 1024;
 constexpr Index kMostBlocks = 32;
 constexpr double kOpeningViolation = 1.4;  // It starts at 2.
 constexpr Index kMostRoundsInBlock = 24;
@@ -113,7 +113,7 @@ Index Decomposition<Real>::improve(const Violation& violation, Index wanted, dou
 template <class Real>
 void Decomposition<Real>::open(Index& iterations, Index max_iterations,
                                const ProgressCallback& progress) {
-  const Index blocks = std::min<Index>(state_->size() / kRowsInBlock, kMostBlocks);
+  const Index blocks = std::min<Index>(state_->size() / kRowsInOpeningBlock, kMostBlocks);
   if (blocks < 2) return;
   active_.deal(blocks);
   for (Index block = 0; block < blocks; ++block) {

@@ -55,7 +55,7 @@ std::optional<Momentum::Leap> Momentum::plan(const ActiveSet& active) {
     free_count += 1.0;
   }
   const double length = slope / std::max(curvature, slope / kLongestLeap);
-  if (!(slope > 0.0 && length > kShortestLeap)) return {};
+  if (!(slope > 0.0) || !(length > kShortestLeap)) return {};
 
   Leap leap{.beta = now.beta, .corrections = {}, .score_changes = Vector(active.size())};
   std::vector<double> corrections(state.size());

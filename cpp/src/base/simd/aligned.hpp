@@ -8,6 +8,15 @@
 
 namespace fairmargin::simd {
 
+struct FreeAligned {
+  void operator()(void* memory) const { ::operator delete(memory, alignment); }
+
+  std::align_val_t alignment{};
+};
+using AlignedMemory = std::unique_ptr<void, FreeAligned>;
+
+AlignedMemory allocate_aligned(std::size_t bytes);
+
 /// Uninitialised storage that starts on a cache line. Pages that are never touched cost nothing.
 template <class T>
 class AlignedBuffer {
@@ -17,21 +26,16 @@ class AlignedBuffer {
     if (count > capacity_) {
       values_.reset();
       capacity_ = 0;
-      values_.reset(static_cast<T*>(::operator new(count * sizeof(T), kAlignment)));
+      values_ = allocate_aligned(count * sizeof(T));
       capacity_ = count;
     }
     return data();
   }
 
-  [[nodiscard]] T* data() const { return values_.get(); }
+  [[nodiscard]] T* data() const { return static_cast<T*>(values_.get()); }
 
  private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(T* values) const { ::operator delete(values, kAlignment); }
-  };
-
-  std::unique_ptr<T, Free> values_;
+  AlignedMemory values_;
   Index capacity_ = 0;
 };
 
