@@ -14,6 +14,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
 from sklearn.model_selection import KFold, cross_val_predict
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
 import tasks
 from fairmargin import (
@@ -153,7 +155,9 @@ def test_an_infinite_c_ends_on_separable_classes(y):
 @pytest.mark.parametrize("columns", [5, 4000])
 def test_hinges_without_an_intercept_are_those_of_mirrored_rows(loss, columns):
     """Beside each row's mirror image in the other class, the best intercept is zero."""
-    rows = sparse.random_array((150, columns), density=min(1, 60 / columns), rng=0, format="csr")
+    rows = sparse.random_array(
+        (150, columns), density=min(1, 60 / columns), random_state=0, format="csr"
+    )
     y, options = Y[:150] == 0, {"loss": loss, "constraint": None, "tol": 1e-9}
     model = FairLinearSVC(fit_intercept=False, **options).fit(rows, y)
     mirrored = FairLinearSVC(0.5, **options).fit(sparse.vstack([rows, -rows]), np.append(y, ~y))
@@ -164,7 +168,7 @@ def test_hinges_without_an_intercept_are_those_of_mirrored_rows(loss, columns):
 
 @quietly
 def test_wide_rows_give_the_same_softmax_without_a_hessian():
-    rows = sparse.random_array((120, 3000), density=0.03, rng=0, format="csr")
+    rows = sparse.random_array((120, 3000), density=0.03, random_state=0, format="csr")
     narrow = np.linalg.cholesky((rows @ rows.T).toarray())
     wide, expected = (
         FairLogisticRegression(tol=1e-11).fit(each, Y[:120], sensitive_features=GROUPS[:120])
@@ -441,3 +445,26 @@ def test_real_classes_keep_the_bound(load, accuracy, constraint):
     predictions = model.fit(task.X, task.y, sensitive_features=task.groups).predict(task.X)
     assert gaps_by_class(task.y, predictions, task.groups, constraint).max() <= 0.03
     assert model.score(task.X_test, task.y_test) > accuracy
+
+
+@pytest.mark.parametrize("pos_label", [None, 1])
+def test_a_search_that_loses_a_class_says_so(pos_label):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(2, size=900)
+    X = rng.normal(size=(900, 1)) + 0.5 * groups[:, None]
+    y = np.digitize(X[:, 0], [0, 0.6])
+    search = FairSearchCV(
+        DecisionTreeClassifier(),
+        {"max_depth": [1, 3]},
+        constraint="demographic_parity",
+        pos_label=pos_label,
+        refit=lambda _: 0,
+    )
+    with pytest.warns(FairnessWarning, match="recalls under 1% of the class 1"):
+        search.fit(X, y, sensitive_features=groups)
+
+
+def test_scores_of_pairs_are_not_taken_for_those_of_three_classes():
+    X, y, groups = many(300)
+    with pytest.raises(ValueError, match="'ovr'"):
+        FairClassifierCV(SVC(decision_function_shape="ovo")).fit(X, y, sensitive_features=groups)

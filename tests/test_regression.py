@@ -1,6 +1,7 @@
 """FairSVR and FairRidge against primal references and scikit-learn, and the metrics for them."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -159,7 +160,7 @@ def test_least_squares_takes_dependent_columns():
 
 
 def test_wide_sparse_ridge_needs_no_hessian():
-    rows = sparse.random_array((300, 5000), density=0.02, rng=0, format="csr")
+    rows = sparse.random_array((300, 5000), density=0.02, random_state=0, format="csr")
     _, y, groups = real(300)
     ridge = FairRidge(tol=1e-12).fit(rows, y, sensitive_features=groups)
     differences = mean_differences([True], groups, np.ones(300))
@@ -358,3 +359,31 @@ def test_a_search_takes_other_regressors_but_no_rules():
         search.set_params(rules=[MaxGap("selection_rate", 0.1)]).fit(
             X, Y, sensitive_features=GROUPS
         )
+
+
+@pytest.mark.parametrize("n_components", [None, 300])
+def test_a_far_target_does_not_end_an_svr_early(n_components):
+    X, y, _ = real(300)
+    y[0] += 1e7
+    model = FairSVR(constraint=None, n_components=n_components).fit(X, y)
+    assert model.status_ == "optimal"
+    assert_allclose(model.predict(X), SVR(tol=1e-6).fit(X, y).predict(X), atol=0.1)
+
+
+def test_ridge_claims_no_optimum_that_rounding_has_hidden():
+    rng = np.random.default_rng(0)
+    start, duration = 1.6e9 + rng.uniform(0, 3e8, 2000), rng.uniform(0, 2, 2000)
+    X, y = np.c_[start, start + duration], duration + 0.05 * rng.normal(size=2000)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model = FairRidge(constraint=None).fit(X, y)
+    best = Ridge(solver="svd").fit(X, y)
+    optimum = np.square(y - best.predict(X)).sum() + best.coef_ @ best.coef_
+    assert model.objective_ - model.duality_gap_ <= 1.001 * optimum
+    assert bool(caught) == (model.status_ != "optimal")
+
+
+def test_an_svr_that_only_recites_its_rows_says_so():
+    X, y, groups = real()
+    with pytest.warns(FairnessWarning, match="Lower gamma"):
+        FairSVR(C=10, gamma=1e3).fit(X, y, sensitive_features=groups)

@@ -9,13 +9,21 @@ from fairmargin._backend.execution import execution
 from fairmargin._backend.records import LinearSettings, Problem
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice, check_flag, check_integer, check_number
-from fairmargin._criteria.means import DEFAULT_BINS
+from fairmargin._criteria.means import DEFAULT_BINS, NEGLIGIBLE_R2
 from fairmargin._dask._passes import PassRunner, prediction_moments
 from fairmargin._dask._training import DistributedRows
 from fairmargin._data.sample import Sample
-from fairmargin._fitting.kernels import KernelModel
+from fairmargin._fitting.kernels import KernelModel, warn_of_narrow_kernel
 from fairmargin._fitting.progress import ProgressPrinter
 from fairmargin._fitting.regressor import FairRegressor, Regression, Scale
+
+# Of normal targets, whose unit is then their standard deviation.
+_DEVIATIONS_PER_MEDIAN = 1.4826
+# In standard deviations. Below it, rounding the largest targets would swamp the tolerance.
+_FINEST_UNIT = 1e-9
+# In units.
+_FAR_TARGET = 10.0
+_LEAST_VARIANCE_REACHED = 0.15
 
 
 class FairSVR(KernelModel, FairRegressor):
@@ -52,8 +60,8 @@ class FairSVR(KernelModel, FairRegressor):
     intersect : bool, default=True
         With several sensitive columns: constrain their intersections, or each column on its own.
     tol : float, default=1e-3
-        The largest violation of the optimality conditions, in standard deviations of the target.
-        With `n_components`, the largest duality gap relative to the objective.
+        The largest violation of the optimality conditions, as a share of the targets' typical
+        distance from their median. With `n_components`, the largest relative duality gap.
     cache_size : float, default=200
         Megabytes for kernel values.
     max_iter : int, default=-1
@@ -135,6 +143,18 @@ class FairSVR(KernelModel, FairRegressor):
         self.n_jobs = n_jobs
         self.device = device
 
+    def _scale(self, sample: Sample, mean: float, variance: float) -> Scale:
+        """By medians, or one far target would loosen the tolerance for all the others."""
+        assert sample.targets is not None
+        centre = _median(sample.targets, sample.weights)
+        distances = np.abs(sample.targets - centre)
+        weights = sample.weights * (distances > 0)
+        if not weights.any():
+            return Scale(centre, 1.0)
+        typical = _DEVIATIONS_PER_MEDIAN * _median(distances, weights)
+        deviation = float(np.sqrt(variance))
+        return Scale(centre, float(np.clip(typical, _FINEST_UNIT * deviation, deviation)) or 1.0)
+
     def _solve(self, sample: Sample, problem: Problem, scale: Scale) -> Regression:
         if check_choice("device", self.device, ["cpu", "cuda"]) == "cuda":
             raise ValueError("Regression is not supported on a GPU. Set device='cpu'.")
@@ -142,6 +162,8 @@ class FairSVR(KernelModel, FairRegressor):
         with np.errstate(over="ignore", invalid="ignore"):  # The core refuses what overflows.
             costs = problem.costs * (check_number("C", self.C, above=0) / scale.unit)
         settings = self._settings(sample, problem)
+        if settings.landmarks:
+            settings = settings._replace(tol=settings.tol * _share_of_near_targets(problem))
         result = core.fit_kernel_svm(
             problem._replace(costs=costs, tube=tube), settings, execution(self.n_jobs)
         )
@@ -150,12 +172,40 @@ class FairSVR(KernelModel, FairRegressor):
         result["intercept"] = scale.centre + scale.unit * result["intercept"]
         self._store_model(settings.kernel, [result], problem.X, np.zeros_like(sample.labels), 1)
         predictions = scale.centre + scale.unit * result["scores"]
+        if settings.kernel.kind == "rbf" and problem.constraints.bands:
+            _warn_if_it_recites(sample, predictions, result["coefficients"])
         return Regression(
             result["certificate"], predictions, np.square(sample.residuals(predictions))
         )
 
     def _objective_unit(self, scale: Scale) -> float:
         return scale.unit**2
+
+
+def _median(values: FloatArray, weights: FloatArray) -> float:
+    kept = weights > 0
+    return float(np.quantile(values[kept], 0.5, weights=weights[kept], method="inverted_cdf"))
+
+
+def _share_of_near_targets(problem: Problem) -> float:
+    """Far targets add much to the objective that no model can take off, which hides a gap."""
+    assert problem.targets is not None
+    distances = np.abs(problem.targets)
+    whole = float(problem.costs @ distances)
+    return float(problem.costs @ distances.clip(max=_FAR_TARGET)) / whole if whole else 1.0
+
+
+def _warn_if_it_recites(sample: Sample, predictions: FloatArray, own_terms: FloatArray) -> None:
+    """An RBF model's own term in a row's prediction is its coefficient, and a new row has none."""
+    assert sample.targets is not None
+    as_if_new = predictions - own_terms
+    columns = [sample.targets, predictions, as_if_new, sample.residuals(as_if_new)]
+    rows = sample.is_present
+    whole, taken, reached, missed = np.diag(
+        np.cov(np.array(columns)[:, rows], aweights=sample.weights[rows], bias=True)
+    )
+    if reached < _LEAST_VARIANCE_REACHED * taken and missed > (1 - NEGLIGIBLE_R2) * whole:
+        warn_of_narrow_kernel()
 
 
 class FairRidge(FairRegressor):
@@ -169,6 +219,7 @@ class FairRidge(FairRegressor):
     ----------
     alpha : float, default=1.0
         The weight of the regulariser. 0 gives least squares, with a `duality_gap_` of NaN.
+        Columns that agree to about six digits then count as one.
     fit_intercept : bool, default=True
         Whether there is an intercept. It is not penalised.
     constraint : {"demographic_parity", "equalized_odds"} or None, default="demographic_parity"
@@ -244,8 +295,9 @@ class FairRidge(FairRegressor):
         self.verbose = verbose
         self.n_jobs = n_jobs
 
-    def _is_centred(self) -> bool:
-        return check_flag("fit_intercept", self.fit_intercept)
+    def _scale(self, sample: Sample, mean: float, variance: float) -> Scale:
+        centre = mean if check_flag("fit_intercept", self.fit_intercept) else 0.0
+        return Scale(centre, float(np.hypot(np.sqrt(variance), mean - centre)) or 1.0)
 
     def _solve(self, sample: Sample, problem: Problem, scale: Scale) -> Regression:
         alpha, where = check_number("alpha", self.alpha, at_least=0), execution(self.n_jobs)
@@ -258,7 +310,7 @@ class FairRidge(FairRegressor):
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
             rate_limits=None,
             progress=ProgressPrinter(self, "gap") if self.verbose else None,
-            has_intercept=self._is_centred(),
+            has_intercept=bool(self.fit_intercept),
             is_penalised=alpha > 0,
         )
         if is_distributed := isinstance(rows := problem.X, DistributedRows):

@@ -18,9 +18,8 @@ from fairmargin._data.sample import Sample
 from fairmargin._fitting.certified import joint_certificate
 from fairmargin._fitting.classifier import FairClassifier
 from fairmargin._fitting.diagnosis import Advice
-from fairmargin._fitting.kernels import KernelModel
+from fairmargin._fitting.kernels import KernelModel, warn_of_narrow_kernel
 from fairmargin._fitting.outcome import Solution, decisions, settled_decisions
-from fairmargin._warnings import warn_caller
 
 #: A model recites if, without their own terms, under this share of the rows that it takes from the
 #: intercept's class would still be taken. Sound fits of six real data sets kept 0.68 or more.
@@ -47,7 +46,8 @@ class FairSVC(KernelModel, FairClassifier):
     n_components : int, default=None
         If given, the model is the best one that this many training rows span (Nystroem's
         approximation). Fitting then takes time in proportion to the rows, and `support_` holds
-        only those landmarks. The linear and precomputed kernels ignore it.
+        only those landmarks. Each of many classes has its own. The linear and precomputed kernels
+        ignore it.
     constraint : str or None, default="equal_opportunity"
         Or "predictive_equality", "equalized_odds", "demographic_parity" or None.
     epsilon : float, default=0.0
@@ -272,8 +272,4 @@ def _warn_if_it_recites(results: list[KernelSvmResult], sample: Sample) -> None:
     if reached >= _LEAST_REACHED * taken:
         return
     if Merit(confusion_table(sample, as_if_new)).is_hollow:
-        warn_caller(
-            "The fitted model is constant, or nearly so, on new rows: the kernel is so narrow that "
-            "it hardly reaches from one training row to the next. So gap_ says nothing. Lower "
-            "gamma, or scale the features."
-        )
+        warn_of_narrow_kernel()

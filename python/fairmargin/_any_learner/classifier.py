@@ -385,10 +385,15 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
                 "cv must validate on every row exactly once, and never train on the same row, as "
                 "KFold does. For a model that is fitted already, use FrozenEstimator."
             )
-        fewest = min(len(np.unique(data.sample.labels[train])) for train, _ in folds)
-        if fewest < len(data.sample.classes):
-            count = "one class" if fewest == 1 else f"{fewest} classes"
-            raise ValueError(f"A fold has only {count} to train on: a class has too few rows.")
+        classes = data.sample.classes
+        for train, _ in folds:
+            if len(absent := np.setdiff1d(np.arange(len(classes)), data.sample.labels[train])):
+                left = len(classes) - len(absent)
+                raise ValueError(
+                    f"A fold has only {'one class' if left == 1 else f'{left} classes'} to train "
+                    f"on: the class {classes.tolist()[absent[0]]!r} has too few rows. Add some, or "
+                    "merge it with another."
+                )
         return folds
 
     def _fit_and_judge(self, rows: Any, sample: Sample) -> Fitted:

@@ -107,6 +107,10 @@ class Output(NamedTuple):
     def _whole(self, X: Any) -> Any:
         learner = self.learner
         if self.is_score and hasattr(learner, "decision_function"):
+            if self.classes and _scores_pairs(learner):
+                raise ValueError(
+                    "decision_function_shape='ovo' scores pairs of classes. Set it to 'ovr'."
+                )
             return learner.decision_function(X)
         if not hasattr(learner, "predict_proba"):
             return learner.predict(X)
@@ -132,3 +136,12 @@ def gives_scores(response_learner: Any) -> bool:
     last = final_step(response_learner)[1]
     is_booster = is_lightgbm(last) or is_xgboost(last)
     return bool(is_classifier(last) and (is_booster or not hasattr(last, "predict_proba")))
+
+
+def _scores_pairs(learner: Any) -> bool:
+    """Three classes have three pairs, so the scores' shape does not tell."""
+    settings = getattr(learner, "best_estimator_", learner).get_params()
+    return any(
+        name.endswith("decision_function_shape") and value == "ovo"
+        for name, value in settings.items()
+    )

@@ -19,6 +19,9 @@ _RARE_PREDICTION = 0.05
 _FEW_ERRORS_AVOIDED = 0.1
 #: Of an even share.
 _RARE_CLASS = 0.6
+# Of many classes, one is lost if its recall falls from the second of these to below the first.
+NO_RECALL = 0.01
+SOME_RECALL = 0.1
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from fairmargin._backend.records import Certificate
 from fairmargin._criteria.bands import Band, bands_of
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._criteria.margins import Outlook
-from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.merit import NO_RECALL, SOME_RECALL, Merit
 from fairmargin._criteria.rule_sets import Rule, limits_of
 from fairmargin._criteria.significance import SHOWN_TO_HOLD, Trial, describe_bound
 from fairmargin._data.groups import HANDFUL
@@ -32,9 +32,6 @@ _TOLERATED_EXCESS = 0.04
 _AMPLE_ROWS = 30
 # The constraint is blamed only if it costs this much of TPR - FPR.
 _MATERIAL_LIFT = 0.05
-# Of many classes, one is lost if its recall falls from the second of these to below the first.
-_NO_RECALL = 0.01
-_SOME_RECALL = 0.1
 # A rule that was not shown is said to need at least this many times its rows.
 _LEAST_GROWTH = 2.0
 
@@ -196,19 +193,19 @@ def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcom
 
 def _warn_of_lost_classes(outcome: Outcome, fit_freely: Callable[[], Outcome]) -> None:
     """A class that is never predicted has no gap, however the groups differ in it."""
-    recalls = outcome.merit.recalls
-    lost = [k for k in outcome.judged if recalls[k] < _NO_RECALL]
+    recalls = np.minimum(outcome.own.merit.recalls, outcome.merit.recalls)
+    lost = [k for k in outcome.judged if recalls[k] < NO_RECALL]
     if not lost:
         return
     free = fit_freely().merit.recalls
     if len(outcome.judged) > 1:
-        lost = [k for k in lost if free[k] >= _SOME_RECALL]
+        lost = [k for k in lost if free[k] >= SOME_RECALL]
     if lost:
         names = " and ".join(
             f"{outcome.classes[k]!r} (without the constraint {free[k]:.1%})" for k in lost
         )
         warn_caller(
-            f"The fitted model recalls under {_NO_RECALL:.0%} of the class {names}, so a small gap "
+            f"The fitted model recalls under {NO_RECALL:.0%} of the class {names}, so a small gap "
             "says little there. Loosen the constraint, or raise the class's class_weight."
         )
 

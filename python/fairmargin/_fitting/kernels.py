@@ -154,12 +154,20 @@ class KernelModel(Certified):
             return self._linear_scores(X, weights)
         support = self.support_vectors_
         intercepts = np.array([check_number("intercept_", each) for each in self.intercept_])
-        if len(intercepts) == 1 and (is_once or where.accelerator):
+        if len(intercepts) == 1 and is_once:
             sums = core.kernel_scores(kernel, as_support(support), coefficients[0], X, where)
             return np.asarray(sums + intercepts)
         predictor = predictor_of(self, kernel, support, only_signs, where)
         scores = core.predictor_scores(predictor, coefficients.ravel(), intercepts, X, where)
         return scores if len(intercepts) == 1 else scores.reshape(-1, len(intercepts))
+
+
+def warn_of_narrow_kernel() -> None:
+    warn_caller(
+        "The fitted model is constant, or nearly so, on new rows: the kernel is so narrow that "
+        "it hardly reaches from one training row to the next. So gap_ says nothing. Lower "
+        "gamma, or scale the features."
+    )
 
 
 class _LongFitWarner:

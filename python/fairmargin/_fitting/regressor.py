@@ -119,8 +119,9 @@ class FairRegressor(RegressorMixin, Certified, ABC):  # type: ignore[misc]
     def _scores(self, X: Any) -> FloatArray:
         """Return the predictions of validated rows."""
 
-    def _is_centred(self) -> bool:
-        return True
+    @abstractmethod
+    def _scale(self, sample: Sample, mean: float, variance: float) -> Scale:
+        """Choose it for the sample's targets, which have these moments."""
 
     def _fit(self, rows: Any, sample: Sample) -> None:
         max_gap = check_number("max_gap", self.max_gap, at_least=0)
@@ -142,8 +143,7 @@ class FairRegressor(RegressorMixin, Certified, ABC):  # type: ignore[misc]
         # Taken from one of the targets, so that equal ones have no variance at all.
         mean = float((first := targets[shares.argmax()]) + shares @ (targets - first))
         variance = float(shares @ (np.square(targets - mean) + variances))
-        centre = mean if self._is_centred() else 0.0
-        scale = Scale(centre, float(np.hypot(np.sqrt(variance), mean - centre)) or 1.0)
+        scale = self._scale(sample, mean, variance)
         constraints = mean_constraints(self.constraint, sample, self.intersect, self.min_group_size)
         problem = Problem(
             rows,
@@ -151,7 +151,7 @@ class FairRegressor(RegressorMixin, Certified, ABC):  # type: ignore[misc]
             sample.weights,
             constraints,
             max_gap / scale.unit,
-            targets=(targets - centre) / scale.unit,
+            targets=(targets - scale.centre) / scale.unit,
         )
         found = self._solve(sample, problem, scale)
         factor, certificate = self._objective_unit(scale), found.certificate.copy()

@@ -112,7 +112,7 @@ def estimate_gap(comparisons: Sequence[AnyRates | Means], confidence: float) -> 
     return Estimate(
         max(spread(rates.values) for rates in comparisons),
         float(np.max([0.0, *lows])),
-        float(np.max(highs)),
+        float(np.max(highs)) + 0.0,  # Not -0.
     )
 
 

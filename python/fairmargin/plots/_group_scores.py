@@ -66,6 +66,8 @@ class GroupScoresDisplay:
         `pos_label` and `intersect` are the defaults, also inside a pipeline or a search.
         """
         check_same_index(X=X, y=y, sensitive_features=sensitive_features)
+        if len(getattr(estimator, "classes_", ())) > 2:
+            raise ValueError("GroupScoresDisplay takes only two classes.")
         if hasattr(estimator, "decision_function"):
             scores, threshold = estimator.decision_function(X), 0.0
         else:

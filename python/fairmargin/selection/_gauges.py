@@ -19,7 +19,7 @@ from fairmargin._criteria.means import (
     mean_gap,
     moment_table,
 )
-from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.merit import NO_RECALL, SOME_RECALL, Merit
 from fairmargin._criteria.rates import Criterion, confusion_table, share, stratum_counts
 from fairmargin._criteria.strata import Stratum
 from fairmargin._data.sample import Sample
@@ -67,8 +67,18 @@ class RateGauge:
             lambda view: criterion.warn_of_undefined_rates(view, criterion.tables(view, False))
         )
 
-    def hollowness(self, overall: FloatArray) -> str:
-        """Return what to say of a model that is no better than a constant, or else nothing."""
+    def hollowness(self, sample: Sample, overall: FloatArray, rivals: list[FloatArray]) -> str:
+        """Return what to say of a model whose gap is small for a bad reason, or else nothing."""
+        if sample.has_many_classes and not Merit(overall).is_hollow:
+            is_lost = Merit(overall).recalls < NO_RECALL
+            if len(sample.views) > 1:
+                is_lost &= np.any([Merit(each).recalls >= SOME_RECALL for each in rivals], axis=0)
+            judged = np.array([view.singled_out for view in sample.views])
+            lost = sample.classes[judged[is_lost[judged]]].tolist()
+            return bool(lost) * (
+                f"recalls under {NO_RECALL:.0%} of the class {' and '.join(map(repr, lost))}, so a "
+                "small gap says little there. Allow a larger gap, or raise that class's weight."
+            )
         return Merit(overall).is_hollow * (
             "hardly beats a model that predicts one class for every validation row, so a small gap "
             "says little. If others score better with scoring='balanced_accuracy', use that, or a "
@@ -148,7 +158,7 @@ class MeanGauge:
     def warn_of_absent_groups(self, sample: Sample) -> None:
         checked_tables(sample, np.zeros(len(sample.weights)), self.intersect, True)
 
-    def hollowness(self, overall: FloatArray) -> str:
+    def hollowness(self, sample: Sample, overall: FloatArray, rivals: list[FloatArray]) -> str:
         errors, constants_errors = overall
         return bool(errors > (1 - NEGLIGIBLE_R2) * constants_errors > 0) * (
             "hardly beats a constant on the validation rows, so a small gap says little. Allow a "

@@ -373,7 +373,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             self.meets_rules_ = (
                 None if max_gap is None else bool(is_within(self.best_gap_, max_gap))
             )
-        hollowness = gauge.hollowness(pooled_overall(grid[self.best_index_]))
+        rivals = [pooled_overall(row) for row in grid if not has_failed(row)]
+        hollowness = gauge.hollowness(data.sample, pooled_overall(grid[self.best_index_]), rivals)
         if sample.groups is not None and hollowness:
             warn_caller(f"The chosen candidate, {self.best_params_}, {hollowness}")
         if self.refit:
