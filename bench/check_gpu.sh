@@ -94,7 +94,8 @@ assemble_package() {
 }
 
 tests=("$python" -m pytest -q --tb=short --maxfail=5 --durations=3 -p no:cacheprovider
-  -m cuda --require-gpu tests/test_cuda.py tests/test_svc.py)
+  -m cuda --require-gpu tests/test_cuda.py tests/test_svc.py \
+  tests/test_soft_losses.py tests/test_torch_softmax.py)
 sanitizer=(
   # PyTorch's pool would hide an overrun.
   env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --print-limit 10

@@ -64,7 +64,7 @@ def time_losses(size: int, repeats: int, device: str = "cuda") -> None:
     import torch
 
     from fairmargin.torch import fbi_loss
-    from loss import formula
+    from loss import binary_formula as formula
 
     logits = (3 * torch.randn(size, device=device)).requires_grad_()
     target = (torch.rand(size, device=device) < 0.1).float()
@@ -87,6 +87,7 @@ def time_losses(size: int, repeats: int, device: str = "cuda") -> None:
     least_seconds = 2 * median_seconds(partial(torch.empty_like(target).copy_, target))
     contenders = {
         "fairmargin": fbi_loss,
+        "fairmargin, check_values=False": partial(fbi_loss, check_values=False),
         "eager": formula,
         "torch.compile": torch.compile(formula, dynamic=False),
     }

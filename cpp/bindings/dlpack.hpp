@@ -1,4 +1,4 @@
-// Flat arrays on a GPU, borrowed from DLPack capsules. A capsule is not consumed, so it keeps its
+// Arrays on a GPU, borrowed from DLPack capsules. A capsule is not consumed, so it keeps its
 // array alive and frees it as usual.
 #pragma once
 

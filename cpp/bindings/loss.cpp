@@ -1,8 +1,10 @@
 #include "fairmargin/loss.hpp"
 
+#include <array>
 #include <cstdint>
 #include <utility>
 
+#include "api/losses.hpp"
 #include "convert.hpp"
 #include "dlpack.hpp"
 #include "module.hpp"
@@ -31,16 +33,105 @@ NumberColumn as_column(py::handle object, Index size, const Execution& execution
   return {.values = array.data(), .type = type, .stride = array.strides(0) / array.itemsize()};
 }
 
-template <class Real>
-Real* as_output(py::handle object, Index size, const Execution& execution) {
+template <class Value>
+constexpr NumberType kTypeOf = !std::is_floating_point_v<Value> ? NumberType::kInt64
+                               : sizeof(Value) == 4             ? NumberType::kFloat32
+                                                                : NumberType::kFloat64;
+
+/// Null for None. Unless Value is const, it is an output.
+template <class Value>
+Value* as_contiguous(py::handle object, Index size, const Execution& execution) {
   if (object.is_none()) return nullptr;
-  constexpr auto kType = sizeof(Real) == 4 ? NumberType::kFloat32 : NumberType::kFloat64;
   const NumberColumn column = as_column(object, size, execution);
-  if (column.type != kType || (column.stride != 1 && size > 1)) {
-    throw py::value_error("Expected a contiguous output of the logits' type.");
+  if (column.type != kTypeOf<Value> || (column.stride != 1 && size > 1)) {
+    throw py::value_error("Expected a contiguous array of another type.");
   }
-  if (execution.accelerator) return static_cast<Real*>(const_cast<void*>(column.values));
-  return static_cast<Real*>(py::reinterpret_borrow<py::array>(object).mutable_data());
+  if (execution.accelerator || std::is_const_v<Value>)
+    return static_cast<Value*>(const_cast<void*>(column.values));
+  return static_cast<Value*>(py::reinterpret_borrow<py::array>(object).mutable_data());
+}
+
+std::span<double> as_parts(py::handle object, const Execution& execution) {
+  if (object.is_none()) return {};
+  const Index size = as_flat_tensor(object).shape[0];
+  if (!execution.accelerator || size < 2) throw py::value_error("Expected a GPU's parts.");
+  return {as_contiguous<double>(object, size, execution), static_cast<std::size_t>(size)};
+}
+
+/// An array of outer x classes x inner, or of the first two.
+struct ClassArray {
+  ClassArray(py::handle object, const Execution& execution) {
+    const auto require = [](bool is_fit) {
+      if (!is_fit) throw py::value_error("Expected an aligned array of two or three dimensions.");
+    };
+    if (execution.accelerator) {
+      const auto& tensor = *static_cast<const DlTensor*>(capsule_contents(object, "dltensor"));
+      require(tensor.ndim == 2 || tensor.ndim == 3);
+      values = tensor.data + tensor.byte_offset;
+      type = tensor.type();
+      for (Index axis = tensor.ndim - 1, size = 1; axis >= 0; size *= shape[axis--]) {
+        shape[axis] = tensor.shape[axis];
+        strides[axis] = tensor.strides ? tensor.strides[axis] : size;
+      }
+      return;
+    }
+    type = number_type(object);
+    const auto array = py::reinterpret_borrow<py::array>(object);
+    require((array.ndim() == 2 || array.ndim() == 3) && is_aligned(array));
+    values = const_cast<void*>(array.data());
+    for (Index axis = 0; axis < array.ndim(); ++axis) {
+      shape[axis] = array.shape(axis);
+      strides[axis] = array.strides(axis) / array.itemsize();
+    }
+  }
+
+  void* values = nullptr;
+  NumberType type{};
+  std::array<Index, 3> shape{1, 1, 1};
+  std::array<Index, 3> strides{};
+};
+
+template <class Value>
+loss::ByClass<Value> by_class(py::handle object, const ClassArray& logits,
+                              const Execution& execution) {
+  if (object.is_none()) return {};
+  const ClassArray array(object, execution);
+  if (array.type != kTypeOf<Value> || array.shape != logits.shape) {
+    throw py::value_error("Expected an array of the logits' shape and type.");
+  }
+  return {.values = static_cast<Value*>(array.values),
+          .outer_stride = array.strides[0],
+          .class_stride = array.strides[1],
+          .inner_stride = array.strides[2]};
+}
+
+/// The arrays and the options are in the order of `fairmargin._backend.softmax_kernel`.
+template <class Real>
+double evaluate_softmax(const ClassArray& logits, const py::tuple& arrays, const py::tuple& options,
+                        const Execution& execution) {
+  const auto [outer, classes, inner] = logits.shape;
+  const Index rows = outer * inner;
+  if (arrays[1].is_none() == arrays[2].is_none())
+    throw py::value_error("Expected shares or labels.");
+  const loss::SoftmaxBatch<Real> batch{
+      .rows = rows,
+      .classes = classes,
+      .inner = inner,
+      .logits = by_class<const Real>(arrays[0], logits, execution),
+      .shares = by_class<const Real>(arrays[1], logits, execution),
+      .labels = as_contiguous<const std::int64_t>(arrays[2], rows, execution),
+      .ratios = as_contiguous<const Real>(arrays[3], rows, execution),
+      .weights = as_contiguous<const Real>(arrays[4], rows, execution),
+      .class_ratios = as_contiguous<const Real>(arrays[5], classes, execution),
+      .class_weights = as_contiguous<const Real>(arrays[6], classes, execution),
+      .ignored_label = options[0].cast<std::int64_t>(),
+      .exponent = options[1].cast<Real>(),
+      .smoothing = options[2].cast<Real>(),
+      .derivative_scale = options[3].cast<Real>(),
+      .losses = as_contiguous<Real>(arrays[7], rows, execution),
+      .gradient = by_class<Real>(arrays[8], logits, execution)};
+  return without_gil(evaluate_softmax_loss<Real>, batch, options[4].cast<bool>(),
+                     as_parts(arrays[9], execution), execution);
 }
 
 LossOptions as_options(py::handle object, double derivative_scale) {
@@ -57,10 +148,12 @@ LossOptions as_options(py::handle object, double derivative_scale) {
 template <class Real>
 double evaluate(const LossInputs& inputs, const LossOptions& options, const py::tuple& arrays,
                 const Execution& execution) {
-  const LossOutputs<Real> outputs{.losses = as_output<Real>(arrays[0], inputs.size, execution),
-                                  .gradient = as_output<Real>(arrays[1], inputs.size, execution),
-                                  .hessian = as_output<Real>(arrays[2], inputs.size, execution)};
-  return without_gil([&] { return evaluate_loss(inputs, options, outputs, execution); });
+  const LossOutputs<Real> outputs{
+      .losses = as_contiguous<Real>(arrays[0], inputs.size, execution),
+      .gradient = as_contiguous<Real>(arrays[1], inputs.size, execution),
+      .hessian = as_contiguous<Real>(arrays[2], inputs.size, execution)};
+  return without_gil(evaluate_binary_loss<Real>, inputs, options, outputs,
+                     as_parts(arrays[3], execution), execution);
 }
 
 }  // namespace
@@ -81,6 +174,14 @@ void bind_loss(py::module_& module) {
         inputs.logits.type == NumberType::kFloat32 ? evaluate<float> : evaluate<double>;
     return call(inputs, as_options(options, scale), outputs, execution);
   });
+  module.def("evaluate_softmax",
+             [](const py::tuple& arrays, const py::tuple& options, py::handle where) {
+               const Execution execution = as_execution(where);
+               const ClassArray logits(arrays[0], execution);
+               const auto call = logits.type == NumberType::kFloat32 ? evaluate_softmax<float>
+                                                                     : evaluate_softmax<double>;
+               return call(logits, arrays, options, execution);
+             });
 }
 
 }  // namespace fairmargin::bindings

@@ -2,6 +2,8 @@
 #include "device_backend.cuh"
 #include "loss_kernel.cuh"
 #include "open.hpp"
+#include "resident_scorer.cuh"
+#include "softmax_kernel.cuh"
 
 namespace fairmargin::cuda {
 namespace {
@@ -10,9 +12,8 @@ class Gpu final : public Accelerator {
  public:
   Gpu(int device, cudaStream_t stream) : device_(device), stream_(stream) {}
 
-  [[nodiscard]] std::unique_ptr<KernelMatrix<double>> kernel(const KernelForm<double>& form,
-                                                             Poll poll) const override {
-    return std::make_unique<DeviceKernel<double>>(form, device_, Stream(stream_), std::move(poll));
+  [[nodiscard]] std::unique_ptr<DeviceScorer> scorer() const override {
+    return std::make_unique<ResidentScorer>(device_, stream_);
   }
 
   [[nodiscard]] std::unique_ptr<Backend<float>> backend(const KernelForm<float>& form,
@@ -30,13 +31,25 @@ class Gpu final : public Accelerator {
   }
 
   double evaluate_loss(const LossInputs& inputs, const loss::Settings<float>& settings,
-                       const LossOutputs<float>& outputs, loss::Faults& faults) const override {
-    return evaluate_on_device(inputs, settings, outputs, faults, device_, Stream(stream_));
+                       const LossOutputs<float>& outputs, std::span<double> parts,
+                       loss::Faults& faults) const override {
+    return evaluate_on_device(inputs, settings, outputs, parts, faults, device_, Stream(stream_));
   }
 
   double evaluate_loss(const LossInputs& inputs, const loss::Settings<double>& settings,
-                       const LossOutputs<double>& outputs, loss::Faults& faults) const override {
-    return evaluate_on_device(inputs, settings, outputs, faults, device_, Stream(stream_));
+                       const LossOutputs<double>& outputs, std::span<double> parts,
+                       loss::Faults& faults) const override {
+    return evaluate_on_device(inputs, settings, outputs, parts, faults, device_, Stream(stream_));
+  }
+
+  double evaluate_loss(const loss::SoftmaxBatch<float>& batch, std::span<double> parts,
+                       loss::Faults& faults) const override {
+    return evaluate_on_device(batch, parts, faults, device_, Stream(stream_));
+  }
+
+  double evaluate_loss(const loss::SoftmaxBatch<double>& batch, std::span<double> parts,
+                       loss::Faults& faults) const override {
+    return evaluate_on_device(batch, parts, faults, device_, Stream(stream_));
   }
 
  private:

@@ -16,7 +16,7 @@ class DeviceBackend final : public Backend<Real> {
  public:
   DeviceBackend(const KernelForm<Real>& form, DualState& state, int device, const Stream& stream,
                 Poll poll)
-      : kernel_(form, device, stream, std::move(poll)), state_(&state), stream_(stream) {}
+      : scope_(device), kernel_(form, stream, std::move(poll)), state_(&state), stream_(stream) {}
 
   KernelMatrix<Real>& kernel() override { return kernel_; }
 
@@ -158,7 +158,8 @@ class DeviceBackend final : public Backend<Real> {
     return std::clamp<Index>(divide_up(active_.size, 2 * kBlockSize), 1, 512);
   }
 
-  DeviceKernel<Real> kernel_;  ///< first, since it keeps the device current
+  DeviceScope scope_;  ///< first, so that the device is current for all the others
+  DeviceKernel<Real> kernel_;
   DualState* state_;
   Stream stream_;
 

@@ -10,13 +10,12 @@
 
 namespace fairmargin::cuda {
 
-/// An RBF or polynomial kernel between rows that stay on the device.
+/// An RBF or polynomial kernel between rows that stay on the current device.
 template <class Real>
 class DeviceKernel final : public KernelMatrix<Real> {
  public:
-  DeviceKernel(const KernelForm<Real>& form, int device, const Stream& stream, Poll poll)
-      : scope_(device),
-        stream_(stream),
+  DeviceKernel(const KernelForm<Real>& form, const Stream& stream, Poll poll)
+      : stream_(stream),
         poll_(std::move(poll)),
         kernel_(form.kernel),
         scale_(form.scale),
@@ -26,6 +25,13 @@ class DeviceKernel final : public KernelMatrix<Real> {
                      : std::make_shared<DeviceRows<Real>>(*form.sources, stream)) {
     target_offsets_.assign(form.target_offsets, stream);
     source_offsets_.assign(form.source_offsets, stream);
+  }
+
+  /// For a form with the same sources, which are not its targets.
+  void replace_targets(const KernelForm<Real>& form, Poll poll) {
+    poll_ = std::move(poll);
+    targets_->assign(*form.targets, stream_);
+    target_offsets_.assign(form.target_offsets, stream_);
   }
 
   using KernelMatrix<Real>::multiply;
@@ -150,7 +156,6 @@ class DeviceKernel final : public KernelMatrix<Real> {
     }
   }
 
-  DeviceScope scope_;
   Stream stream_;
   Poll poll_;
   Kernel kernel_;

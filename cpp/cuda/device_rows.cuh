@@ -11,8 +11,12 @@ namespace fairmargin::cuda {
 template <class Real>
 class DeviceRows {
  public:
-  DeviceRows(const Rows<Real>& rows, const Stream& stream)
-      : columns_(rows.columns()), dense_(rows.dense()), host_rows_(rows.size()) {
+  DeviceRows(const Rows<Real>& rows, const Stream& stream) { assign(rows, stream); }
+
+  void assign(const Rows<Real>& rows, const Stream& stream) {
+    columns_ = rows.columns();
+    dense_ = rows.dense();
+    host_rows_.resize(rows.size());
     Index entries = 0;
     for (Index i = 0; i < rows.size(); ++i) entries += rows[i].size;
     values_.reserve(entries);
@@ -48,8 +52,8 @@ class DeviceRows {
   [[nodiscard]] Index entries_in(Index row) const { return host_rows_[row].size; }
 
  private:
-  Index columns_;
-  bool dense_;
+  Index columns_ = 0;
+  bool dense_ = false;
   std::vector<Row<Real>> host_rows_;  ///< pointing into the device
   Buffer<Real> values_;
   Buffer<Column> entry_columns_;

@@ -1,32 +1,15 @@
 // The losses and their derivatives in one pass, four rows a thread, 16 bytes a load.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
-#include <map>
 
 #include "loss/elementwise.hpp"
-#include "loss/kernels.hpp"
-#include "threads.cuh"
+#include "loss_parts.cuh"
 
 namespace fairmargin::cuda {
 
-struct LossPart {
-  double sum = 0.0;
-  loss::Faults faults;
-
-  __host__ __device__ void include(const LossPart& other) {
-    sum += other.sum;
-    faults.weight |= other.faults.weight;
-    faults.logit |= other.faults.logit;
-    faults.label |= other.faults.label;
-    faults.ratio |= other.faults.ratio;
-    faults.overflow |= other.faults.overflow;
-  }
-};
-
 template <class T>
-__device__ inline bool starts_quad(const T* address) {
+__host__ __device__ inline bool starts_quad(const T* address) {
   return reinterpret_cast<std::uintptr_t>(address) % alignof(Quad<T>) == 0;
 }
 
@@ -50,11 +33,9 @@ __device__ __forceinline__ Quad<Real> convert_rows(const NumberColumn& column, I
   return values;
 }
 
-/// A column that is absent reads as ones.
 template <class Real>
 __device__ __forceinline__ Quad<Real> read_rows(const NumberColumn& column, Index first,
                                                 int count) {
-  if (!column.values) return {{1, 1, 1, 1}};
   switch (column.type) {
     case NumberType::kFloat32:
       return convert_rows<float, Real>(column, first, count);
@@ -74,7 +55,6 @@ __device__ __forceinline__ Quad<Real> read_rows(const NumberColumn& column, Inde
 template <class Real>
 __device__ __forceinline__ void write_rows(const Quad<Real>& values, Real* output, Index first,
                                            int count) {
-  if (!output) return;
   if (count == 4 && starts_quad(output)) {
     *reinterpret_cast<Quad<Real>*>(output + first) = values;
     return;
@@ -85,99 +65,139 @@ __device__ __forceinline__ void write_rows(const Quad<Real>& values, Real* outpu
   }
 }
 
-/// A row's terms before its weight. For the losses that a ratio multiplies, it joins the weight.
+/// Four rows' inputs.
+template <class Real>
+struct LossQuad {
+  Quad<Real> logits;
+  Quad<Real> labels;
+  Quad<Real> ratios;
+  Quad<Real> weights;
+};
+
+/// A row's terms, weighted and by the logit. A row that is invalid gives NaN.
 template <LossKind kKind, class Real>
-__device__ __forceinline__ elementwise::Terms<Real> row_terms(Real margin, Real ratio,
-                                                              Real exponent, Real& weight,
+__device__ __forceinline__ elementwise::Terms<Real> row_terms(const LossQuad<Real>& rows, int k,
+                                                              bool has_ratios,
+                                                              const loss::Settings<Real>& settings,
                                                               loss::Faults& faults) {
-  const elementwise::Logistic<Real> at = elementwise::logistic(margin);
+  using Math = elementwise::detail::Math<Real>;
+  const Real label = rows.labels.at[k];
+  const Real side = elementwise::side_of(label);
+  const Real slack = elementwise::slack_of(label);
+  const elementwise::Logistic<Real> at = elementwise::logistic(rows.logits.at[k] * side);
+  Real weight = rows.weights.at[k];
+  loss::Faults own{
+      .weight = !elementwise::is_valid_weight(weight),
+      .logit = !elementwise::is_valid_logit(rows.logits.at[k]),
+      .label = kKind == LossKind::kFocal ? !elementwise::is_hard_label(label) : !(slack >= 0),
+      .ratio = !elementwise::is_valid_ratio(rows.ratios.at[k])};
+  elementwise::Terms<Real> terms{};
   if constexpr (kKind == LossKind::kFbi) {
-    const Real strength = exponent * std::log(ratio);
-    faults.overflow |= !elementwise::is_valid_strength(strength);
-    return elementwise::fbi(at, strength);
+    const Real strength =
+        settings.exponent * (has_ratios
+                                 ? Math::log(rows.ratios.at[k])
+                                 : elementwise::by_label(label, Math::log(settings.negative_ratio),
+                                                         Math::log(settings.positive_ratio)));
+    own.overflow = !elementwise::is_valid_strength(strength);
+    terms = elementwise::soft_fbi(at, strength, slack);
   } else {
-    weight *= ratio;
-    faults.overflow |= !elementwise::is_valid_weight(weight);
-    if constexpr (kKind == LossKind::kFocal) {
-      return elementwise::focal(at, exponent);
-    } else {
-      return elementwise::cross_entropy(at);
-    }
+    weight *= has_ratios
+                  ? rows.ratios.at[k]
+                  : elementwise::by_label(label, settings.negative_ratio, settings.positive_ratio);
+    own.overflow = !elementwise::is_valid_weight(weight);
+    terms = kKind == LossKind::kFocal ? elementwise::focal(at, settings.exponent)
+                                      : elementwise::soft_cross_entropy(at, slack);
   }
+  if (own.any()) {
+    faults.include(own);
+    weight = kInvalid<Real>;
+  }
+  const Real share = weight * settings.derivative_scale;
+  return {.value = terms.value * weight,
+          .slope = terms.slope * (share * side),
+          .curvature = terms.curvature * share,
+          .safe_curvature = terms.safe_curvature * share};
 }
 
-template <LossKind kKind, class Real>
+/// `kIsPlain` is for whole, aligned quads of Real, with no weights and no Hessian. Its loop has
+/// nothing to decide.
+template <LossKind kKind, class Real, bool kIsPlain>
 static __global__ void __launch_bounds__(kBlockSize, sizeof(Real) == 4 ? 4 : 2)
     evaluate_rows(LossInputs inputs, loss::Settings<Real> settings, LossOutputs<Real> outputs,
                   LossPart* parts) {
   __shared__ MergeScratch<LossPart> scratch;
   LossPart part;
   for (Index first = 4 * index_in_grid(); first < inputs.size; first += 4 * grid_size()) {
-    const auto count = static_cast<int>(smaller<Index>(4, inputs.size - first));
-    const Quad<Real> logits = read_rows<Real>(inputs.logits, first, count);
-    const Quad<Real> ratios = read_rows<Real>(inputs.ratios, first, count);
-    const Quad<Real> weights = read_rows<Real>(inputs.weights, first, count);
-    // Last, since converting integers waits for their load.
-    const Quad<Real> labels = read_rows<Real>(inputs.labels, first, count);
+    const int count = kIsPlain ? 4 : static_cast<int>(smaller<Index>(4, inputs.size - first));
+    const auto read = [&](const NumberColumn& column) {
+      if (!column.values) return Quad<Real>{{1, 1, 1, 1}};
+      return kIsPlain ? load_quad(static_cast<const Real*>(column.values) + first)
+                      : read_rows<Real>(column, first, count);
+    };
+    const auto write = [&](const Quad<Real>& values, Real* output) {
+      if (!output) return;
+      if (kIsPlain) {
+        *reinterpret_cast<Quad<Real>*>(output + first) = values;
+      } else {
+        write_rows(values, output, first, count);
+      }
+    };
+    LossQuad<Real> rows;
+    rows.logits = read(inputs.logits);
+    rows.ratios = read(inputs.ratios);
+    rows.weights = read(kIsPlain ? NumberColumn{} : inputs.weights);
+    rows.labels = read(inputs.labels);  // Last, since converting integers waits for their load.
     Quad<Real> losses{};
     Quad<Real> gradient{};
     Quad<Real> hessian{};
+    Real quarter_sum = 0;  // which cannot overflow, and spares most GPUs' slow float64
 #pragma unroll
     for (int k = 0; k < 4; ++k) {
-      Real weight = weights.at[k];
-      if (k >= count || weight == 0) continue;
-      const Real label = labels.at[k];
-      const Real class_ratio = label == 1 ? settings.positive_ratio : settings.negative_ratio;
-      const Real ratio = inputs.ratios.values ? ratios.at[k] : class_ratio;
-      part.faults.weight |= !elementwise::is_valid_weight(weight);
-      part.faults.logit |= !elementwise::is_valid_logit(logits.at[k]);
-      part.faults.label |= !elementwise::is_valid_label(label);
-      part.faults.ratio |= !elementwise::is_valid_ratio(ratio);
-
-      const Real sign = label + label - 1;
-      const elementwise::Terms<Real> terms =
-          row_terms<kKind>(logits.at[k] * sign, ratio, settings.exponent, weight, part.faults);
-      const Real share = weight * settings.derivative_scale;
-      losses.at[k] = terms.value * weight;
-      gradient.at[k] = terms.slope * (share * sign);
-      if (outputs.hessian) {
-        const bool exact = settings.hessian == HessianKind::kExact;
-        hessian.at[k] = (exact ? terms.curvature : terms.safe_curvature) * share;
+      if (k >= count || rows.weights.at[k] == 0) continue;
+      const auto terms =
+          row_terms<kKind>(rows, k, inputs.ratios.values != nullptr, settings, part.faults);
+      losses.at[k] = terms.value;
+      gradient.at[k] = terms.slope;
+      if (!kIsPlain && outputs.hessian) {
+        hessian.at[k] =
+            settings.hessian == HessianKind::kExact ? terms.curvature : terms.safe_curvature;
       }
-      part.sum += losses.at[k];
+      quarter_sum += terms.value / 4;
     }
-    write_rows(losses, outputs.losses, first, count);
-    write_rows(gradient, outputs.gradient, first, count);
-    write_rows(hessian, outputs.hessian, first, count);
+    part.sum += 4.0 * quarter_sum;
+    write(losses, outputs.losses);
+    write(gradient, outputs.gradient);
+    if (!kIsPlain) write(hessian, outputs.hessian);
   }
   merge_block(part, scratch.parts(), parts);
 }
 
-/// One launch, and one wait for the blocks' sums and faults.
+template <class Real>
+bool is_plain(const LossInputs& inputs, const LossOutputs<Real>& outputs) {
+  const auto fits = [](const NumberColumn& column) {
+    return !column.values ||
+           (column.type == (sizeof(Real) == 4 ? NumberType::kFloat32 : NumberType::kFloat64) &&
+            column.stride == 1 && starts_quad(static_cast<const Real*>(column.values)));
+  };
+  return inputs.size % 4 == 0 && !inputs.weights.values && !outputs.hessian &&
+         fits(inputs.logits) && fits(inputs.labels) && fits(inputs.ratios) &&
+         starts_quad(outputs.losses) && starts_quad(outputs.gradient);
+}
+
 template <class Real>
 double evaluate_on_device(const LossInputs& inputs, const loss::Settings<Real>& settings,
-                          const LossOutputs<Real>& outputs, loss::Faults& faults, int device,
-                          const Stream& stream) {
-  if (inputs.size == 0) return 0.0;
-  const DeviceScope scope(device);
-  int multiprocessors = 0;
-  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, device),
-        "read the device's properties");
-  // Whole waves of resident blocks, so that none runs alone at the end.
-  const Index most_blocks = Index{8} * multiprocessors;
-  const Index blocks = std::min(divide_up(inputs.size, 4 * kBlockSize), most_blocks);
-  // Allocating would cost more than a small batch. A thread's calls cannot overlap, as each waits.
-  thread_local std::map<int, Buffer<LossPart>> parts_by_device;
-  LossPart* parts = parts_by_device[device].reserve(most_blocks);
-
-  auto* kernel = evaluate_rows<LossKind::kCrossEntropy, Real>;
-  if (settings.kind == LossKind::kFbi) kernel = evaluate_rows<LossKind::kFbi, Real>;
-  if (settings.kind == LossKind::kFocal) kernel = evaluate_rows<LossKind::kFocal, Real>;
-  stream.launch(kernel, {.blocks = blocks, .threads = kBlockSize}, inputs, settings, outputs,
-                parts);
-  const LossPart whole = merge_parts(parts, blocks, stream);
-  faults = whole.faults;
-  return whole.sum;
+                          const LossOutputs<Real>& outputs, std::span<double> given,
+                          loss::Faults& faults, int device, const Stream& stream) {
+  auto* kernel = evaluate_rows<LossKind::kCrossEntropy, Real, false>;
+  if (settings.kind == LossKind::kFocal) kernel = evaluate_rows<LossKind::kFocal, Real, false>;
+  if (settings.kind == LossKind::kFbi) {
+    kernel = is_plain(inputs, outputs) ? evaluate_rows<LossKind::kFbi, Real, true>
+                                       : evaluate_rows<LossKind::kFbi, Real, false>;
+  }
+  return sum_losses(divide_up(inputs.size, 4), given, faults, device, stream,
+                    [&](Grid grid, LossPart* parts) {
+                      stream.launch(kernel, grid, inputs, settings, outputs, parts);
+                    });
 }
 
 }  // namespace fairmargin::cuda

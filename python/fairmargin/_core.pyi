@@ -74,7 +74,10 @@ def evaluate_loss(
     columns: tuple[Any, ...],  # logits, labels, ratios or None, weights or None
     options: Any,  # a _backend.loss_kernel.LossOptions
     derivative_scale: float,
-    outputs: tuple[Any, ...],  # losses, gradient and Hessian, each an array or None
+    outputs: tuple[Any, ...],  # losses, gradient, Hessian and parts, each an array or None
     execution: Any,
     /,
+) -> float: ...
+def evaluate_softmax(
+    arrays: tuple[Any, ...], options: tuple[Any, ...], execution: Any, /
 ) -> float: ...

@@ -60,6 +60,8 @@ struct Machine {
   int compute_capability = 9;
   std::size_t free_bytes = std::size_t{4} << 30U;
   std::size_t downloaded_bytes = 0;
+  std::size_t uploaded_bytes = 0;
+  std::size_t allocations = 0;
   std::size_t waits = 0;
 };
 inline Machine machine;
@@ -125,9 +127,10 @@ inline void __syncwarp() {
   emulator::exchange_in_warp(0);
 }
 
-inline double __shfl_xor_sync(unsigned /*whole_warp*/, double value, int distance) {
+template <class Real>
+Real __shfl_xor_sync(unsigned /*whole_warp*/, Real value, int distance) {
   std::uint64_t word = 0;
-  std::memcpy(&word, &value, sizeof word);
+  std::memcpy(&word, &value, sizeof value);
   const std::uint64_t* words = emulator::exchange_in_warp(word);
   std::memcpy(&value, words + ((threadIdx.x % 32) ^ distance), sizeof value);
   return value;

@@ -40,6 +40,7 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
   std::memset(*memory, 0xFF, bytes);  // NaN or -1, to spoil whatever reads it unwritten
   allocations[static_cast<const char*>(*memory)] = bytes;
   emulator::machine.free_bytes -= bytes;
+  ++emulator::machine.allocations;
   return cudaSuccess;
 }
 
@@ -72,6 +73,7 @@ cudaError_t cudaMemcpyAsync(void* destination, const void* source, std::size_t b
   if (is_download) {
     emulator::machine.downloaded_bytes += bytes;
   } else {
+    emulator::machine.uploaded_bytes += bytes;
     const auto* first = static_cast<const char*>(source);
     uploads.push_back({.source = first, .contents = {first, first + bytes}});
   }

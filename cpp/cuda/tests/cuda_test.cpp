@@ -3,9 +3,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 #include <tuple>
 
+#include "api/kernel_predictor.hpp"
+#include "api/losses.hpp"
 #include "data/training_set.hpp"
 #include "kernel/feature_kernel.hpp"
 #include "open.hpp"
@@ -309,6 +312,88 @@ TEST_F(Cuda, LossesMatchTheCpuOnAwkwardSizes) {
       expect_the_cpus_losses<double>(size, kind, 1e-13);
     }
   }
+}
+
+TEST_F(Cuda, ALossWithItsOwnPartsNeitherWaitsNorAllocates) {
+  // Whole, aligned quads of float32, with soft labels.
+  const std::vector<double> noise = gaussian(9000, 5);
+  const std::vector<float> logits(noise.begin(), noise.end());
+  std::vector<float> labels(logits.size());
+  for (std::size_t i = 0; i < labels.size(); ++i) labels[i] = static_cast<float>(i % 5) / 4;
+  const LossInputs inputs{.size = std::ssize(logits),
+                          .logits = {.values = logits.data(), .type = NumberType::kFloat32},
+                          .labels = {.values = labels.data(), .type = NumberType::kFloat32},
+                          .ratios = {},
+                          .weights = {}};
+  const LossOptions options{.class_ratios = {1.5, 9.0}};
+  std::vector<float> expected(logits.size()), gradient(logits.size());
+  const double sum = evaluate_loss<float>(inputs, options, {.gradient = expected.data()});
+  const auto queued_sum = [&] {
+    std::vector<double> parts(6);
+    evaluate_binary_loss<float>(inputs, options, {.gradient = gradient.data()}, parts, on_gpu());
+    return parts[0] + parts[2] + parts[4];
+  };
+  EXPECT_NEAR(queued_sum(), sum, 1e-6 * sum);
+  expect_near(gradient, expected, 1e-5);
+  labels[77] = 1.5;
+  EXPECT_TRUE(std::isnan(queued_sum()) && std::isnan(gradient[77]) && !std::isnan(gradient[78]));
+  EXPECT_EQ(emulator::machine.waits + emulator::machine.allocations, 0U);
+}
+
+TEST_F(Cuda, TheSoftmaxLossMatchesEachInstructionSet) {
+  // By threads and by warps, with the classes together and apart.
+  for (const auto& [classes, inner] : {std::pair<Index, Index>{3, 1}, {70, 1}, {5, 19}}) {
+    const Index rows = 38;
+    const std::vector<double> logits = gaussian(rows * classes, 6);
+    std::vector<double> class_ratios(classes);
+    std::iota(class_ratios.begin(), class_ratios.end(), 1.0);
+    std::vector<std::int64_t> labels(rows);
+    for (Index i = 0; i < rows; ++i) labels[i] = i % 9 == 0 ? -1 : 7 * i % classes;
+    const auto run = [&, own_classes = classes, own_inner = inner](const Execution& execution) {
+      std::vector<double> out(logits.size() + rows, -1.0);
+      loss::SoftmaxBatch<double> batch;
+      batch.rows = rows;
+      batch.classes = own_classes;
+      batch.inner = own_inner;
+      batch.logits = {.values = logits.data(),
+                      .outer_stride = own_classes * own_inner,
+                      .class_stride = own_inner,
+                      .inner_stride = 1};
+      batch.gradient = {.values = &out[rows],
+                        .outer_stride = own_classes * own_inner,
+                        .class_stride = own_inner,
+                        .inner_stride = 1};
+      batch.losses = out.data();
+      batch.labels = labels.data();
+      batch.ignored_label = -1;
+      batch.class_ratios = class_ratios.data();
+      batch.smoothing = 0.1;
+      const double sum = evaluate_softmax_loss(batch, false, {}, execution);
+      out.push_back(sum);
+      return out;
+    };
+    for (const InstructionSet set : supported_instruction_sets()) {
+      expect_near(run(on_gpu()), run(samples::running_on(1, set)), 1e-12);
+    }
+    labels.back() = classes;
+    EXPECT_THROW(run(on_gpu()), LabelError);
+  }
+}
+
+TEST_F(Cuda, APredictorKeepsItsSupportVectorsAndItsMemory) {
+  const Features support(200, 40, 1.0, 1);
+  const Features rows(3, 40, 1.0, 2);
+  const std::vector<double> weights = gaussian(2 * support.rows, 3);
+  const std::vector<double> intercepts{0.5, -1.0};
+  const KernelPredictor predictor(kRbf, support.view(), false, on_gpu());
+  std::ignore = predictor.scores(weights, intercepts, Features(5, 40).view(), on_gpu());
+  emulator::machine.allocations = emulator::machine.uploaded_bytes = 0;
+  expect_near(
+      predictor.scores(weights, intercepts, rows.view(), on_gpu()),
+      KernelPredictor(kRbf, support.view(), false, {}).scores(weights, intercepts, rows.view(), {}),
+      1e-12);
+  EXPECT_EQ(emulator::machine.allocations, 0U);
+  EXPECT_LT(emulator::machine.uploaded_bytes, support.values.size() * sizeof(double) / 5);
 }
 
 TEST_F(Cuda, AMissingOrOldGpuIsNamed) {

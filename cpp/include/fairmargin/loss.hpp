@@ -9,7 +9,7 @@
 
 namespace fairmargin {
 
-/// With cross-entropy H, and q the probability given to the wrong class:
+/// With cross-entropy H, and the error q = |label - probability|:
 enum class LossKind : std::uint8_t {
   kFbi,           ///< ratio^(exponent q) H
   kCrossEntropy,  ///< ratio H, which is the cost-corrected loss unless the ratios are 1
@@ -24,7 +24,8 @@ enum class HessianKind : std::uint8_t {
 struct LossOptions {
   LossKind kind = LossKind::kFbi;
   double exponent = 1.0;  ///< ξ or α
-  /// The ratios of labels 0 and 1, used if the rows have none of their own.
+  /// The ratios of labels 0 and 1, used if the rows have none of their own. A soft label mixes
+  /// them or, for kFbi, their logarithms.
   std::array<double, 2> class_ratios = {1.0, 1.0};
   HessianKind hessian = HessianKind::kExact;
   double derivative_scale = 1.0;  ///< multiplies gradient and Hessian: 1 / size for a mean
@@ -43,7 +44,7 @@ struct NumberColumn {
 struct LossInputs {
   Index size = 0;
   NumberColumn logits;
-  NumberColumn labels;   ///< 0 or 1
+  NumberColumn labels;   ///< from 0 to 1; for the focal loss, 0 or 1
   NumberColumn ratios;   ///< optional
   NumberColumn weights;  ///< optional
 };
@@ -56,7 +57,7 @@ struct LossOutputs {
   Real* hessian = nullptr;
 };
 
-/// A label is neither 0 nor 1. It has a type of its own so that a caller can recode and retry.
+/// A label is out of range. It has a type of its own so that a caller can recode and retry.
 class LabelError : public std::invalid_argument {
  public:
   using std::invalid_argument::invalid_argument;

@@ -1,15 +1,17 @@
 // A kernel model's support vectors, read and packed once for any number of predictions.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <variant>
 #include <vector>
 
+#include "api/accelerator.hpp"
 #include "kernel/feature_kernel.hpp"
 
 namespace fairmargin {
 
-/// It owns all that it needs, and never changes, so threads may share it.
+/// It owns all that it needs, and threads may share it. One that is made for a GPU runs there.
 class KernelPredictor {
  public:
   /// With `only_signs`, it works in float32 where it can, and gives NaN in place of any score whose
@@ -26,8 +28,10 @@ class KernelPredictor {
 
  private:
   Shift shift_;
-  /// Nothing, if only signs are wanted and float32 would not do.
-  std::variant<std::monostate, PackedSources<float>, PackedSources<double>> sources_;
+  /// Nothing, if only signs are wanted and float32 would not do. A GPU needs only the form.
+  std::variant<std::monostate, PackedSources<float>, PackedSources<double>, KernelForm<double>>
+      sources_;
+  std::unique_ptr<DeviceScorer> scorer_;
   Index rows_;
   Index columns_;
 };

@@ -68,6 +68,13 @@ std::vector<double> in_batches(const MatrixView& features, const Shift& shift, b
   return scores;
 }
 
+/// Null on the CPU.
+std::unique_ptr<DeviceScorer> scorer_for(const Kernel& kernel, const Execution& execution) {
+  if (!execution.accelerator) return nullptr;
+  check_device_kernel(kernel);
+  return execution.accelerator->scorer();
+}
+
 std::vector<double> finite(std::vector<double> scores) {
   if (!std::ranges::all_of(scores, [](double score) { return std::isfinite(score); })) {
     throw std::invalid_argument(
@@ -139,16 +146,15 @@ std::vector<double> kernel_scores(const Kernel& kernel, const MatrixView& suppor
   check_shapes(row_count(support), column_count(support), coefficients, features);
   Team team(execution);
   const auto [sources, shift] = read_support(kernel, support, team);
-  if (execution.accelerator) check_device_kernel(kernel);
+  const std::unique_ptr<DeviceScorer> scorer = scorer_for(kernel, execution);
   const std::vector<Index> all = index_range(sources->size());
   const auto add = [&, &sources = sources](const SharedRows& rows, Indices order, double* sums) {
-    std::unique_ptr<KernelMatrix<double>> matrix;
-    if (execution.accelerator) {
-      matrix = execution.accelerator->kernel({kernel, rows, sources, team}, [&] { team.poll(); });
+    if (scorer) {
+      scorer->multiply_each({kernel, rows, sources, team}, order, all, coefficients, 1, sums,
+                            [&] { team.poll(); });
     } else {
-      matrix = std::make_unique<FeatureKernel<double>>(kernel, rows, sources, team);
+      FeatureKernel<double>(kernel, rows, sources, team).multiply(order, all, coefficients, sums);
     }
-    matrix->multiply(order, all, coefficients, sums);
   };
   return finite(in_batches(features, shift, sources->dense(), 1, team, add));
 }
@@ -159,7 +165,11 @@ KernelPredictor::KernelPredictor(const Kernel& kernel, const MatrixView& support
   Team team(execution);
   auto [rows, shift] = read_support(kernel, support, team);
   shift_ = std::move(shift);
-  if (!only_signs) {
+  scorer_ = scorer_for(kernel, execution);
+  if (scorer_) {
+    sources_.emplace<KernelForm<double>>(kernel, std::make_shared<const Rows<double>>(), rows,
+                                         team);
+  } else if (!only_signs) {
     sources_.emplace<PackedSources<double>>(kernel, rows, team);
   } else if (fits_float32(kernel, *rows)) {
     sources_.emplace<PackedSources<float>>(
@@ -174,7 +184,9 @@ std::vector<double> KernelPredictor::scores(std::span<const double> coefficients
                                             const MatrixView& features,
                                             const Execution& execution) const {
   const Index models = std::ssize(intercepts);
-  if (models < 1 || (models > 1 && !std::holds_alternative<PackedSources<double>>(sources_))) {
+  const auto* packed = std::get_if<PackedSources<double>>(&sources_);
+  const auto* form = packed ? &packed->form : std::get_if<KernelForm<double>>(&sources_);
+  if (models < 1 || (models > 1 && !form)) {
     throw std::invalid_argument("Each model needs an intercept, and only one can work in float32.");
   }
   check_shapes(rows_ * models, columns_, coefficients, features);
@@ -182,18 +194,22 @@ std::vector<double> KernelPredictor::scores(std::span<const double> coefficients
   if (const auto* single = std::get_if<PackedSources<float>>(&sources_)) {
     return float32_scores(*single, shift_, coefficients, intercepts[0], features, team);
   }
-  const auto* sources = std::get_if<PackedSources<double>>(&sources_);
-  if (!sources) {
+  if (!form) {
     std::vector<double> unknown(row_count(features), std::nan(""));
     return unknown;
   }
   const std::vector<Index> all = index_range(rows_);
   const auto add = [&](const SharedRows& rows, Indices order, double* sums) {
-    FeatureKernel<double>(*sources, rows, team)
-        .multiply_each(order, all, coefficients, models, sums);
+    if (packed) {
+      FeatureKernel<double>(*packed, rows, team)
+          .multiply_each(order, all, coefficients, models, sums);
+    } else {
+      scorer_->multiply_each({*form, rows, team}, order, all, coefficients, models, sums,
+                             [&] { team.poll(); });
+    }
   };
   std::vector<double> scores =
-      in_batches(features, shift_, sources->form.sources->dense(), models, team, add);
+      in_batches(features, shift_, form->sources->dense(), models, team, add);
   for (Index k = 0; k < std::ssize(scores); ++k) scores[k] += intercepts[k % models];
   return finite(std::move(scores));
 }

@@ -4,10 +4,14 @@
 // With the margin m = (2y - 1) logit, let q = σ(-m), p = 1 - q and H = softplus(-m). Everything
 // below follows from q' = -pq and H' = -q. Infinite margins give the true limits, and a NaN margin
 // gives a NaN value.
+//
+// A soft label's margin is that of the nearer class, and its *slack* s is how far it is from that
+// class. Its error is then q - s, and its cross-entropy H + sm.
 #pragma once
 
 #include <cmath>
 #include <limits>
+#include <numbers>
 #include <type_traits>
 
 #include "base/host_device.hpp"
@@ -27,6 +31,51 @@ struct Math {
   FAIRMARGIN_HOST_DEVICE static V exp_in_range(V x) { return std::exp(x); }
   FAIRMARGIN_HOST_DEVICE static V exp_nonpositive(V x) { return std::exp(x); }
   FAIRMARGIN_HOST_DEVICE static V log1p_near_zero(V x) { return std::log1p(x); }
+  FAIRMARGIN_HOST_DEVICE static V log(V x) { return std::log(x); }
+  FAIRMARGIN_HOST_DEVICE static V reciprocal(V x) { return 1 / x; }
+};
+
+/// Only the CUDA kernels use single floats. A GPU has one instruction for each of 2^x, log2 and
+/// 1/x, good to about two units in the last place, where its library takes ten or more.
+template <>
+struct Math<float> {
+  using Real = float;
+#ifdef __CUDA_ARCH__
+  __device__ static float exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  __device__ static float log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  __device__ static float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+#else
+  FAIRMARGIN_HOST_DEVICE static float exp2(float x) { return std::exp2(x); }
+  FAIRMARGIN_HOST_DEVICE static float log2(float x) { return std::log2(x); }
+  FAIRMARGIN_HOST_DEVICE static float reciprocal(float x) { return 1 / x; }
+#endif
+  FAIRMARGIN_HOST_DEVICE static float abs(float x) { return std::fabs(x); }
+  FAIRMARGIN_HOST_DEVICE static float exp_in_range(float x) {
+    return exp2(x * std::numbers::log2e_v<float>);
+  }
+  FAIRMARGIN_HOST_DEVICE static float exp_nonpositive(float x) { return exp_in_range(x); }
+  FAIRMARGIN_HOST_DEVICE static float log(float x) { return log2(x) * std::numbers::ln2_v<float>; }
+  /// For x from 0 to 1, by a least-squares fit of the relative error.
+  FAIRMARGIN_HOST_DEVICE static float log1p_near_zero(float x) {
+    float series = 5.218657130e-03F;
+    series = series * x - 2.947680423e-02F;
+    series = series * x + 7.824002316e-02F;
+    series = series * x - 1.367157150e-01F;
+    series = series * x + 1.911487765e-01F;
+    series = series * x - 2.484728908e-01F;
+    series = series * x + 3.332011147e-01F;
+    series = series * x - 4.999959620e-01F;
+    return (series * x + 1) * x;
+  }
 };
 
 #ifdef FAIRMARGIN_SIMD_SET
@@ -38,6 +87,8 @@ struct Math<V> {
   FAIRMARGIN_HOST_DEVICE static V exp_in_range(V x) { return simd::exp_in_range(x); }
   FAIRMARGIN_HOST_DEVICE static V exp_nonpositive(V x) { return simd::exp_nonpositive(x); }
   FAIRMARGIN_HOST_DEVICE static V log1p_near_zero(V x) { return simd::log1p_near_zero(x); }
+  FAIRMARGIN_HOST_DEVICE static V log(V x) { return simd::log(x); }
+  FAIRMARGIN_HOST_DEVICE static V reciprocal(V x) { return Real{1} / x; }
 };
 #endif
 
@@ -75,6 +126,11 @@ FAIRMARGIN_HOST_DEVICE auto is_valid_logit(V logit) {
 
 template <class V>
 FAIRMARGIN_HOST_DEVICE auto is_valid_label(V label) {
+  return (label >= V{}) & (label <= detail::RealOf<V>{1});
+}
+
+template <class V>
+FAIRMARGIN_HOST_DEVICE auto is_hard_label(V label) {
   return (label == V{}) | (label == detail::RealOf<V>{1});
 }
 
@@ -95,6 +151,25 @@ template <class V>
 FAIRMARGIN_HOST_DEVICE auto is_valid_strength(V strength) {
   constexpr auto kHighest = kLargestStrength<detail::RealOf<V>>;
   return detail::Math<V>::abs(strength) <= kHighest;
+}
+
+/// The margin over the logit.
+template <class V>
+FAIRMARGIN_HOST_DEVICE V side_of(V label) {
+  const V one = V{} + detail::RealOf<V>{1};
+  return label + label < one ? -one : one;
+}
+
+template <class V>
+FAIRMARGIN_HOST_DEVICE V slack_of(V label) {
+  const V to_one = detail::RealOf<V>{1} - label;
+  return label < to_one ? label : to_one;
+}
+
+/// Exactly one of the two at a hard label.
+template <class V>
+FAIRMARGIN_HOST_DEVICE V by_label(V label, V negative, V positive) {
+  return label * positive + (detail::RealOf<V>{1} - label) * negative;
 }
 
 /// A loss and its derivatives with respect to the margin.
@@ -125,7 +200,7 @@ FAIRMARGIN_HOST_DEVICE V decay(V margin) {
 template <class V>
 FAIRMARGIN_HOST_DEVICE Logistic<V> logistic(V margin, V decayed) {
   constexpr detail::RealOf<V> kOne = 1;
-  const V larger = kOne / (kOne + decayed);
+  const V larger = detail::Math<V>::reciprocal(kOne + decayed);
   const V smaller = decayed * larger;
   const V excess = detail::Math<V>::log1p_near_zero(decayed);
   return {.wrong = margin < V{} ? larger : smaller,
@@ -164,6 +239,45 @@ FAIRMARGIN_HOST_DEVICE Terms<V> fbi(const Logistic<V>& at, V strength) {
           .slope = -descent,
           .curvature = factor * q * (p * (kOne + aq + aq) + aph * (aq * p + (p - q))),
           .safe_curvature = detail::Math<V>::abs(descent) * p};
+}
+
+/// (1 - s) H - s ln q, which is H + sm.
+template <class V>
+FAIRMARGIN_HOST_DEVICE V soft_entropy(const Logistic<V>& at, V slack) {
+  const V mixed = (detail::RealOf<V>{1} - slack) * at.entropy + slack * at.flipped_entropy;
+  return slack > V{} ? mixed : at.entropy;
+}
+
+template <class V>
+FAIRMARGIN_HOST_DEVICE Terms<V> soft_cross_entropy(const Logistic<V>& at, V slack) {
+  Terms<V> terms = cross_entropy(at);
+  terms.value = soft_entropy(at, slack);
+  terms.slope += slack;
+  return terms;
+}
+
+/// `fbi` for a soft label: L = e^(be) H, with the error e = q - s and b = a sign(e). It has a kink
+/// at e = 0, where b = 0.
+///
+///     L'  = -e^(be) (e + bpqH)
+///     L'' =  e^(be) q (p (1 + 2be) + bpH (bpq + p - q))
+template <class V>
+FAIRMARGIN_HOST_DEVICE Terms<V> soft_fbi(const Logistic<V>& at, V strength, V slack) {
+  constexpr detail::RealOf<V> kOne = 1;
+  constexpr detail::RealOf<V> kSaturated = 1000;  // Where H is larger, p or q is 0.
+  const V q = at.wrong;
+  const V p = at.right;
+  const V error = q - slack;
+  const V b = error > V{} ? strength : (error < V{} ? -strength : V{});
+  const V entropy = soft_entropy(at, slack);
+  const V ph = p * (entropy < kSaturated ? entropy : V{} + kSaturated);
+  const V be = b * error;
+  const V bph = b * ph;
+  const V factor = detail::Math<V>::exp_in_range(be);
+  return {.value = factor * entropy,
+          .slope = -(factor * (q * (kOne + bph) - slack)),
+          .curvature = factor * q * (p * (kOne + be + be) + bph * (b * q * p + (p - q))),
+          .safe_curvature = detail::Math<V>::abs(factor * (q * (kOne + strength * ph))) * p};
 }
 
 /// L = q^α H, for α ≥ 0. No derivative is written with q^(α - 1), which is infinite at q = 0.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "base/host_device.hpp"
 #include "fairmargin/loss.hpp"
 
 namespace fairmargin::loss {
@@ -11,6 +12,18 @@ struct Faults {
   bool label = false;
   bool ratio = false;
   bool overflow = false;
+
+  FAIRMARGIN_HOST_DEVICE void include(const Faults& other) {
+    weight |= other.weight;
+    logit |= other.logit;
+    label |= other.label;
+    ratio |= other.ratio;
+    overflow |= other.overflow;
+  }
+
+  [[nodiscard]] FAIRMARGIN_HOST_DEVICE bool any() const {
+    return weight || logit || label || ratio || overflow;
+  }
 };
 
 /// LossOptions in the working precision, as plain values that a *.simd.cpp file may read.

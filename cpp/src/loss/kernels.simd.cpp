@@ -77,13 +77,15 @@ class Evaluator {
     switch (settings_.kind) {
       case LossKind::kFbi:
         find_strengths();
-        return finish<LossKind::kFbi>();
+        return is_soft_ ? finish<LossKind::kFbi, true>() : finish<LossKind::kFbi>();
       case LossKind::kFocal:
+        if (is_soft_) valid_labels_ = Mask{};
         fold_ratios_into_weights();
         return finish<LossKind::kFocal>();
       default:
         fold_ratios_into_weights();
-        return finish<LossKind::kCrossEntropy>();
+        return is_soft_ ? finish<LossKind::kCrossEntropy, true>()
+                        : finish<LossKind::kCrossEntropy>();
     }
   }
 
@@ -137,17 +139,20 @@ class Evaluator {
     const Real* logits = logits_;
     const Real* labels = labels_;
     Mask valid_logits = valid_logits_;
-    Mask valid_labels = valid_labels_;
+    Mask hard_labels = ~Mask{};
     for (Index i = 0, end = padded_rows_; i < end; i += kLanes) {
       const V logit = load(logits + i);
       const V label = load(labels + i);
       valid_logits &= elementwise::is_valid_logit(logit);
-      valid_labels &= elementwise::is_valid_label(label);
-      store(margins_ + i, logit * (label + label - kOne));
+      hard_labels &= elementwise::is_hard_label(label);
+      store(margins_ + i, logit * elementwise::side_of(label));
       store(decays_ + i, elementwise::decay(logit));
     }
     valid_logits_ = valid_logits;
-    valid_labels_ = valid_labels;
+    is_soft_ = !all(hard_labels);
+    for (Index i = 0; is_soft_ && i < padded_rows_; i += kLanes) {
+      valid_labels_ &= elementwise::is_valid_label(load(labels + i));
+    }
   }
 
   /// Stores transform(ratio) for each row; ratios by class are transformed only once.
@@ -167,7 +172,7 @@ class Evaluator {
       const V negative = transform(broadcast(settings_.negative_ratio));
       const V positive = transform(broadcast(settings_.positive_ratio));
       for (Index i = 0; i < end; i += kLanes) {
-        store(results + i, load(labels + i) == kOne ? positive : negative);
+        store(results + i, elementwise::by_label(load(labels + i), negative, positive));
       }
     }
   }
@@ -196,22 +201,23 @@ class Evaluator {
     weights_ = weight_buffer_;
   }
 
-  template <LossKind kKind>
+  template <LossKind kKind, bool kIsSoft = false>
   simd::Vector<double> finish() {
     for (Index i = 0, end = padded_rows_; i < end; i += kLanes) {
       const auto at = elementwise::logistic(load(margins_ + i), load(decays_ + i));
       store(wrong_ + i, at.wrong);
       store(right_ + i, at.right);
       store(entropy_ + i, at.entropy);
-      if constexpr (kKind == LossKind::kFocal) store(flipped_entropy_ + i, at.flipped_entropy);
+      if constexpr (kKind == LossKind::kFocal || kIsSoft)
+        store(flipped_entropy_ + i, at.flipped_entropy);
     }
     Real* losses = destination(outputs_.losses, loss_buffer_);
     Real* gradient = destination(outputs_.gradient, gradient_buffer_);
     Real* hessian = destination(outputs_.hessian, hessian_buffer_);
     if (outputs_.hessian) {
-      write_terms<kKind, true>(losses, gradient, hessian);
+      write_terms<kKind, kIsSoft, true>(losses, gradient, hessian);
     } else {
-      write_terms<kKind, false>(losses, gradient, hessian);
+      write_terms<kKind, kIsSoft, false>(losses, gradient, hessian);
     }
     if (rows_ != padded_rows_) {
       copy_out(outputs_.losses, losses);
@@ -221,13 +227,19 @@ class Evaluator {
     return add_up(losses);
   }
 
-  template <LossKind kKind>
-  [[nodiscard, gnu::always_inline]] elementwise::Terms<V> terms_at(Index i, V exponent) const {
+  template <LossKind kKind, bool kIsSoft>
+  [[nodiscard, gnu::always_inline]] elementwise::Terms<V> terms_at(Index i, V exponent,
+                                                                   V label) const {
     elementwise::Logistic<V> at{.wrong = load(wrong_ + i),
                                 .right = load(right_ + i),
                                 .entropy = load(entropy_ + i),
                                 .flipped_entropy = V{}};
-    if constexpr (kKind == LossKind::kFbi) {
+    if constexpr (kIsSoft) {
+      at.flipped_entropy = load(flipped_entropy_ + i);
+      const V slack = elementwise::slack_of(label);
+      return kKind == LossKind::kFbi ? elementwise::soft_fbi(at, load(strengths_ + i), slack)
+                                     : elementwise::soft_cross_entropy(at, slack);
+    } else if constexpr (kKind == LossKind::kFbi) {
       return elementwise::fbi(at, load(strengths_ + i));
     } else if constexpr (kKind == LossKind::kFocal) {
       at.flipped_entropy = load(flipped_entropy_ + i);
@@ -237,7 +249,7 @@ class Evaluator {
     }
   }
 
-  template <LossKind kKind, bool kWithHessian>
+  template <LossKind kKind, bool kIsSoft, bool kWithHessian>
   void write_terms(Real* losses, Real* gradient, Real* hessian) const {
     const Real* labels = labels_;
     const Real* weights = weights_;
@@ -245,12 +257,12 @@ class Evaluator {
     const Real scale = settings_.derivative_scale;
     const bool exact = settings_.hessian == HessianKind::kExact;
     for (Index i = 0, end = padded_rows_; i < end; i += kLanes) {
-      const auto terms = terms_at<kKind>(i, exponent);
-      const V weight = load(weights + i);
       const V label = load(labels + i);
+      const auto terms = terms_at<kKind, kIsSoft>(i, exponent, label);
+      const V weight = load(weights + i);
       const V share = weight * scale;
       store(losses + i, terms.value * weight);
-      store(gradient + i, terms.slope * (share * (label + label - kOne)));
+      store(gradient + i, terms.slope * (share * elementwise::side_of(label)));
       if constexpr (kWithHessian) {
         store(hessian + i, (exact ? terms.curvature : terms.safe_curvature) * share);
       }
@@ -302,6 +314,7 @@ class Evaluator {
   Index begin_ = 0;
   Index rows_ = 0;
   Index padded_rows_ = 0;
+  bool is_soft_ = false;  ///< whether any of its labels is
   const Real* logits_ = nullptr;
   const Real* labels_ = nullptr;
   const Real* ratios_ = nullptr;

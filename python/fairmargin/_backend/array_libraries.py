@@ -20,6 +20,16 @@ _READABLE_TYPES = frozenset(map(np.dtype, _READABLE_NAMES))
 
 
 class NumpyArrays:
+    name = "numpy"
+
+    @property
+    def module(self) -> Any:
+        return sys.modules[self.name]
+
+    def kind(self, array: Any) -> str:
+        """As NumPy's `dtype.kind`, with "i" for all whole numbers."""
+        return "i" if array.dtype.kind in "biu" else str(array.dtype.kind)
+
     def strides(self, array: Any) -> Sequence[int]:
         return tuple(array.strides)
 
@@ -34,8 +44,12 @@ class NumpyArrays:
             return flat.astype(np.float64)
         return flat if flat.flags.aligned else flat.copy()
 
-    def empty_like(self, flat: Any) -> Any:
-        return np.empty(len(flat), flat.dtype)
+    def flat(self, array: Any) -> Any:
+        """Contiguous, and aligned."""
+        return self.readable(array.ravel())
+
+    def empty(self, like: Any, size: int) -> Any:
+        return self.module.empty(size, like.dtype)
 
     def export(self, flat: Any) -> Any:
         return flat
@@ -49,10 +63,6 @@ class GpuArrays(NumpyArrays):
 
     name = "cupy"
 
-    @property
-    def module(self) -> Any:
-        return sys.modules[self.name]
-
     def holds(self, array: Any) -> bool:
         return isinstance(array, self.module.ndarray)
 
@@ -64,15 +74,8 @@ class GpuArrays(NumpyArrays):
     def on_device_of(self, array: Any) -> AbstractContextManager[Any]:
         return array.device  # type: ignore[no-any-return]
 
-    def kind(self, array: Any) -> str:
-        """As NumPy's `dtype.kind`, with "i" for all whole numbers."""
-        return "i" if array.dtype.kind in "biu" else str(array.dtype.kind)
-
     def readable(self, flat: Any) -> Any:
         return flat if flat.dtype in _READABLE_TYPES else flat.astype(np.float64)
-
-    def empty_like(self, flat: Any) -> Any:
-        return self.module.empty(len(flat), flat.dtype)
 
     def export(self, flat: Any) -> Any:
         # The kernel is queued on the array's own stream, so nothing has to wait.
@@ -113,8 +116,8 @@ class TorchArrays(GpuArrays):
             return flat
         return flat.float() if flat.element_size() <= 2 else flat.double()
 
-    def empty_like(self, flat: Any) -> Any:
-        return flat.new_empty(len(flat))
+    def empty(self, like: Any, size: int) -> Any:
+        return like.new_empty(size)
 
     def export(self, flat: Any) -> Any:
         return self.module.utils.dlpack.to_dlpack(flat)

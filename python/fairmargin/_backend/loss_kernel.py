@@ -22,6 +22,8 @@ class LossOptions(NamedTuple):
     class_ratios: tuple[float, float] = (1.0, 1.0)
     #: None, "exact" or "safe".
     hessian: str | None = None
+    #: Whether to wait for a GPU, so as to raise on bad values.
+    check_values: bool = True
 
 
 class LossResult(NamedTuple):
@@ -62,12 +64,14 @@ def evaluate(
     scale: float = 1.0,
     losses: bool = False,
     gradient: bool = True,
+    parts: Any = None,
     n_jobs: int | None = None,
     library: NumpyArrays = NUMPY,
 ) -> LossResult:
     """Run the kernel on logits (float32 or float64), labels, ratios and weights of one shape.
 
     `scale` multiplies the derivatives only. The core checks the values as it reads them.
+    `parts` is as in cpp/src/api/losses.hpp.
     """
     logits = inputs[0]
     # Walking the axes in the logits' order in memory makes any dense layout a flat view.
@@ -77,10 +81,11 @@ def evaluate(
         axes = sorted(range(logits.ndim), key=lambda axis: -abs(strides[axis]))
     columns = [None if array is None else _as_column(library, array, axes) for array in inputs]
     outputs = [
-        library.empty_like(columns[0]) if is_wanted else None
+        library.empty(logits, len(columns[0])) if is_wanted else None
         for is_wanted in (losses, gradient, options.hessian is not None)
     ]
-    exported = tuple([None if flat is None else library.export(flat) for flat in columns + outputs])
+    arrays = [*columns, *outputs, parts]
+    exported = tuple([None if flat is None else library.export(flat) for flat in arrays])
     where = library.execution(logits, n_jobs)
     total = core.evaluate_loss(exported[:4], options, scale, exported[4:], where)
     if logits.ndim != 1:

@@ -14,7 +14,9 @@ from fairmargin._backend.records import Kernel
 _SAMPLED_ENTRIES = 64
 
 #: For each model: its support vectors, what else the predictors were made from, and those.
-_kept: WeakKeyDictionary[Any, tuple[Any, Any, dict[bool, object]]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[Any, tuple[Any, Any, dict[tuple[bool, bool], object]]] = (
+    WeakKeyDictionary()
+)
 
 
 def as_support(support: Any) -> Any:
@@ -30,6 +32,6 @@ def predictor_of(
     kept = _kept.get(model)
     if kept is None or kept[0] is not support or kept[1] != state:
         kept = _kept[model] = (support, state, {})
-    if only_signs not in kept[2]:
-        kept[2][only_signs] = core.kernel_predictor(kernel, as_support(support), only_signs, where)
-    return kept[2][only_signs]
+    if (key := (only_signs, where.accelerator is None)) not in kept[2]:
+        kept[2][key] = core.kernel_predictor(kernel, as_support(support), only_signs, where)
+    return kept[2][key]

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #include "fairmargin/execution.hpp"
 
@@ -96,6 +97,40 @@ FAIRMARGIN_INLINE LaneOf<V> sum_lanes(V vector) {
 template <class V>
 FAIRMARGIN_INLINE LaneOf<V> max_lane(V vector) {
   return reduce(vector, [](auto a, auto b) { return max(a, b); });
+}
+
+/// Swaps the blocks of kBlock lanes that lie off the diagonal of two rows of blocks.
+template <int kBlock, class V, int... kLane>
+FAIRMARGIN_INLINE void swap_blocks(V& upper, V& lower, std::integer_sequence<int, kLane...>) {
+  const V a = upper;
+  const V b = lower;
+  upper = V{(kLane & kBlock ? b[kLane & ~kBlock] : a[kLane])...};
+  lower = V{(kLane & kBlock ? b[kLane] : a[kLane | kBlock])...};
+}
+
+template <class Real, int kBlock = 1>
+FAIRMARGIN_INLINE void transpose_in_place(Vector<Real> (&rows)[kLanes<Real>]) {
+  if constexpr (kBlock < kLanes<Real>) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes<Real>; ++i) {
+      if (i & kBlock) continue;
+      swap_blocks<kBlock>(rows[i], rows[i | kBlock],
+                          std::make_integer_sequence<int, kLanes<Real>>{});
+    }
+    transpose_in_place<Real, 2 * kBlock>(rows);
+  }
+}
+
+/// Copies a square of kLanes rows, which are so many values apart, into the columns of another.
+template <class Real>
+FAIRMARGIN_INLINE void transpose_square(const Real* in, Index in_stride, Real* out,
+                                        Index out_stride) {
+  Vector<Real> rows[kLanes<Real>];
+#pragma GCC unroll 16
+  for (Index i = 0; i < kLanes<Real>; ++i) rows[i] = load(in + i * in_stride);
+  transpose_in_place<Real>(rows);
+#pragma GCC unroll 16
+  for (Index i = 0; i < kLanes<Real>; ++i) store(out + i * out_stride, rows[i]);
 }
 
 }  // namespace FAIRMARGIN_SIMD_SET
