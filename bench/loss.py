@@ -1,73 +1,99 @@
-"""Times forward and backward of the PyTorch adapter beside the same formula in PyTorch.
+"""Times forward and backward of the PyTorch losses beside the same formulas in PyTorch.
 
-All contenders get the same tensors and threads, take turns, and are checked to agree.
+"plain" is PyTorch's own cross-entropy. All contenders get the same tensors and threads, take turns,
+and but for that one are checked to agree.
 """
 
 import argparse
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from fairmargin.torch import fbi_loss
+from fairmargin.torch import FBICrossEntropyLoss, FBILoss
+from harness import print_table
 
-Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-def formula(logits: Tensor, target: Tensor, ratios: Tensor, xi: float = 1.0) -> Tensor:
-    entropy = torch.nn.functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
-    return (ratios ** (xi * (target - logits.sigmoid()).abs()) * entropy).mean()
+Loss = Callable[[Tensor, Tensor], Tensor]
+CLASSES = 40
+CLASS_RATIOS = torch.linspace(1, 9, CLASSES)
 
 
-def compare(contenders: dict[str, Loss], size: int, rounds: int) -> None:
-    generator = torch.Generator().manual_seed(0)
-    logits = (3 * torch.randn(size, generator=generator)).requires_grad_()
-    target = (torch.rand(size, generator=generator) < 0.1).float()
-    ratios = 1 + 8 * target
+def binary_formula(logits: Tensor, target: Tensor, ratios: Tensor) -> Tensor:
+    entropy = functional.binary_cross_entropy_with_logits(logits, target, reduction="none")
+    return (ratios ** (target - logits.sigmoid()).abs() * entropy).mean()
+
+
+def softmax_formula(logits: Tensor, target: Tensor) -> Tensor:
+    entropy = functional.cross_entropy(logits, target, reduction="none")
+    return (CLASS_RATIOS[target] ** (1 - (-entropy).exp()) * entropy).mean()
+
+
+def compare(shape: tuple[int, ...], options: argparse.Namespace) -> dict[str, object]:
+    torch.manual_seed(0)
+    logits = (3 * torch.randn(shape)).requires_grad_()
+    contenders: dict[str, Loss]
+    if len(shape) == 1:
+        target = (torch.rand(shape) < 0.1).float()
+        ours, formula = (
+            partial(each, ratios=1 + 8 * target) for each in (FBILoss(), binary_formula)
+        )
+        plain = torch.nn.BCEWithLogitsLoss()
+    else:
+        target = torch.randint(CLASSES, shape[:1])
+        ours, formula, plain = (
+            FBICrossEntropyLoss(class_ratios=CLASS_RATIOS),
+            softmax_formula,
+            torch.nn.CrossEntropyLoss(),
+        )
+    contenders = {"ours": ours, "eager": formula}
+    if not options.no_compile:
+        contenders["compiled"] = torch.compile(formula, dynamic=False)
 
     def step(loss: Loss) -> tuple[Tensor, Tensor]:
         logits.grad = None
-        value = loss(logits, target, ratios)
+        value = loss(logits, target)
         value.backward()
-        return value.detach(), logits.grad
+        return value, logits.grad
 
     expected = step(formula)
     for loss in contenders.values():
-        torch.testing.assert_close(step(loss), expected, rtol=1e-4, atol=1e-5 / size)
+        torch.testing.assert_close(step(loss), expected, rtol=1e-4, atol=1e-5 / len(logits))
+    contenders["plain"] = plain
 
-    steps = max(1, 50_000 // size)
+    steps = max(1, 50_000 // len(logits))
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
-    for _ in range(rounds):
+    for _ in range(options.rounds):
         for name, loss in contenders.items():
             step(loss)  # Lets the last contender's threads stop spinning.
             start = time.perf_counter()
             for _ in range(steps):
                 step(loss)
             seconds[name].append((time.perf_counter() - start) / steps)
-
-    print(f"\n{size:,} float32 logits, {torch.get_num_threads()} threads, median of {rounds}")
-    print(f"{'':14}{'us a step':>12}{'ns an element':>15}{'time / ours':>13}")
-    ours = statistics.median(seconds["fairmargin"])
-    for name, times in seconds.items():
-        median = statistics.median(times)
-        print(f"{name:14}{median * 1e6:12.1f}{median * 1e9 / size:15.2f}{median / ours:13.2f}")
+    medians = {name: statistics.median(times) for name, times in seconds.items()}
+    own = medians.pop("ours")
+    return {
+        "logits": " x ".join(f"{size:,}" for size in shape),
+        "ours (ms)": 1e3 * own,
+        **{f"{name} / ours": median / own for name, median in medians.items()},
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[8_000_000, 256])
+    parser.add_argument("--sizes", type=int, nargs="*", default=[8_000_000, 256], help="binary")
+    parser.add_argument("--rows", type=int, nargs="*", default=[100_000, 256], help="of a softmax")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
-    arguments = parser.parse_args()
-    torch.set_num_threads(arguments.threads)
-    contenders: dict[str, Loss] = {"fairmargin": fbi_loss, "eager": formula}
-    if not arguments.no_compile:
-        contenders["torch.compile"] = torch.compile(formula, dynamic=False)
-    for size in arguments.sizes:
-        compare(contenders, size, arguments.rounds)
+    options = parser.parse_args()
+    torch.set_num_threads(options.threads)
+    shapes = [(size,) for size in options.sizes] + [(rows, CLASSES) for rows in options.rows]
+    title = f"float32, {options.threads} threads, median of {options.rounds}"
+    print_table(title, [compare(shape, options) for shape in shapes])
 
 
 if __name__ == "__main__":

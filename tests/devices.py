@@ -39,6 +39,8 @@ CUPY_STAND_IN = SimpleNamespace(
     ndarray=_CupyArray,
     array=lambda values: np.array(values).view(_CupyArray),
     empty=_CupyArray,
+    empty_like=np.empty_like,
+    int64=np.int64,
     float32=np.float32,
     float64=np.float64,
     cuda=SimpleNamespace(get_current_stream=lambda: SimpleNamespace(ptr=0)),

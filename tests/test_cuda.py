@@ -149,7 +149,7 @@ def test_python_exits_cleanly_while_daemon_threads_use_the_gpu():
 import devices
 calls = calls_of(lambda: output(fit("rbf", X, y, groups, device="cuda"), X))
 repeat(*calls["fit_kernel_svm"])
-repeat(*calls["kernel_scores"])
+repeat(*calls["predictor_scores"])
 """)
 
 

@@ -124,16 +124,19 @@ def test_peo_penalises_the_excess_of_the_larger_gap(batch, share_of_gap):
     assert penalty.item() == pytest.approx(30 * gap * max(0, 1 - share_of_gap), abs=1e-5)
 
 
-def test_lfo_takes_projected_ascent_steps(batch):
-    model = network(methods.LFO, batch, eta=500.0, epsilon=1e-4)
-    gaps = probability_gaps(model, batch)
-    violations = np.concatenate([gaps, -gaps]) - 1e-4
-    step = 500 * np.maximum(violations, 0)
-    assert step.any()
-    for steps_taken in range(3):
+def test_lfo_adds_the_librarys_penalty_for_equalized_odds(batch):
+    from fairmargin.rules import MaxGap
+    from fairmargin.torch import RulePenalty
+
+    model = network(methods.LFO, batch, eta=5.0, epsilon=0.0)
+    batch = batch._replace(x=100 * batch.x)  # so that the logits differ in sign
+    rules = [MaxGap("true_positive_rate", 0), MaxGap("false_positive_rate", 0)]
+    alone = RulePenalty(rules, 2, step_size=5.0)
+    for _ in range(3):
+        expected = alone(model(batch.x), batch.y, batch.z.long()).item()
         penalty = model.loss(batch, None) - mean_cross_entropy(model, batch)
-        assert penalty.item() == pytest.approx(steps_taken * step @ violations, abs=1e-4)
-    np.testing.assert_allclose(flat(model.multipliers), 3 * step, atol=1e-3)
+        assert penalty.item() == pytest.approx(expected, abs=1e-4)
+    assert abs(expected) > 1e-3
 
 
 @pytest.mark.parametrize("method", [methods.BR_NN, methods.BR_NN_WITHIN_CLASSES])

@@ -209,7 +209,7 @@ def test_empty_batch(reduction):
     [
         ("logits", np.nan, "logits contain NaN"),
         ("y", 2, "3 classes"),
-        ("y", 0.5, "continuous"),
+        ("y", 1.5, "continuous"),
         ("y", np.nan, "missing"),
         *(("ratios", bad, "ratios must be positive") for bad in (0, -1, np.nan, np.inf)),
         ("ratios", 1e305, "Lower xi"),

@@ -130,6 +130,7 @@ works = [lambda name=name: output(fit(name, X, y, groups), X) for name in CLASSI
 works += [
     lambda: FairSearchCV(FairSVC(), {"C": [1, 2]}, cv=2).fit(X, y, sensitive_features=groups),
     lambda: losses.fbi_loss(X[:, 0], y, 1.0 + groups),
+    lambda: losses.fbi_cross_entropy(X, groups, 1.0 + groups),
 ]
 seen = set()
 for calls in [calls_of(work) for work in works]:
@@ -138,7 +139,7 @@ for calls in [calls_of(work) for work in works]:
         repeat(*call)
 assert seen >= {
     "entry_variance", "evaluate_loss", "fit_kernel_svm", "fit_kernel_svm_path", "fit_linear",
-    "kernel_predictor", "linear_scores", "predictor_scores",
+    "kernel_predictor", "linear_scores", "predictor_scores", "evaluate_softmax",
 }
 """,
     # These calls would take hours, so an exit that waited for them would time out.

@@ -151,7 +151,7 @@ def test_empty_and_scalar_batches():
 
 @pytest.mark.parametrize(
     ("position", "value", "message"),
-    [(0, math.nan, "NaN"), (1, 0.5, "0 or 1"), (2, 0.0, "positive"), (3, -1.0, "weights")],
+    [(0, math.nan, "NaN"), (1, 1.5, "0 or 1"), (2, 0.0, "positive"), (3, -1.0, "weights")],
 )
 def test_bad_values_are_refused_or_give_nan(position, value, message):
     tensors = [*batch((4,)), torch.ones(4)]

@@ -48,4 +48,4 @@ IFR_VAE = Method("IFR-VAE", models.IFRVAE, {"gamma": (0, 0.03, 0.5, 1, 1.5, 3), 
 BR_NN = Method("BR-NN", models.BRNN, {"delta": (0, 0.1, 0.2, 0.3, 0.5, 0.7, 1, 1.5, 2, 4, 10, 30)})
 BR_NN_WITHIN_CLASSES = replace(BR_NN, name="BR-NN within classes", model=models.BRNNWithinClasses)
 PEO = Method("PEO", models.PEO, {"lambda": (0.03, 0.1, 0.3, 1, 3, 10), "epsilon": (0, 0.05)})
-LFO = Method("LFO", models.LFO, {"eta": (0.001, 0.005, 0.02, 0.1, 0.4, 2), "epsilon": (0, 0.02)})
+LFO = Method("LFO", models.LFO, {"eta": (0.01, 0.03, 0.1, 0.3, 1, 3), "epsilon": (0, 0.02)})

@@ -9,10 +9,11 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from fairmargin.torch import fbi_loss
+from fairmargin.rules import MaxGap
+from fairmargin.torch import RulePenalty, fbi_loss
 from fbi import objectives
 from fbi.data import Rows
-from fbi.networks import activation, stacked_perceptron
+from fbi.networks import StackedPenalties, activation, stacked_perceptron
 
 
 class CrossEntropy(nn.Module):
@@ -72,17 +73,25 @@ class PEO(CrossEntropy):
 
 
 class LFO(CrossEntropy):
-    """The Lagrangian of PEO's constraints. Each call also takes the multipliers' ascent step."""
+    """The Lagrangian of PEO's constraints, by the library's own penalty."""
 
     def add_parts(self) -> None:
-        self.multipliers = torch.zeros(*self.stack, 4)
+        settings = zip(
+            *(self.setting[name].flatten().tolist() for name in ("eta", "epsilon")), strict=True
+        )
+        rates = ("true_positive_rate", "false_positive_rate")
+        self.penalties = StackedPenalties(
+            [
+                [RulePenalty([MaxGap(rate, gap) for rate in rates], 2, step_size=eta)]
+                * self.stack[1]
+                for eta, gap in settings
+            ]
+        )
 
     def loss(self, batch: Rows, ratios: Tensor) -> Tensor:
         logits = self(batch.x)
-        violations = objectives.soft_rate_gaps(logits, batch.y, batch.z) - self.setting["epsilon"]
-        penalty = (self.multipliers * violations).sum(-1)
-        self.multipliers = (self.multipliers + self.setting["eta"] * violations.detach()).relu()
-        return objectives.cross_entropy(logits, batch.y).mean(-1) + penalty
+        penalties = self.penalties(logits, batch.y, batch.z.long())
+        return objectives.cross_entropy(logits, batch.y).mean(-1) + penalties
 
 
 class BRNN(CrossEntropy):

@@ -28,6 +28,25 @@ class StackedLinear(nn.Module):
         return (x @ self.weight).add_(self.bias)
 
 
+class StackedPenalties:
+    """Runs penalties of one shape at once, each with a state of its own, for settings x seeds."""
+
+    def __init__(self, penalties: list[list[nn.Module]]) -> None:
+        self.first = penalties[0][0]
+        buffers = torch.func.stack_module_state([each for row in penalties for each in row])[1]
+        self.state = {
+            name: each.unflatten(0, (len(penalties), -1)) for name, each in buffers.items()
+        }
+
+    def __call__(self, logits: Tensor, y: Tensor, groups: Tensor) -> Tensor:
+        """From logits of (settings, seeds, rows), and the others of (seeds, rows)."""
+
+        def one(state: dict[str, Tensor], *batch: Tensor) -> Tensor:
+            return torch.func.functional_call(self.first, state, batch)
+
+        return torch.vmap(torch.vmap(one), (0, 0, None, None))(self.state, logits, y, groups)
+
+
 def activation() -> nn.Module:
     # With plain ReLUs, the units that vote for a rare class often die in the first steps. That
     # leaves cross-entropy with a constant prediction, and flatters every other method.

@@ -8,14 +8,18 @@ from numpy.typing import NDArray
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.rates import share
+from fairmargin._data.containers import split_columns
 from fairmargin._data.groups import HANDFUL
 from fairmargin._data.sample import Sample, as_sample
-from fairmargin._warnings import warn_caller
+from fairmargin._data.weights import as_float_column
+from fairmargin._warnings import collect_warnings, warn_caller
 
 # Below this, no row's loss changes by more than a tenth at xi = 1.
 _NEAR_ONE = 1.1
 # From here on, a handful of rows can bend a model.
 _HUGE_RATIO = 20
+# As many as a language model has tokens.
+_MOST_CLASSES = 2**18
 
 
 def unbalance_ratios(
@@ -27,21 +31,22 @@ def unbalance_ratios(
 
     Parameters
     ----------
-    y : array-like of shape (n_samples,)
-        Two classes, in any coding.
+    y : array-like of shape (n_samples,) or (n_samples, n_labels)
+        Up to 262,144 classes, in any coding. Several columns are labels of their own, each 0 or 1,
+        and each gets its own ratios: for one-hot classes, pass their `argmax`.
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), default=None
         A protected attribute or a confounder. Without it, only the classes are compared.
     sample_weight : array-like of shape (n_samples,), default=None
         A row counts as much as its weight. Rows of weight 0 get the ratio 1.
     method : {"cells", "paper"}, default="cells"
         "cells" divides the size of the largest (label, group) cell by that of the row's own.
-        "paper" needs two groups. It splits the rows by whether label and group agree, and gives
-        the rarer kind the single ratio K. K can be near 1 on very unequal data, unless the classes
-        are balanced.
+        "paper" needs two groups and two classes. It splits the rows by whether label and group
+        agree, and gives the rarer kind the single ratio K. K can be near 1 on very unequal data,
+        unless the classes are balanced.
 
     Returns
     -------
-    ratios : ndarray of shape (n_samples,)
+    ratios : ndarray of shape (n_samples,) or (n_samples, n_labels)
 
     Warns
     -----
@@ -56,7 +61,20 @@ def unbalance_ratios(
     """
     if method not in ("cells", "paper"):
         raise ValueError(f"method must be 'cells' or 'paper'; got {method!r}.")
-    sample = as_sample(y, sample_weight, sensitive_features)
+    if y is not None and len(columns := split_columns(y, "y")) > 1:
+        n_rows = len(columns[0][1])
+        unlabelled = as_sample(
+            y, sample_weight, sensitive_features, n_rows=n_rows, is_labelled=False
+        )
+        return _ratios_of_labels(unlabelled, columns, method)
+    takes_many = method == "cells" or sensitive_features is None
+    sample = as_sample(
+        y, sample_weight, sensitive_features, takes_many=takes_many, most_classes=_MOST_CLASSES
+    )
+    return _row_ratios(sample, method)
+
+
+def _row_ratios(sample: Sample, method: str) -> FloatArray:
     if (groups := sample.groups) is not None and method == "paper":
         if len(groups.names) != 2:
             raise ValueError(
@@ -65,6 +83,25 @@ def unbalance_ratios(
             )
         sample = replace(sample, labels=sample.labels ^ groups.codes, groups=None)
     return np.where(sample.is_present, cell_ratios(sample)[sample.cells], 1.0)
+
+
+def _ratios_of_labels(sample: Sample, columns: list[tuple[str, Any]], method: str) -> FloatArray:
+    ratios = np.empty((len(sample.weights), len(columns)))
+    with collect_warnings():  # They are given below, once for all the labels.
+        for place, (title, column) in enumerate(columns):
+            values = as_float_column(column, len(ratios), f"y ({title})")
+            if not np.isin(values[sample.is_present], (0, 1)).all():
+                raise ValueError(
+                    f"y has several columns, so each must be 0 or 1, but {title} is not."
+                )
+            own = replace(sample, labels=(values == 1).astype(np.intp), classes=np.arange(2))
+            ratios[:, place] = _row_ratios(own, method)
+    _warn_if_near_one(ratios)
+    if method == "cells" and ratios.max() >= _HUGE_RATIO:
+        worst = columns[int(ratios.max(axis=0).argmax())][1]
+        labels = (as_float_column(worst, len(ratios), "y") == 1).astype(np.intp)
+        warn_of_stray_cells(replace(sample, labels=labels, classes=np.arange(2)))
+    return ratios
 
 
 def log_ratios(sample: Sample) -> FloatArray:
@@ -117,9 +154,13 @@ def ratios_of_cells(sizes: NDArray[Any]) -> FloatArray:
         np.divide(sizes.max(), sizes, out=ratios, where=sizes > 0)
     if np.isinf(ratios.max()):
         raise ValueError("The cells' total weights differ so much that their ratio overflows.")
+    _warn_if_near_one(ratios)
+    return ratios
+
+
+def _warn_if_near_one(ratios: FloatArray) -> None:
     if ratios.max() < _NEAR_ONE:
         warn_caller(
             f"The unbalance ratios are all near 1 (at most {ratios.max():.3f}), so the loss will "
             "be close to plain cross-entropy."
         )
-    return ratios

@@ -1,4 +1,4 @@
-"""The FBI-loss for PyTorch, in place of `BCEWithLogitsLoss`. Needs the `torch` extra."""
+"""The FBI-loss for PyTorch, and a penalty that keeps rules. Needs the `torch` extra."""
 
 import math
 from collections.abc import Sequence
@@ -16,20 +16,27 @@ from fairmargin._backend.loss_kernel import (
     check_reduction,
     check_shapes,
 )
+from fairmargin._backend.softmax_kernel import SoftmaxOptions, check_class_shapes, check_smoothing
+from fairmargin._base.parameters import check_integer
+from fairmargin._data.weights import as_numbers
 from fairmargin._torch.fused import (
-    FusedLoss,
+    BINARY,
     fused_operator,
     has_gpu_kernel,
     has_tangent,
     in_forward_mode,
-    run_kernel,
+    is_in_graph,
+    is_traced,
+    is_transformed,
+    run_fused,
 )
+from fairmargin._torch.penalty import RulePenalty
 from fairmargin._torch.plain import plain_losses, reduce
+from fairmargin._torch.softmax import SOFTMAX, plain_softmax
 
-__all__ = ["FBILoss", "fbi_loss"]
+__all__ = ["FBICrossEntropyLoss", "FBILoss", "RulePenalty", "fbi_loss"]
 
-_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
-_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
+_WORKING_TYPES = (torch.float32, torch.float64)
 
 
 def fbi_loss(
@@ -41,6 +48,7 @@ def fbi_loss(
     *,
     class_ratios: Sequence[float] | None = None,
     weight: Tensor | None = None,
+    check_values: bool = True,
 ) -> Tensor:
     """Return the FBI-loss, `ratio ** (xi * |target - sigmoid(input)|) * cross_entropy`.
 
@@ -49,7 +57,7 @@ def fbi_loss(
     input : Tensor of any shape
         Logits. Half precision is computed, and returned, as float32.
     target : Tensor, shaped as `input`
-        0 or 1, in any dtype.
+        From 0 to 1, in any dtype.
     ratios : Tensor, shaped as `input`, default=None
         This batch's part of the training set's `fairmargin.losses.unbalance_ratios`.
     xi : float, default=1.0
@@ -58,9 +66,13 @@ def fbi_loss(
         As in `BCEWithLogitsLoss`, "mean" divides by the number of elements, whatever their
         weights. It is 0 for an empty batch.
     class_ratios : pair of floats, default=None
-        The ratios of targets 0 and 1, for class imbalance alone. Give either this or `ratios`.
+        The ratios of targets 0 and 1, for class imbalance alone. A soft target mixes their
+        logarithms. Give either this or `ratios`.
     weight : Tensor, shaped as `input`, default=None
         Multiplies each element's loss. Elements of weight 0 are not read.
+    check_values : bool, default=True
+        On a GPU, whether to wait for the result so as to raise on bad values. Without, they give
+        NaN, and the step can be captured in a CUDA graph.
 
     `target`, `ratios` and `weight` must not require a gradient.
     """
@@ -70,10 +82,11 @@ def fbi_loss(
         raise ValueError("Give either ratios or class_ratios, computed on the training set.")
     pair = (1.0, 1.0) if class_ratios is None else _check_class_ratios(class_ratios)
     _check_tensors(input, target=target, ratios=ratios, weight=weight)
-    logits = input if input.dtype in (torch.float32, torch.float64) else input.float()
+    check_shapes(input, target=target, ratios=ratios, weight=weight)
+    logits = input if input.dtype in _WORKING_TYPES else input.float()
     tensors = (logits, target, ratios, weight)
 
-    if torch.compiler.is_compiling() or _is_in_make_fx():
+    if is_in_graph():
         if torch.compiler.is_dynamo_compiling() and in_forward_mode():
             _check_tangents_are_traced(tensors)
         if logits.is_cpu:
@@ -81,22 +94,18 @@ def fbi_loss(
             return loss
         return reduce(plain_losses(*tensors, xi, pair), reduction)
 
-    # torch.func's tensors have no memory to read, and a TorchScript trace must run without Python.
-    if torch._C._are_functorch_transforms_active() or torch._C._is_tracing():
+    if is_transformed():
         return reduce(plain_losses(*tensors, xi, pair), reduction)
 
-    options = LossOptions(FBI, xi, pair)
+    options = LossOptions(FBI, xi, pair, None, check_values)
     # The kernel would silently drop a forward-mode tangent.
     is_dual = in_forward_mode() and has_tangent(*tensors)
     if not is_dual and (logits.is_cpu or has_gpu_kernel(logits)):
-        if logits.requires_grad and torch.is_grad_enabled():
-            loss = FusedLoss.apply(logits, (target, ratios, weight, options, reduction))  # type: ignore[no-untyped-call]
-            return loss
-        return run_kernel(tensors, options, reduction, False)[0]
+        return run_fused(BINARY, tensors, options, reduction)
 
     losses = plain_losses(*tensors, xi, pair, only_logits=not is_dual)
-    if not logits.is_meta and losses.isnan().any():
-        run_kernel(tensors, options, "sum", False)  # Names the cause.
+    if check_values and not logits.is_meta and losses.isnan().any():
+        BINARY.run(tensors, options, "sum", False)  # Names the cause.
     return reduce(losses, reduction)
 
 
@@ -113,17 +122,21 @@ class FBILoss(torch.nn.Module):
     tensor(1.0397)
     """
 
+    check_values = True  # for saved modules that lack it
+
     def __init__(
         self,
         xi: float = 1.0,
         reduction: str = "mean",
         *,
         class_ratios: Sequence[float] | None = None,
+        check_values: bool = True,
     ) -> None:
         super().__init__()
         check_reduction(reduction)
         self.xi = check_exponent(xi, "xi")
         self.reduction = reduction
+        self.check_values = check_values
         self.class_ratios = None if class_ratios is None else _check_class_ratios(class_ratios)
 
     def forward(
@@ -136,11 +149,129 @@ class FBILoss(torch.nn.Module):
     ) -> Tensor:
         pair = self.class_ratios
         return fbi_loss(
-            input, target, ratios, self.xi, self.reduction, class_ratios=pair, weight=weight
+            input,
+            target,
+            ratios,
+            self.xi,
+            self.reduction,
+            class_ratios=pair,
+            weight=weight,
+            check_values=self.check_values,
         )
 
     def extra_repr(self) -> str:
         return f"xi={self.xi}, reduction={self.reduction!r}, class_ratios={self.class_ratios}"
+
+
+class FBICrossEntropyLoss(torch.nn.Module):
+    """The FBI-loss of a softmax, `ratio ** (xi * error) * cross_entropy`.
+
+    It is called as `CrossEntropyLoss` is, on logits of shape (N, C) or (N, C, d1, ...), with
+    classes or probabilities as targets. The error is 1 less the true class's probability or, for
+    soft targets, the total variation distance. Without `class_ratios`, call it as
+    `criterion(input, target, ratios)`, with a ratio for each row.
+
+    Parameters
+    ----------
+    xi : float, default=1.0
+        The strength of the correction; 0 gives `CrossEntropyLoss`.
+    reduction : {"mean", "sum", "none"}, default="mean"
+        "mean" divides as `CrossEntropyLoss` does, but is 0 if no row counts.
+    class_ratios : sequence of C floats, default=None
+        The largest class's size over each class's own. A soft target mixes their logarithms.
+    weight : sequence of C floats, default=None
+        Multiplies each class's part of the cross-entropy.
+    ignore_index : int, default=-100
+        Rows with this target are not read.
+    label_smoothing : float, default=0.0
+        The share of each target that is spread over all classes.
+    check_values : bool, default=True
+        On a GPU, whether to wait for the result so as to raise on bad values. Without, they give
+        NaN, and the step can be captured in a CUDA graph.
+
+    Examples
+    --------
+    >>> criterion = FBICrossEntropyLoss(xi=1.0, class_ratios=[1.0, 1.0, 8.0])
+    >>> criterion(torch.zeros(1, 3), torch.tensor([2])) / math.log(3)
+    tensor(4.)
+    """
+
+    class_ratios: Tensor | None
+    weight: Tensor | None
+
+    def __init__(
+        self,
+        xi: float = 1.0,
+        reduction: str = "mean",
+        *,
+        class_ratios: Any = None,
+        weight: Any = None,
+        ignore_index: int = -100,
+        label_smoothing: float = 0.0,
+        check_values: bool = True,
+    ) -> None:
+        super().__init__()
+        check_reduction(reduction)
+        self.xi = check_exponent(xi, "xi")
+        self.reduction = reduction
+        self.ignore_index = check_integer("ignore_index", ignore_index, at_least=-(2**63))
+        self.label_smoothing = check_smoothing(label_smoothing)
+        self.check_values = check_values
+        self.register_buffer("class_ratios", _by_class(class_ratios, "class_ratios", False))
+        self.register_buffer("weight", _by_class(weight, "weight", True))
+
+    def forward(self, input: Tensor, target: Tensor, ratios: Tensor | None = None) -> Tensor:
+        by_class = [self._buffers["class_ratios"], self._buffers["weight"]]
+        if (ratios is None) == (by_class[0] is None):
+            raise ValueError("Give either ratios or class_ratios, computed on the training set.")
+        _check_tensors(input, target=target, ratios=ratios)
+        if input.ndim == 1 and target.ndim == target.is_floating_point():
+            return self.forward(
+                input[None], target[None], None if ratios is None else ratios[None]
+            ).sum()
+        check_class_shapes(input, target, target.is_floating_point(), ratios=ratios)
+        logits = input if input.dtype in _WORKING_TYPES else input.float()
+        for place, values in enumerate(by_class):
+            if values is None:
+                continue
+            if values.shape[0] != logits.shape[1]:
+                raise ValueError(
+                    f"{('class_ratios', 'weight')[place]} has {len(values)} entries, but the "
+                    f"logits have {logits.shape[1]} classes along axis 1."
+                )
+            by_class[place] = values.to(logits)
+        target = target if target.is_floating_point() else target.long()
+        tensors = (logits, target, ratios, *by_class)
+        options = SoftmaxOptions(
+            self.xi, self.label_smoothing, self.ignore_index, self.check_values
+        )
+        if is_traced():
+            return plain_softmax(tensors, options, self.reduction)
+        if not (in_forward_mode() and has_tangent(*tensors)) and (
+            logits.is_cpu or has_gpu_kernel(logits)
+        ):
+            return run_fused(SOFTMAX, tensors, options, self.reduction)
+        loss = plain_softmax(tensors, options, self.reduction)
+        if self.check_values and not logits.is_meta and loss.isnan().any():
+            SOFTMAX.run(tensors, options, "sum", False)  # Names the cause.
+        return loss
+
+    def extra_repr(self) -> str:
+        return f"xi={self.xi}, reduction={self.reduction!r}, label_smoothing={self.label_smoothing}"
+
+
+def _by_class(values: Any, name: str, may_be_zero: bool) -> Tensor | None:
+    if values is None:
+        return None
+    if not isinstance(values, Tensor) or not values.is_floating_point():
+        numbers = as_numbers(values.cpu() if isinstance(values, Tensor) else values, name)
+        values = torch.tensor(numbers.tolist(), dtype=torch.get_default_dtype())
+    is_allowed = values.isfinite() & ((values >= 0) if may_be_zero else (values > 0))
+    if values.ndim != 1 or not is_allowed.all():
+        lowest = "not negative" if may_be_zero else "positive"
+        raise ValueError(f"{name} must have a number for each class, finite and {lowest}.")
+    copy: Tensor = values.detach().clone()
+    return copy
 
 
 def _check_class_ratios(class_ratios: Any) -> tuple[float, float]:
@@ -170,7 +301,6 @@ def _check_tensors(logits: Tensor, **constants: Tensor | None) -> None:
             raise ValueError(f"{name} is on {tensor.device}, but input is on {logits.device}.")
         if tensor.requires_grad and torch.is_grad_enabled():
             raise ValueError(f"The loss is not differentiated with respect to {name}: detach it.")
-    check_shapes(logits, **constants)
 
 
 def _check_tangents_are_traced(tensors: tuple[Tensor | None, ...]) -> None:
@@ -190,10 +320,3 @@ def _refuse_tangents(*tensors: Tensor | None) -> None:
 
 # Breaks the graph, so as to see the real tensors.
 _refuse_untraced = torch._disable_dynamo(_refuse_tangents)  # type: ignore[attr-defined]
-
-
-def _is_in_make_fx() -> bool:
-    """Its graph would record the results of a direct call of the kernel as constants."""
-    if torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH):
-        return True
-    return torch._C._get_dispatch_mode(_PROXY_MODE) is not None

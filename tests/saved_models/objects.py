@@ -93,6 +93,33 @@ def use_torch_loss(criterion):
     return {"loss": loss.tolist(), "gradient": logits.grad.tolist()}
 
 
+def torch_softmax():
+    from fairmargin.torch import FBICrossEntropyLoss
+
+    return FBICrossEntropyLoss(1.5, class_ratios=[1, 2, 4], weight=[2, 1, 1], label_smoothing=0.125)
+
+
+def use_torch_softmax(criterion):
+    import torch
+
+    return {"loss": criterion(torch.tensor(SCORES).view(20, 3), torch.tensor(ROWS[:20] % 3)).item()}
+
+
+def use_rule_penalty(penalty):
+    import torch
+
+    logits = torch.tensor(SCORES, requires_grad=True)
+    penalty(logits, torch.tensor(IS_YES), torch.tensor(ROWS % 3)).backward()
+    return {"gradient": logits.grad.round(decimals=3).tolist()}
+
+
+def trained_penalty():
+    from fairmargin.torch import RulePenalty
+
+    use_rule_penalty(penalty := RulePenalty(RULES, 3, step_size=5))
+    return penalty.eval()
+
+
 def objective(library):
     return import_module(f"fairmargin.{library}").FBIObjective(xi=1.5)
 
@@ -137,6 +164,8 @@ OBJECTS = {
     "best_within_gap": (None, partial(BestWithinGap, 0.05, **METRICS), use_rule),
     "torch_loss": ("torch", partial(torch_loss, xi=1.5, reduction="none"), use_torch_loss),
     "torch_loss_by_class": ("torch", partial(torch_loss, class_ratios=(1, 4)), use_torch_loss),
+    "torch_softmax": ("torch", torch_softmax, use_torch_softmax),
+    "rule_penalty": ("torch", trained_penalty, use_rule_penalty),
     "lightgbm_objective": ("lightgbm", partial(objective, "lightgbm"), use_objective),
     "xgboost_objective": ("xgboost", partial(objective, "xgboost"), use_objective),
 }

@@ -39,13 +39,18 @@ def label_column(y: Any, name: str) -> Any:
 
 
 def encode_labels(
-    y: Any, n_rows: int, *, present: Mask | None = None, takes_many: bool = False
+    y: Any,
+    n_rows: int,
+    *,
+    present: Mask | None = None,
+    takes_many: bool = False,
+    most_classes: int = MAX_CLASSES,
 ) -> Factors:
     """Return a code for each row, and the sorted classes: two, unless `takes_many`.
 
     Rows where `present` is false are not read: they add no class, and get code 0.
     """
-    codes, classes = _encode_classes(y, "y", n_rows, present, takes_many)
+    codes, classes = _encode_classes(y, "y", n_rows, present, takes_many, most_classes)
     if len(classes) < 2:
         where = "" if present is None else " among the rows of positive sample_weight"
         raise ValueError(
@@ -121,10 +126,10 @@ def encode_outcomes(
     return labels, predictions, np.fromiter(classes, dtype=object), positive
 
 
-def factorize_labels(column: Any, name: str) -> Factors:
+def factorize_labels(column: Any, name: str, most: int = 0) -> Factors:
     """Factorize a column of any number of classes, but refuse one that holds scores."""
     try:
-        codes, classes = factorize(column, name, _MAX_CLASSES_COUNTED)
+        codes, classes = factorize(column, name, max(most, _MAX_CLASSES_COUNTED))
     except TooManyValuesError as error:
         raise ValueError(
             f"{error} It looks continuous: pass class labels, not scores. {_FOR_REGRESSION}"
@@ -138,14 +143,14 @@ def factorize_labels(column: Any, name: str) -> Factors:
 
 
 def _encode_classes(
-    y: Any, name: str, n_rows: int, present: Mask | None, takes_many: bool
+    y: Any, name: str, n_rows: int, present: Mask | None, takes_many: bool, most: int = MAX_CLASSES
 ) -> Factors:
     column = label_column(y, name)
     check_length(column, n_rows, name)
-    codes, classes = factorize_labels(select_rows(column, present), name)
-    if takes_many and len(classes) > MAX_CLASSES:
+    codes, classes = factorize_labels(select_rows(column, present), name, most)
+    if takes_many and len(classes) > most:
         raise ValueError(
-            f"{name} has {len(classes)} classes, and the limit is {MAX_CLASSES}. {_FOR_REGRESSION}"
+            f"{name} has {len(classes)} classes, and the limit is {most}. {_FOR_REGRESSION}"
         )
     if len(classes) > 2 and not takes_many:
         shown = ", ".join(map(repr, classes[:_MAX_CLASSES_SHOWN].tolist()))

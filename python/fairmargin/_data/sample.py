@@ -11,7 +11,13 @@ from numpy.typing import NDArray
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._data.containers import check_same_index, count_rows
 from fairmargin._data.groups import Groups, encode_groups
-from fairmargin._data.labels import EVERY_CLASS, encode_labels, encode_outcomes, positive_index
+from fairmargin._data.labels import (
+    EVERY_CLASS,
+    MAX_CLASSES,
+    encode_labels,
+    encode_outcomes,
+    positive_index,
+)
 from fairmargin._data.probabilities import encode_probabilities
 from fairmargin._data.targets import as_targets
 from fairmargin._data.weights import validate_sample_weight
@@ -184,6 +190,7 @@ def as_sample(
     pos_label: Any = None,
     is_labelled: bool = True,
     takes_many: bool = False,
+    most_classes: int = MAX_CLASSES,
     y_pred: Any = _NOT_GIVEN,
     **beside: Any,
 ) -> Sample:
@@ -216,7 +223,9 @@ def as_sample(
             y, y_pred, n_rows, pos_label=pos_label, present=present, takes_many=takes_many
         )
     elif is_labelled:
-        labels, classes = encode_labels(y, n_rows, present=present, takes_many=takes_many)
+        labels, classes = encode_labels(
+            y, n_rows, present=present, takes_many=takes_many, most_classes=most_classes
+        )
         positive = positive_index(classes.tolist(), pos_label)
     else:
         labels, classes, positive = np.ones(n_rows, dtype=np.intp), np.empty(0), 1

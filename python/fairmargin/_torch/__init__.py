@@ -1,1 +1,1 @@
-"""The two forms of the PyTorch loss. These modules import PyTorch."""
+"""The parts of `fairmargin.torch`. These modules import PyTorch."""

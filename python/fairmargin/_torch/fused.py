@@ -4,7 +4,8 @@ Tensors reach the core as NumPy views, or from a GPU through DLPack. So nothing 
 nothing is built against PyTorch.
 """
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,9 +17,52 @@ from fairmargin._backend.gpu import cuda_module
 from fairmargin._backend.loss_kernel import FBI, LossOptions, evaluate
 from fairmargin._torch.plain import plain_losses, reduce
 
+# Two for each block of threads that a large GPU may launch.
+_GPU_PARTS = 4096
+_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
+_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
+
+
+class Kernel(NamedTuple):
+    """Both take the tensors, logits first, the options and the reduction."""
+
+    #: Given whether the gradient is wanted, it returns the loss, and that or None.
+    run: Callable[..., tuple[Tensor, Any]]
+    #: Given what flows back to the loss, it returns the logits' gradient, in plain operations.
+    differentiable_gradient: Callable[..., Tensor]
+
+
+def is_in_graph() -> bool:
+    """A graph would record the results of a direct call of the kernel as constants."""
+    return (
+        torch.compiler.is_compiling()
+        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
+        or torch._C._get_dispatch_mode(_PROXY_MODE) is not None
+    )
+
+
+def is_transformed() -> bool:
+    """torch.func's tensors have no memory to read, and a TorchScript trace runs without Python."""
+    return torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+
+
+def is_traced() -> bool:
+    return is_in_graph() or is_transformed()
+
+
+def gpu_parts(logits: Tensor, check_values: bool) -> Tensor | None:
+    """Memory for the kernel's sums, with which it waits for nothing and allocates nothing."""
+    return None if check_values else logits.new_zeros(_GPU_PARTS, dtype=torch.float64)
+
+
+def gpu_total(logits: Tensor, total: float, parts: Tensor | None, divisor: int) -> Tensor:
+    # Through float64, since a fill refuses a sum that overflows float32.
+    whole = logits.new_full((), total, dtype=torch.float64) if parts is None else parts[::2].sum()
+    return (whole / divisor).to(logits.dtype)
+
 
 def has_gpu_kernel(logits: Tensor) -> bool:
-    return TORCH.holds(logits) and cuda_module() is not None
+    return cuda_module() is not None and TORCH.holds(logits)
 
 
 def in_forward_mode() -> bool:
@@ -47,20 +91,21 @@ def run_kernel(
     divisor = max(logits.numel(), 1) if reduction == "mean" else 1
     on_gpu = has_gpu_kernel(logits)
     array: Any = logits if on_gpu else logits.numpy(force=True)
+    parts = gpu_parts(logits, options.check_values) if on_gpu else None
     result = evaluate(
-        tensors if on_gpu else (array, _view(target), _view(ratios), _view(weight)),
+        tensors if on_gpu else (array, as_array(target), as_array(ratios), as_array(weight)),
         options,
         scale=1 / divisor,
         losses=reduction == "none",
         gradient=with_gradient,
+        parts=parts,
         n_jobs=torch.get_num_threads(),
         library=TORCH if on_gpu else NUMPY,
     )
     if reduction == "none":
         loss = result.losses
     elif on_gpu:
-        # Through float64, since a fill refuses a sum that overflows float32.
-        loss = logits.new_full((), result.total / divisor, dtype=torch.float64).to(logits.dtype)
+        loss = gpu_total(logits, result.total, parts, divisor)
     else:
         loss = np.array(result.total / divisor, array.dtype)
     # Autograd restricts an output that is a view.
@@ -68,7 +113,7 @@ def run_kernel(
     return as_tensor(loss), as_tensor(result.gradient) if with_gradient else None
 
 
-def _view(tensor: Tensor | None) -> Any:
+def as_array(tensor: Tensor | None) -> Any:
     if tensor is None:
         return None
     if tensor.dtype in (torch.bfloat16, torch.float16):
@@ -76,14 +121,22 @@ def _view(tensor: Tensor | None) -> Any:
     return tensor.numpy(force=True)
 
 
+def run_fused(kernel: Kernel, tensors: tuple[Any, ...], options: Any, reduction: str) -> Tensor:
+    if tensors[0].requires_grad and torch.is_grad_enabled():
+        loss: Tensor = _apply_fused(tensors[0], (kernel, tensors, options, reduction))
+        return loss
+    return kernel.run(tensors, options, reduction, False)[0]
+
+
 class FusedLoss(torch.autograd.Function):
     """For eager mode, where a registered operator's dispatch would outweigh a small batch."""
 
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, constants: tuple[Any, ...]) -> Tensor:
-        target, ratios, weight, ctx.options, ctx.reduction = constants
-        tensors = (logits, target, ratios, weight)
-        loss, ctx.gradient = run_kernel(tensors, ctx.options, ctx.reduction, True)
+    def forward(ctx: Any, logits: Tensor, call: tuple[Any, ...]) -> Tensor:
+        kernel, tensors, options, reduction = call
+        loss: Tensor
+        loss, ctx.gradient = kernel.run(tensors, options, reduction, True)
+        ctx.call = kernel, options, reduction
         ctx.save_for_backward(*tensors)
         return loss
 
@@ -92,16 +145,27 @@ class FusedLoss(torch.autograd.Function):
         # Giving the gradient away lets autograd keep it as `.grad` without a copy. A second
         # backward pass through a retained graph computes it again.
         gradient, ctx.gradient = ctx.gradient, None
+        kernel, *settings = ctx.call
         if torch.is_grad_enabled():
-            return _plain_gradient(ctx.saved_tensors, ctx.options, ctx.reduction) * upstream, None
+            return kernel.differentiable_gradient(ctx.saved_tensors, *settings, upstream), None
         if gradient is None:
-            gradient = run_kernel(ctx.saved_tensors, ctx.options, ctx.reduction, True)[1]
+            gradient = kernel.run(ctx.saved_tensors, *settings, True)[1]
+        if 0 < upstream.ndim < gradient.ndim:
+            upstream = upstream.unsqueeze(1)  # A row's classes share its loss.
         try:
-            # In forward mode even a factor of 1 may carry a tangent.
-            is_one = upstream.ndim == 0 and not in_forward_mode() and upstream.item() == 1.0
-            return gradient if is_one else gradient.mul_(upstream), None
+            # Reading a GPU's factor would wait for it. In forward mode, even 1 may have a tangent.
+            is_readable = (
+                upstream.ndim == 0 and not has_gpu_kernel(upstream) and not in_forward_mode()
+            )
+            return gradient if is_readable and upstream.item() == 1.0 else gradient.mul_(
+                upstream
+            ), None
         except RuntimeError:  # Under vmap, `upstream` is a batch: no single value, and too large.
             return gradient * upstream, None
+
+
+# `Function.apply` first looks for torch.func's wrappers, which the callers have ruled out.
+_apply_fused: Any = super(torch.autograd.Function, FusedLoss).apply  # type: ignore[misc]
 
 
 def _plain_gradient(
@@ -114,6 +178,14 @@ def _plain_gradient(
         *tensors, options.exponent, options.class_ratios, slopes=True, only_logits=only_logits
     )
     return slopes / max(slopes.numel(), 1) if reduction == "mean" else slopes
+
+
+BINARY = Kernel(
+    run_kernel,
+    lambda tensors, options, reduction, upstream: (
+        _plain_gradient(tensors, options, reduction) * upstream
+    ),
+)
 
 
 # The same kernel as an operator, which PyTorch can trace. It returns the loss and its gradient.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 # As kLargestStrength in the core.
-_LARGEST_STRENGTH = {torch.float32: 80.0, torch.float64: 690.0}
+LARGEST_STRENGTH = {torch.float32: 80.0, torch.float64: 690.0}
 # Beyond this margin the sigmoid is 0 or 1 in every precision.
 _SATURATED = 1000.0
 
@@ -28,17 +28,18 @@ def plain_losses(
     An element with invalid input gets NaN, in its gradient too: raising would need the values,
     which a compiler or `vmap` does not have.
     """
-    is_positive = target == 1
+    is_positive = target >= 0.5
+    # How far the target is from the nearer class. At 0 it still carries the derivative.
+    slack = None
+    if target.is_floating_point():
+        slack = torch.where(is_positive, 1 - target, target).to(logits.dtype)
     if ratios is None:
-        ratios = torch.full_like(logits, class_ratios[0]).masked_fill(is_positive, class_ratios[1])
+        share = target.detach().to(logits.dtype).clamp(0, 1)
+        ratios = class_ratios[0] ** (1 - share) * class_ratios[1] ** share
     ratios = ratios.to(logits.dtype)
     strength = xi * ratios.log()
-    is_valid = (is_positive | (target == 0)) & (strength.abs() <= _LARGEST_STRENGTH[logits.dtype])
+    is_valid = (target >= 0) & (target <= 1) & (strength.abs() <= LARGEST_STRENGTH[logits.dtype])
     margin = torch.where(is_positive, logits, -logits)
-    # How far the target is from its label: 0, but it carries the derivative in the target.
-    slack = None
-    if target.is_floating_point() and not only_logits:
-        slack = torch.where(is_positive, 1 - target, target).to(logits.dtype)
     if weight is not None:
         weight = weight.to(logits.dtype)
         is_unread = is_absent = weight == 0
@@ -58,23 +59,35 @@ def plain_losses(
     # The derivative of sigmoid itself is q (1 - q), which loses its digits as q nears 1.
     wrong = torch.where(bounded < 0, 1 - right, torch.sigmoid(-bounded))
     error, entropy = wrong, -log_right
+    # The strength, with the sign of the error.
+    signed = strength
     if slack is not None:
         error, entropy = error - slack, entropy + slack * bounded
-    factor = (strength * error).exp()
+        signed = strength * torch.where(slack > 0, error.detach().sign(), 1.0)
+    factor = (signed * error).exp()
     if slopes:
-        result = factor * (error + strength * wrong * right * entropy)
+        result = factor * (error + signed * wrong * right * entropy)
         result = torch.where(is_positive, -result, result)
     else:
-        # The loss is linear below -_SATURATED. Splitting that part off, with a constant slope,
-        # keeps autograd from forming 0 * inf at an infinite logit.
+        # The loss is linear beyond ±_SATURATED. Splitting that part off, with a slope that is
+        # constant in the logit, keeps autograd from forming 0 * inf at an infinite logit.
         overshoot = torch.where(margin < -_SATURATED, -_SATURATED - margin, 0.0)
-        result = strength.exp() * overshoot + factor * entropy
-        if slack is not None:
-            # What the clamp left out of the terms in `slack`.
-            excess = (margin - bounded).nan_to_num(0.0, 0.0, 0.0)
-            lost = torch.expm1(-strength * slack) * strength.exp() * (-excess).relu()
-            result = result + lost + factor * slack * excess
+        result = factor * entropy
+        if slack is None:
+            result = result + strength.exp() * overshoot
+        else:
+            beyond = torch.where(margin > _SATURATED, margin - _SATURATED, 0.0)
+            beyond = torch.where(slack > 0, beyond, beyond.nan_to_num(0.0, 0.0))
+            result = result + _times(overshoot, (strength * (1 - slack)).exp() * (1 - slack))
+            result = result + _times(
+                beyond, (torch.where(slack > 0, strength, -strength) * slack).exp() * slack
+            )
     return result if weight is None else result * weight
+
+
+def _times(length: Tensor, slope: Tensor) -> Tensor:
+    """The product, whose derivative in the slope leaves out infinite lengths."""
+    return length * torch.where(length.isinf(), slope.detach(), slope)
 
 
 def reduce(losses: Tensor, reduction: str) -> Tensor:

@@ -1,0 +1,158 @@
+"""Rules on rates, as a term of a network's loss. Pickles name this module."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from fairmargin._base.parameters import check_integer, check_number
+from fairmargin._criteria.rule_sets import check_rules
+from fairmargin._data.groups import MAX_GROUPS
+from fairmargin._torch.fused import is_traced
+from fairmargin._torch.multipliers import band_table, moved_multipliers
+from fairmargin.rules import MaxGap, MinRatio
+
+# These and the default step were tuned on `bench/rule_penalty.py`.
+#: How much of the counts is kept from one batch to the next.
+_MEMORY = 0.9
+_STEPS_AHEAD = 60.0
+
+
+class RulePenalty(torch.nn.Module):
+    """A term to add to a network's loss, so that its predictions keep rules on their rates.
+
+    A row is predicted positive where its logit is above 0. In training mode, each call moves the
+    rules' multipliers by the true rates of recent batches, and the gradient goes through the
+    sigmoid of the logits. So the value is no measure of fairness: test the trained network with
+    `fairmargin.metrics.fairness_report`.
+
+    Add it to a loss that is a mean over the batch. A call without gradients moves nothing.
+
+    Parameters
+    ----------
+    rules : rule or list of rules from `fairmargin.rules`
+        What the predictions must keep on the training rows.
+    n_groups : int
+        The groups' codes run from 0 up to this. A batch may lack any of them.
+    step_size : float, default=0.15
+        How fast the multipliers move. Lower it if the rates swing, as they do where the network
+        learns slowly. Raise it if training ends before they reach their limits.
+    process_group : torch.distributed.ProcessGroup, default=None
+        Where `torch.distributed` is initialised, these processes pool their counts in each training
+        call, and so must all make it. None means all processes.
+
+    Attributes
+    ----------
+    multipliers : Tensor of shape (n_rates, n_groups)
+        Positive where a group's rate is being pushed down. They are in the `state_dict`.
+
+    Examples
+    --------
+    >>> from fairmargin.rules import MaxGap
+    >>> penalty = RulePenalty([MaxGap("selection_rate", 0.05)], n_groups=2)
+    >>> logits, target, groups = torch.tensor([2.0, -2.0]), torch.ones(2), torch.tensor([0, 1])
+    >>> _ = penalty(logits, target, groups)
+    >>> penalty.multipliers.sign()
+    tensor([[ 1., -1.]])
+    """
+
+    multipliers: Tensor
+    counts: Tensor
+    bands: Tensor
+    step: Tensor
+
+    def __init__(
+        self, rules: Any, n_groups: int, *, step_size: float = 0.15, process_group: Any = None
+    ) -> None:
+        super().__init__()
+        self.rules = check_rules(rules)
+        if not self.rules:
+            raise ValueError("RulePenalty needs at least one rule, from fairmargin.rules.")
+        self.n_groups = check_integer("n_groups", n_groups, at_least=1, at_most=MAX_GROUPS)
+        if self.n_groups == 1 and any(isinstance(rule, MaxGap | MinRatio) for rule in self.rules):
+            raise ValueError("A gap or a ratio needs n_groups of at least 2.")
+        self.process_group = process_group
+        step = torch.tensor(check_number("step_size", step_size, above=0), dtype=torch.float32)
+        self.register_buffer("step", step, persistent=False)
+        self.register_buffer("bands", band_table(self.rules), persistent=False)
+        self.register_buffer("multipliers", step.new_zeros(len(self.bands), self.n_groups))
+        # Of recent batches, fading: each rate's rows, those of them selected, and all rows.
+        self.register_buffer("counts", step.new_zeros(3, len(self.bands), self.n_groups))
+
+    def forward(self, logits: Tensor, target: Tensor, groups: Tensor) -> Tensor:
+        """Return the term, given each row's logit, label from 0 to 1, and integer group code.
+
+        Bad values raise `ValueError` on the CPU in eager mode. Elsewhere they give NaN. A batch
+        with bad values, or with NaN among its logits, moves nothing.
+        """
+        logits, target, groups = self._flat(logits, target, groups)
+        is_valid = ((target >= 0) & (target <= 1) & (groups >= 0) & (groups < self.n_groups)).all()
+        if logits.is_cpu and not is_traced() and not is_valid:
+            raise ValueError(
+                f"target must be from 0 to 1, and groups be codes from 0 to {self.n_groups - 1}."
+            )
+        negative, positive, is_grouped = self.bands[:, :3, None].unbind(1)
+        members = negative * (1 - target) + positive * target
+        codes = groups.clamp(0, self.n_groups - 1) * is_grouped.long()
+
+        def totals(values: Tensor) -> Tensor:
+            return values.new_zeros(self.multipliers.shape).scatter_add(1, codes, values)
+
+        rows = totals(members)
+        forces = self.multipliers.clone()
+        if self.training and torch.is_grad_enabled():
+            counts = torch.stack(
+                [rows, totals(members * (logits > 0)), torch.full_like(rows, len(logits))]
+            )
+            forces = self._move(torch.where(is_valid & ~logits.isnan().any(), counts, 0))
+        pushes = members * (forces / rows.clamp(min=1)).gather(1, codes)
+        return (pushes.sum(0) * logits.sigmoid()).sum() * torch.where(is_valid, 1.0, torch.nan)
+
+    def extra_repr(self) -> str:
+        return f"rules={list(self.rules)}, n_groups={self.n_groups}"
+
+    def _flat(self, logits: Tensor, target: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
+        tensors = {"logits": logits, "target": target, "groups": groups}
+        for name, tensor in tensors.items():
+            if not isinstance(tensor, Tensor):
+                raise ValueError(f"{name} must be a tensor.")
+            if tensor.device != self.multipliers.device:
+                raise ValueError(
+                    f"{name} is on {tensor.device}, but the penalty is on "
+                    f"{self.multipliers.device}. Move it with the model, by .to(device)."
+                )
+        if not logits.squeeze().shape == target.squeeze().shape == groups.squeeze().shape:
+            raise ValueError(
+                f"logits, target and groups need one value a row, but have the shapes "
+                f"{[tuple(each.shape) for each in tensors.values()]}. For a softmax of two, "
+                "pass logits[:, 1] - logits[:, 0]."
+            )
+        if not logits.is_floating_point() or groups.is_floating_point():
+            raise ValueError("logits must be floating-point, and groups must be integer codes.")
+        logits = logits if logits.dtype == torch.float64 else logits.float()
+        return logits.flatten(), target.detach().flatten().float(), groups.flatten().long()
+
+    def _move(self, counts: Tensor) -> Tensor:
+        """Return the multipliers as they would be some steps on, which damps their swings."""
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            torch.distributed.all_reduce(counts, group=self.process_group)
+        has_rows = counts[2] > 0
+        self.counts.copy_(torch.where(has_rows, _MEMORY * self.counts + counts, self.counts))
+        rows, selected, all_rows = self.counts
+        rates = selected / rows.clamp(min=1e-30)
+        moved = moved_multipliers(
+            self.multipliers, rates, rows, all_rows, self.bands[:, 3:], self.step
+        )
+        change = torch.where(has_rows, moved - self.multipliers, 0)
+        self.multipliers.add_(change)
+        return self.multipliers + _STEPS_AHEAD * change
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Any:
+        """Follow a model to its device, but not to half precision, which would lose small steps."""
+        for name, buffer in self._buffers.items():
+            assert buffer is not None
+            changed = fn(buffer)
+            self._buffers[name] = (
+                changed if changed.dtype == buffer.dtype else buffer.to(changed.device)
+            )
+        return self

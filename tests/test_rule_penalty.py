@@ -1,0 +1,229 @@
+"""RulePenalty: its step against a projection by a solver, and whole trainings against counts."""
+
+import copy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+
+torch = pytest.importorskip("torch")
+
+from torch.testing import assert_close  # noqa: E402
+
+from fairmargin._torch import multipliers  # noqa: E402
+from fairmargin.metrics import fairness_report  # noqa: E402
+from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall  # noqa: E402
+from fairmargin.torch import RulePenalty  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
+SELECTION, TPR, FPR = "selection_rate", "true_positive_rate", "false_positive_rate"
+RULES = [MaxGap(TPR, 0.01), MinRatio(SELECTION, 0.9), Overall(SELECTION, at_most=0.3)]
+
+
+def rows(count=200, seed=0):
+    """The first two columns predict the label, and the last two hint at the three groups."""
+    torch.manual_seed(seed)
+    groups = torch.randint(3, (count,))
+    X = torch.randn(count, 4)
+    X[:, 0] += 0.7 * (groups - 1)
+    X[:, 2:] += 3 * torch.eye(3)[groups, :2]
+    return X, (X[:, 0] + X[:, 1] + torch.randn(count) > 0).float(), groups
+
+
+def batch(seed=0):
+    X, y, groups = rows(seed=seed)
+    return X[:, 0].clone().requires_grad_(), y, groups
+
+
+def after_steps(penalty, call=None):
+    for seed in range(3):
+        logits, *others = batch(seed)
+        value = (penalty if call is None else call)(logits, *others)
+        value.backward()
+    return value.detach(), logits.grad, penalty.multipliers
+
+
+@pytest.mark.parametrize("limits", [(0.1, 0, 0, 1), (1, 0.8, 0, 1), (0.2, 0.5, 0.45, 0.9)])
+def test_a_step_is_the_distance_from_the_nearest_rates_within_the_limits(limits, monkeypatch):
+    monkeypatch.setattr(multipliers, "_MARGIN", 0.0)
+    monkeypatch.setattr(multipliers, "_ROWS_FOR_HALF_STEP", 0.0)
+    gap, ratio, low, high = limits
+    rates, shares, before = np.array([[0.2, 0.45, 0.8], [0.2, 0.5, 0.3], [-0.01, 0.0, 0.01]])
+    steps = 0.5 * (shares + np.abs(before))
+    aim = rates + before / steps
+    nearest = minimize(
+        lambda r: steps @ np.square(r - aim),
+        np.full(3, 0.5),
+        bounds=[(low, high)] * 3,
+        constraints={
+            "type": "ineq",
+            "fun": lambda r: np.ravel(
+                [gap - np.subtract.outer(r, r), np.subtract.outer(r, ratio * r)]
+            ),
+        },
+        tol=1e-12,
+    ).x
+    arrays = [
+        torch.tensor([list(each)], dtype=torch.float32)
+        for each in (before, rates, shares, [1] * 3, limits)
+    ]
+    moved = multipliers.moved_multipliers(*arrays, torch.tensor(0.5))[0]
+    np.testing.assert_allclose(moved, steps * (aim - nearest), atol=1.5e-3)
+    assert moved.abs().max() > 0.02
+
+
+@pytest.mark.parametrize(
+    ("rules", "loosened"),
+    [
+        ([MaxGap(SELECTION, 0.05)], [MaxGap(SELECTION, 0.06)]),
+        ([MaxGap(TPR, 0.05), MaxGap(FPR, 0.05)], [MaxGap(TPR, 0.06), MaxGap(FPR, 0.06)]),
+        ([EachGroup(TPR, at_least=0.9)], [EachGroup(TPR, at_least=0.89)]),
+        (
+            [MinRatio(SELECTION, 0.8), Overall(SELECTION, at_most=0.35)],
+            [MinRatio(SELECTION, 0.79), Overall(SELECTION, at_most=0.36)],
+        ),
+    ],
+)
+def test_training_ends_within_a_point_of_the_rules(rules, loosened):
+    X, y, groups = rows(4000)
+    network, penalty = torch.nn.Linear(4, 1), RulePenalty(rules, n_groups=3)
+    optimizer = torch.optim.Adam(network.parameters(), 0.03)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 480)
+    for _ in range(60):
+        for part in torch.randperm(4000).split(500):
+            optimizer.zero_grad()
+            logits = network(X[part])
+            loss = torch.nn.functional.binary_cross_entropy_with_logits(logits[:, 0], y[part])
+            (loss + penalty(logits, y[part], groups[part])).backward()
+            optimizer.step()
+            schedule.step()
+
+    def report(selected, judged):
+        return fairness_report(
+            y.numpy() > 0, selected.numpy(), sensitive_features=groups.numpy(), rules=judged
+        )
+
+    selected = network(X)[:, 0] > 0
+    assert not report(X[:, 0] + X[:, 1] > 0, loosened).meets_rules
+    assert report(selected, loosened).meets_rules
+    assert (selected == y).float().mean() > 0.72
+
+
+def test_a_rule_that_holds_adds_nothing():
+    penalty = RulePenalty(MaxGap(SELECTION, 0.9), 3)
+    assert not any(each.any() for each in after_steps(penalty))
+
+
+def test_the_state_is_saved_and_only_training_moves_it():
+    penalty, restored = RulePenalty(RULES, 3), RulePenalty(RULES, 3)
+    after_steps(penalty)
+    saved = copy.deepcopy(penalty.state_dict())
+    assert saved["multipliers"].any()
+    logits, y, groups = batch()
+    with torch.no_grad():
+        penalty(logits, y, groups)
+    penalty(logits * np.nan, y, groups)
+    assert penalty(logits[:0], y[:0], groups[:0]) == 0
+    penalty.eval()(logits, y, groups)
+    assert_close(penalty.state_dict(), saved)
+    restored.load_state_dict(saved)
+    assert_close(after_steps(restored), after_steps(penalty.train()))
+
+
+def test_a_batch_may_lack_groups_and_labels():
+    penalty, (logits, y, groups) = RulePenalty(RULES, 5), batch()
+    for kept in (groups == 0, y == 0, groups >= 0, groups == 2):
+        gradient = torch.autograd.grad(penalty(logits[kept], y[kept], groups[kept]), logits)[0]
+        assert gradient.isfinite().all()
+    assert gradient.any()
+    assert not penalty.multipliers[:, 3:].any()
+
+
+def test_autocast_and_half_precision_leave_the_state_in_float32():
+    plain, halved = RulePenalty(RULES, 3), RulePenalty(RULES, 3).half()
+
+    def under_autocast(logits, *others):
+        with torch.autocast("cpu"):
+            return halved(logits.bfloat16(), *others)
+
+    found, expected = after_steps(halved, under_autocast), after_steps(plain)
+    assert_close(found, expected, rtol=0.02, atol=1e-3)
+    assert torch.equal(found[2], expected[2])
+
+
+def test_it_compiles_to_one_graph_in_which_bad_values_give_nan():
+    penalty = RulePenalty(RULES, 3)
+    compiled = torch.compile(penalty, backend="aot_eager", fullgraph=True)
+    assert_close(after_steps(penalty, compiled), after_steps(RulePenalty(RULES, 3)))
+    (logits, y, groups), before = batch(), penalty.multipliers.clone()
+    assert compiled(logits, y, groups + 1).isnan()
+    assert torch.equal(penalty.multipliers, before)
+
+
+def test_it_reads_no_value_off_a_device():
+    """Tensors on the meta device have none, and raise if one is asked for."""
+    logits, y, groups = (each.detach().to("meta") for each in batch())
+    RulePenalty(RULES, 3).to("meta")(logits.requires_grad_(), y, groups).backward()
+    assert logits.grad.shape == logits.shape
+
+
+def test_bad_arguments_are_named():
+    logits, y, groups = batch()
+    for arguments, message in [
+        ((logits, y, groups - 1), "codes from 0 to 2"),
+        ((logits, 2 * y - 1, groups), "from 0 to 1"),
+        ((logits, y, groups.float()), "integer codes"),
+        ((logits[:, None].expand(-1, 2), y, groups), "softmax"),
+        ((logits, y, groups.numpy()), "tensor"),
+        ((logits.to("meta"), y, groups), "Move it"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            RulePenalty(RULES, 3)(*arguments)
+    for arguments, message in [
+        (([], 2), "at least one"),
+        ((RULES, 1), "at least 2"),
+        (([0.1], 2), "MaxGap"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            RulePenalty(*arguments)
+
+
+TWO_PROCESSES = """
+import sys, torch
+from fairmargin.rules import MaxGap
+from fairmargin.torch import RulePenalty
+
+rank, folder = int(sys.argv[1]), sys.argv[2]
+torch.manual_seed(0)
+groups = torch.arange(2).repeat_interleave(50)
+X, y = torch.randn(100, 1) + groups[:, None] - 0.5, torch.rand(100).round()
+
+def train(own, wrap):
+    linear = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.ones_(linear.weight)
+    network, penalty = wrap(linear), RulePenalty(MaxGap("selection_rate", 0), 2)
+    for _ in range(5):
+        penalty(network(X[own]), y[own], groups[own]).backward()
+    return penalty.multipliers
+
+alone = train(slice(None), lambda network: network)
+torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+shared = train(groups == rank, torch.nn.parallel.DistributedDataParallel)
+torch.distributed.barrier()
+torch.distributed.destroy_process_group()
+assert alone.all() and torch.equal(shared, alone)
+"""
+
+
+def test_two_processes_that_each_see_one_group_keep_the_multipliers_of_one(tmp_path):
+    processes = [
+        subprocess.Popen([sys.executable, "-c", TWO_PROCESSES, str(rank), tmp_path])
+        for rank in range(2)
+    ]
+    try:
+        assert [process.wait(120) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
