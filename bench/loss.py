@@ -68,7 +68,11 @@ def compare(shape: tuple[int, ...], options: argparse.Namespace) -> dict[str, ob
     seconds: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(options.rounds):
         for name, loss in contenders.items():
-            step(loss)  # Lets the last contender's threads stop spinning.
+            # PyTorch's idle threads spin for some milliseconds, which slows the next contender's.
+            step(loss)
+            settled = time.perf_counter() + options.settle
+            while time.perf_counter() < settled:
+                step(loss)
             start = time.perf_counter()
             for _ in range(steps):
                 step(loss)
@@ -88,6 +92,7 @@ def main() -> None:
     parser.add_argument("--rows", type=int, nargs="*", default=[100_000, 256], help="of a softmax")
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--settle", type=float, default=0.05, help="seconds of untimed steps")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     options = parser.parse_args()
     torch.set_num_threads(options.threads)

@@ -36,11 +36,14 @@ Execution limited_to(Index elements, Execution execution) {
 /// 1 where there is nothing to take the mean of.
 template <class Real>
 double mean_divisor(const loss::SoftmaxBatch<Real>& batch) {
-  double total = batch.labels ? 0.0 : static_cast<double>(batch.rows);
-  for (Index row = 0; batch.labels && row < batch.rows; ++row) {
-    const Index label = batch.class_of(row);
-    if (label >= 0 && label != batch.ignored_label)
-      total += batch.class_weights ? batch.class_weights[label] : 1;
+  if (!batch.labels) return static_cast<double>(std::max<Index>(batch.rows, 1));
+  std::vector<Index> counts(batch.classes + 1);  // the first is of the labels that are no class
+  for (Index row = 0; row < batch.rows; ++row) ++counts[batch.class_of(row) + 1];
+  double total = 0.0;
+  for (Index k = 0; k < batch.classes; ++k) {
+    if (k == batch.ignored_label || counts[k + 1] == 0) continue;
+    total +=
+        static_cast<double>(counts[k + 1]) * (batch.class_weights ? batch.class_weights[k] : 1);
   }
   return total > 0.0 ? total : 1.0;
 }

@@ -33,6 +33,19 @@ FAIRMARGIN_HOST_DEVICE V below_top(V logit, V top) {
   return logit == top ? V{} : logit - top;  // which is right where top is infinite too
 }
 
+template <class V>
+FAIRMARGIN_HOST_DEVICE V log_total(V rest) {
+  const V one = V{} + detail::RealOf<V>{1};
+  return rest < one ? detail::Math<V>::log1p_near_zero(rest) : detail::Math<V>::log(one + rest);
+}
+
+template <class V, class Classes>
+FAIRMARGIN_HOST_DEVICE V largest_logit(const Classes& row, V at_least) {
+  for (Index k = row.first; k < row.end; k += row.step)
+    at_least = row.logit(k) > at_least ? row.logit(k) : at_least;
+  return row.max(at_least);
+}
+
 /// `Classes` is one share of a row's classes, or all those of several rows side by side. It has
 ///   first, end, step                 for a loop over k
 ///   logit(k), target(k), weight(k), log_ratio(k)
@@ -45,10 +58,7 @@ FAIRMARGIN_HOST_DEVICE Softmax<V> softmax_of(Classes& row) {
   constexpr detail::RealOf<V> kInfinity = std::numeric_limits<detail::RealOf<V>>::infinity();
   const V one = V{} + detail::RealOf<V>{1};
   Softmax<V> at{};
-  V top = V{} - kInfinity;
-  for (Index k = row.first; k < row.end; k += row.step)
-    top = row.logit(k) > top ? row.logit(k) : top;
-  at.top = top = row.max(top);
+  const V top = at.top = largest_logit(row, V{} - kInfinity);
 
   V ties{};
   for (Index k = row.first; k < row.end; k += row.step) {
@@ -66,8 +76,7 @@ FAIRMARGIN_HOST_DEVICE Softmax<V> softmax_of(Classes& row) {
   at.rest = row.sum(at.rest) + (row.sum(ties) - one);
   at.share_weight = row.sum(at.share_weight);
   at.logit_check = row.sum(at.logit_check) + (top == -kInfinity ? top - top : V{});
-  const V log_total = at.rest < one ? Math::log1p_near_zero(at.rest) : Math::log(one + at.rest);
-  at.entropy = row.sum(at.entropy) + at.share_weight * log_total;
+  at.entropy = row.sum(at.entropy) + at.share_weight * log_total(at.rest);
 
   const V scale = Math::reciprocal(one + at.rest);
   for (Index k = row.first; k < row.end; k += row.step) {
@@ -84,6 +93,37 @@ FAIRMARGIN_HOST_DEVICE Softmax<V> softmax_of(Classes& row) {
   at.under = row.sum(at.under);
   at.log_ratio = row.sum(at.log_ratio);
   at.share_total = row.sum(at.share_total);
+  return at;
+}
+
+/// The same for a hard label, in a third of the operations. The label's logit and weight come
+/// apart, and the row has -inf in its place. `log_ratio` is left to the caller.
+template <class V, class Classes>
+Softmax<V> softmax_of_label(Classes& row, V own_logit, V own_weight) {
+  using Math = detail::Math<V>;
+  constexpr detail::RealOf<V> kInfinity = std::numeric_limits<detail::RealOf<V>>::infinity();
+  const V one = V{} + detail::RealOf<V>{1};
+  Softmax<V> at{};
+  const V top = at.top = largest_logit(row, own_logit);
+  V others{};
+  for (Index k = row.first; k < row.end; k += row.step) {
+    const V below = below_top(row.logit(k), top);
+    const V exponential = Math::exp_nonpositive(below);
+    row.keep(k, exponential);
+    others += exponential;
+    at.logit_check += below;
+  }
+  others = row.sum(others);
+  const V below = below_top(own_logit, top);
+  const V own = Math::exp_nonpositive(below);
+  at.logit_check = row.sum(at.logit_check) + below + (top == -kInfinity ? top - top : V{});
+  at.rest = own_logit == top ? others : (others - one) + own;
+  const V scale = Math::reciprocal(one + at.rest);
+  at.share_weight = own_weight;
+  at.entropy = own_weight > V{} ? own_weight * (log_total(at.rest) - below) : V{};
+  at.error = at.over = others * scale;
+  at.under = own * scale;
+  at.share_total = one;
   return at;
 }
 
@@ -110,6 +150,19 @@ FAIRMARGIN_HOST_DEVICE void write_slopes(Classes& row, const Softmax<V>& at, V s
     const V slope = plain + strength * (entropy * (p * (p > y ? at.under : -at.over)));
     row.write(k, multiple == V{} ? V{} : factor * slope * multiple);
   }
+}
+
+/// For a hard label, the other classes' slopes are in proportion to their pₖ, and all add up to 0.
+/// Writes those, and returns the label's own.
+template <class V, class Classes>
+V write_slopes_of_label(Classes& row, const Softmax<V>& at, V strength, V factor, V multiple) {
+  const V pull =
+      factor * (at.share_weight + strength * (detail::finite(at.entropy) * at.under)) * multiple;
+  const V scaled = pull * detail::Math<V>::reciprocal(detail::RealOf<V>{1} + at.rest);
+  const auto is_read = multiple != V{};
+  for (Index k = row.first; k < row.end; k += row.step)
+    row.write(k, is_read ? scaled * row.exponential(k, at.top) : V{});
+  return is_read ? -pull * at.error : V{};
 }
 
 }  // namespace fairmargin::elementwise

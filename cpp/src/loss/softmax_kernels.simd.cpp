@@ -171,10 +171,10 @@ class SoftmaxEvaluator {
     }
   }
 
-  void set_labelled_shares(Index row, Index count, Real share) const {
+  void set_at_labels(Real* stored, Index row, Index count, V values) const {
     for (Index lane = 0; lane < count; ++lane) {
       const Index label = batch_.class_of(row + lane);
-      if (label >= 0) stored_.targets[label * kRows + lane] = share;
+      if (label >= 0) stored[label * kRows + lane] = values[lane];
     }
   }
 
@@ -188,17 +188,38 @@ class SoftmaxEvaluator {
     return load(values);
   }
 
-  double evaluate(Index row, Index count) {
+  /// Moves each label's logit out of its row, as softmax_of_label needs it.
+  elementwise::Softmax<V> softmax_of_labels(StoredClasses<Real, kAlongRow>& classes, Index row,
+                                            Index count) const {
+    const auto at_label = [&](const Real* values) {
+      return by_row(row, count, 0, [&](Index i) {
+        return values[simd::max(batch_.class_of(i), Index{0}) * kRows + (i - row)];
+      });
+    };
+    const V own_logit = at_label(stored_.logits);
+    set_at_labels(stored_.logits, row, count, broadcast(-std::numeric_limits<Real>::infinity()));
+    auto at = elementwise::softmax_of_label(classes, own_logit, at_label(stored_.weights));
+    at.log_ratio = at_label(stored_.log_ratios);
+    return at;
+  }
+
+  elementwise::Softmax<V> softmax_of_shares(StoredClasses<Real, kAlongRow>& classes, Index row,
+                                            Index count) const {
     const Real kept = 1 - batch_.smoothing;
-    gather(batch_.logits, row, count, stored_.logits);
     if (batch_.labels) {
-      set_labelled_shares(row, count, kept + spread_);
+      set_at_labels(stored_.targets, row, count, broadcast(kept + spread_));
     } else {
       gather(batch_.shares, row, count, stored_.targets);
       for (Index place = 0; kept < 1 && place < batch_.classes * kRows; ++place) {
         stored_.targets[place] = kept * stored_.targets[place] + spread_;
       }
     }
+    return elementwise::softmax_of<V>(classes);
+  }
+
+  double evaluate(Index row, Index count) {
+    const bool is_hard = batch_.labels && batch_.smoothing == 0;
+    gather(batch_.logits, row, count, stored_.logits);
     StoredClasses<Real, kAlongRow> classes = stored_;  // a copy that stores cannot alias
     if (batch_.inner == 1 && row + 3 * kRows <= batch_.rows) {
       if (batch_.logits.outer_stride == batch_.classes)
@@ -206,7 +227,8 @@ class SoftmaxEvaluator {
       if (batch_.gradient.values && batch_.gradient.outer_stride == batch_.classes)
         classes.next_slopes = batch_.gradient.of_row(row + kRows, 1);
     }
-    const auto at = elementwise::softmax_of<V>(classes);
+    const auto at =
+        is_hard ? softmax_of_labels(classes, row, count) : softmax_of_shares(classes, row, count);
     const V weight = by_row(row, count, 0, [&](Index i) { return batch_.weight_of(i); });
     const Mask is_read = weight != V{};
     V log_ratio = at.log_ratio;
@@ -226,10 +248,16 @@ class SoftmaxEvaluator {
 
     const V factor = simd::exp_in_range(strength * at.error);
     if (batch_.gradient.values) {
-      elementwise::write_slopes(classes, at, strength, factor, weight * batch_.derivative_scale);
+      const V multiple = weight * batch_.derivative_scale;
+      if (is_hard) {
+        set_at_labels(stored_.results, row, count,
+                      elementwise::write_slopes_of_label(classes, at, strength, factor, multiple));
+      } else {
+        elementwise::write_slopes(classes, at, strength, factor, multiple);
+      }
       scatter_slopes(row, count);
     }
-    if (batch_.labels) set_labelled_shares(row, count, spread_);
+    if (batch_.labels && !is_hard) set_at_labels(stored_.targets, row, count, broadcast(spread_));
     const V losses = is_read ? factor * at.entropy * weight : V{};
     double total = 0.0;
     for (Index lane = 0; lane < count; ++lane) {
