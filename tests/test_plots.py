@@ -7,12 +7,14 @@ import pytest
 from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from sklearn import config_context
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 
-from fairmargin import FairSearchCV, FairSVC
+from fairmargin import FairClassifierCV, FairLogisticRegression, FairSearchCV, FairSVC
 from fairmargin.metrics import fairness_scorer
 from fairmargin.plots import GroupScoresDisplay, TradeOffDisplay
+from fairmargin.rules import MinRatio
 from problems import base
 
 matplotlib.use("agg")
@@ -114,3 +116,18 @@ def test_an_outlier_keeps_its_side_and_leaves_the_bins_alone(centre, outlier):
         rate = (scores[(y == 1) & (groups == group)] > 0).mean()
         assert shares.sum() == pytest.approx(1)
         assert shares[display.bin_edges[:-1] >= 0].sum() == pytest.approx(rate)
+
+
+def test_plots_name_their_criterion():
+    X, y, groups = base(600)
+    model = FairLogisticRegression(constraint="predictive_equality")
+    display = TradeOffDisplay.from_estimator(
+        model, X, y, sensitive_features=groups, param_grid={"epsilon": [0, 1]}
+    )
+    assert display.ax_.get_xlabel() == "validation gap in false positive rate (predictive equality)"
+    fair = FairClassifierCV(LogisticRegression(), rules=[MinRatio("selection_rate", 0.9)])
+    display = TradeOffDisplay.from_frontier(fair.fit(X, y, sensitive_features=groups))
+    assert display.ax_.get_xlabel() == "validation gap in selection rate (demographic parity)"
+    model.fit(X, y, sensitive_features=groups)
+    scores = GroupScoresDisplay.from_estimator(model, X, y, sensitive_features=groups)
+    assert scores.axes_[0].get_title() == "Predictive equality: negative rows"

@@ -17,6 +17,7 @@ from numpy.testing import assert_array_equal
 
 from estimators import CLASSIFIERS, fit, output
 from fairmargin import FairSearchCV, FairSVC, _core
+from fairmargin._fitting import progress
 from problems import base
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")
@@ -323,15 +324,19 @@ def test_an_exit_handler_can_wait_for_a_daemon_threads_fit():
 def test_an_error_in_a_callback_reaches_the_caller(name, monkeypatch):
     error = OSError("The terminal is gone.")
 
-    def write(_):
-        raise error
+    def write(text):
+        if "iteration" in text and not raised:
+            raised.append(text)
+            raise error
 
+    raised = []
     with monkeypatch.context() as patch:
-        patch.setattr(sys, "stdout", SimpleNamespace(write=write))
+        patch.setattr(progress, "_SECONDS_BETWEEN_DRAWS", 0)
+        patch.setattr(sys, "stdout", SimpleNamespace(write=write, flush=lambda: None))
         with pytest.raises(OSError, match="terminal") as caught:
             fit(name, *base(), verbose=True)
     assert caught.value is error
-    assert [entry.name for entry in caught.traceback][-2:] == ["__call__", "write"]
+    assert "__call__" in [entry.name for entry in caught.traceback]
 
 
 def test_too_little_memory_raises_and_leaves_the_earlier_fit():

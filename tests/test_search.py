@@ -216,7 +216,7 @@ def test_other_splitters_and_nesting():
 
 def test_progress_and_saving(capsys):
     found = search(FairSVC(), verbose=1, refit=BestWithinGap(0.9))
-    assert "9 of 9 fits" in capsys.readouterr().out
+    assert "9/9" in capsys.readouterr().out
     saved = skops.io.dumps(found)
     loaded = skops.io.loads(saved, trusted=skops.io.get_untrusted_types(data=saved))
     for copy in (loaded, pickle.loads(pickle.dumps(found))):

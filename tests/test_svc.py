@@ -323,14 +323,6 @@ def test_gap_is_the_training_gap():
     assert model.gap_ == pytest.approx(gap)
 
 
-def test_verbose_shows_progress(capsys):
-    X, y, groups = base()
-    FairSVC(verbose=True).fit(X, y, sensitive_features=groups)
-    first, *_, last = capsys.readouterr().out.splitlines()
-    assert "iteration 0: violation 2" in first
-    assert "optimal after" in last
-
-
 def test_adult_meets_its_constraint_at_the_default_tolerance(tasks):
     adult = tasks.adult()
     model = FairSVC(gamma=0.1).fit(adult.X, adult.y, sensitive_features=adult.groups)

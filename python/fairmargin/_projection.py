@@ -54,7 +54,7 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
     pivots_ : ndarray of int
         The dropped columns; none for "orthogonal".
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns of `X`, and their names if it had any.
 
     Examples
     --------

@@ -14,7 +14,7 @@ from fairmargin._dask._passes import PassRunner, prediction_moments
 from fairmargin._dask._training import DistributedRows
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.kernels import KernelModel, warn_of_narrow_kernel
-from fairmargin._fitting.progress import ProgressPrinter
+from fairmargin._fitting.progress import showing_progress
 from fairmargin._fitting.regressor import FairRegressor, Regression, Scale
 
 # Of normal targets, whose unit is then their standard deviation.
@@ -41,7 +41,8 @@ class FairSVR(KernelModel, FairRegressor):
     degree : int, default=3
         Of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        As in `SVR`, except that the variance behind "scale" counts sample weights.
+        The kernel's scale. "auto" is 1 / n_features, and "scale" divides that by the weighted
+        variance of `X`.
     coef0 : float, default=0.0
         The polynomial kernel's constant term.
     epsilon : float, default=0.1
@@ -67,7 +68,7 @@ class FairSVR(KernelModel, FairRegressor):
     max_iter : int, default=-1
         The most pair steps, or with `n_components` Newton steps; -1 picks a finite budget.
     verbose : bool, default=False
-        Whether to print progress.
+        Whether to show a progress bar, and print the certificate.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
     device : {"cpu"}, default="cpu"
@@ -75,10 +76,17 @@ class FairSVR(KernelModel, FairRegressor):
 
     Attributes
     ----------
-    support_, support_vectors_, n_support_, dual_coef_, coef_, intercept_, n_iter_
-        As in `SVR`. The support includes every row that an active constraint averages over.
+    support_, support_vectors_, n_support_ : ndarray
+        The positions of the training rows that the model holds, those rows, and their number. They
+        include every row that an active constraint averages over.
+    dual_coef_, intercept_ : ndarray
+        A prediction is the sum of these coefficients times the kernel values, plus the intercept.
+    coef_ : ndarray
+        The weights of the columns, for the linear kernel only.
+    n_iter_ : ndarray of shape (1,)
+        The solver's steps.
     n_features_in_, feature_names_in_
-        As in scikit-learn.
+        The number of columns of `X`, and their names if it had any.
     gamma_ : float
         The value of gamma that was used.
     gap_ : float
@@ -164,9 +172,10 @@ class FairSVR(KernelModel, FairRegressor):
         settings = self._settings(sample, problem)
         if settings.landmarks:
             settings = settings._replace(tol=settings.tol * _share_of_near_targets(problem))
-        result = core.fit_kernel_svm(
-            problem._replace(costs=costs, tube=tube), settings, execution(self.n_jobs)
-        )
+        with showing_progress(self, settings) as shown:
+            result = core.fit_kernel_svm(
+                problem._replace(costs=costs, tube=tube), shown, execution(self.n_jobs)
+            )
         for name in ("coefficients", "weights"):
             result[name] *= scale.unit
         result["intercept"] = scale.centre + scale.unit * result["intercept"]
@@ -238,14 +247,18 @@ class FairRidge(FairRegressor):
     max_iter : int, default=-1
         The most Newton steps; -1 picks a finite budget.
     verbose : bool, default=False
-        Whether to print progress.
+        Whether to show a progress bar, and print the certificate.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
 
     Attributes
     ----------
-    coef_, intercept_, n_iter_, n_features_in_, feature_names_in_
-        As in `Ridge`.
+    coef_ : ndarray of shape (n_features_in_,)
+    intercept_ : float
+    n_iter_ : ndarray of shape (1,)
+        Newton steps.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
     gap_ : float
         The largest difference between two compared means on the training rows. NaN if there are
         none.
@@ -309,16 +322,16 @@ class FairRidge(FairRegressor):
             tol=check_number("tol", self.tol, above=0),
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
             rate_limits=None,
-            progress=ProgressPrinter(self, "gap") if self.verbose else None,
             has_intercept=bool(self.fit_intercept),
             is_penalised=alpha > 0,
         )
-        if is_distributed := isinstance(rows := problem.X, DistributedRows):
-            run = PassRunner(rows, problem, None, self.n_jobs, scale)
-            cells = problem._replace(X=rows.typical_rows())
-            result = core.fit_linear_in_blocks(cells, run, settings, where)
-        else:
-            result = core.fit_linear(problem, settings, where)
+        with showing_progress(self, settings) as shown:
+            if is_distributed := isinstance(rows := problem.X, DistributedRows):
+                run = PassRunner(rows, problem, None, self.n_jobs, scale)
+                cells = problem._replace(X=rows.typical_rows())
+                result = core.fit_linear_in_blocks(cells, run, shown, where)
+            else:
+                result = core.fit_linear(problem, shown, where)
         self.coef_ = scale.unit * result["weights"]
         self.intercept_ = scale.centre + scale.unit * result["intercept"]
         if is_distributed:

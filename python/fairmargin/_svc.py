@@ -20,6 +20,7 @@ from fairmargin._fitting.classifier import FairClassifier
 from fairmargin._fitting.diagnosis import Advice
 from fairmargin._fitting.kernels import KernelModel, warn_of_narrow_kernel
 from fairmargin._fitting.outcome import Solution, decisions, settled_decisions
+from fairmargin._fitting.progress import showing_progress
 
 #: A model recites if, without their own terms, under this share of the rows that it takes from the
 #: intercept's class would still be taken. Sound fits of six real data sets kept 0.68 or more.
@@ -40,7 +41,8 @@ class FairSVC(KernelModel, FairClassifier):
     degree : int, default=3
         Of the polynomial kernel.
     gamma : {"scale", "auto"} or float, default="scale"
-        As in `SVC`, except that the variance behind "scale" counts sample weights.
+        The kernel's scale. "auto" is 1 / n_features, and "scale" divides that by the weighted
+        variance of `X`.
     coef0 : float, default=0.0
         The polynomial kernel's constant term.
     n_components : int, default=None
@@ -72,15 +74,15 @@ class FairSVC(KernelModel, FairClassifier):
     class_weight : dict or "balanced", default=None
         Multiplies C for each class.
     tol : float, default=1e-3
-        The largest violation of the optimality conditions, as in `SVC`. With `n_components`,
-        the largest duality gap relative to the objective.
+        The largest violation of the optimality conditions. With `n_components`, the largest
+        duality gap relative to the objective.
     cache_size : float, default=200
         Megabytes for kernel values. Kernels that are cheap to recompute use none of it.
     max_iter : int, default=-1
         The most pair steps, or with `n_components` Newton steps; -1 picks a finite
         budget that grows with the rows.
     verbose : bool, default=False
-        Whether to print progress.
+        Whether to show a progress bar, and print the certificate.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
     device : {"cpu", "cuda"}, default="cpu"
@@ -89,11 +91,20 @@ class FairSVC(KernelModel, FairClassifier):
 
     Attributes
     ----------
-    classes_, class_weight_, n_features_in_, feature_names_in_, n_iter_, coef_, intercept_
-        As in `SVC`.
-    support_, support_vectors_, n_support_, dual_coef_
-        As in `SVC`. They include every row that an active constraint averages over. With more than
-        two classes, `dual_coef_`, `coef_` and `intercept_` have a row for each.
+    classes_, class_weight_ : ndarray
+        The sorted labels, and what a mistake costs in each.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
+    support_, support_vectors_, n_support_ : ndarray
+        The positions of the training rows that the model holds, those rows, and their number in
+        each class. They include every row that an active constraint averages over.
+    dual_coef_, intercept_ : ndarray
+        A score is the sum of these coefficients times the kernel values, plus the intercept. They
+        have one row, or with more than two classes a row for each.
+    coef_ : ndarray
+        The weights of the columns, for the linear kernel only.
+    n_iter_ : ndarray of shape (1,)
+        The solver's steps.
     gamma_ : float
         The value of gamma that was used.
     status_ : {"optimal", "searched", "iteration_limit", "precision_limit", "indefinite_kernel"}
@@ -172,14 +183,14 @@ class FairSVC(KernelModel, FairClassifier):
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
         settings = self._settings(sample, problem)
-        if sample.has_many_classes:
-            if self.device == "cuda":
-                raise ValueError(
-                    "More than two classes are not supported on a GPU. Set device='cpu'."
-                )
-            results = core.fit_kernel_classes(problem, settings, self._execution(settings.kernel))
-        else:
-            results = [core.fit_kernel_svm(problem, settings, self._execution(settings.kernel))]
+        if sample.has_many_classes and self.device == "cuda":
+            raise ValueError("More than two classes are not supported on a GPU. Set device='cpu'.")
+        where = self._execution(settings.kernel)
+        with showing_progress(self, settings) as shown:
+            if sample.has_many_classes:
+                results = core.fit_kernel_classes(problem, shown, where)
+            else:
+                results = [core.fit_kernel_svm(problem, shown, where)]
         if settings.kernel.kind == "rbf" and problem.constraints.bands:
             _warn_if_it_recites(results, sample)
         return self._store(sample, problem, settings.kernel, results)

@@ -63,7 +63,7 @@ def fbi_loss(
     xi : float, default=1.0
         The strength of the correction; 0 gives cross-entropy.
     reduction : {"mean", "sum", "none"}, default="mean"
-        As in `BCEWithLogitsLoss`, "mean" divides by the number of elements, whatever their
+        "mean" divides by the number of elements, whatever their
         weights. It is 0 for an empty batch.
     class_ratios : pair of floats, default=None
         The ratios of targets 0 and 1, for class imbalance alone. A soft target mixes their
@@ -74,7 +74,10 @@ def fbi_loss(
         On a GPU, whether to wait for the result so as to raise on bad values. Without, they give
         NaN, and the step can be captured in a CUDA graph.
 
-    `target`, `ratios` and `weight` must not require a gradient.
+    Raises
+    ------
+    ValueError
+        On bad values, and if `target`, `ratios` or `weight` requires a gradient.
     """
     check_reduction(reduction)
     xi = check_exponent(xi, "xi")

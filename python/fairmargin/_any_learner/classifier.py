@@ -96,7 +96,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     n_jobs : int, default=None
         How many of the learners' fits run at once, through joblib.
     verbose : int, default=0
-        1 prints progress once a second, and 2 after each fit.
+        1 shows a progress bar, and 2 redraws it after every fit.
 
     Attributes
     ----------
@@ -117,8 +117,10 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
     status_ : {"optimal", "searched"}
         "optimal" if this is the free model.
-    classes_, class_weight_, n_features_in_, feature_names_in_
-        As in scikit-learn.
+    classes_, class_weight_ : ndarray
+        The sorted labels, and what a mistake costs in each.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
 
     Examples
     --------
@@ -421,6 +423,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
             chosen = 0 if np.array_equal(given, weights[0]) else len(weights) - 1
         kept = found.unbeaten(chosen)
         self.frontier_ = {name: values[kept] for name, values in found.table.items()}
+        self._compared_ = found.compared
         self.best_index_ = kept.tolist().index(chosen)
         self._weights_, self._frontier_weights_ = found.weights[chosen], found.weights[kept]
         self._frontier_gaps_ = [found.criterion_gaps[k] for k in kept]

@@ -15,8 +15,9 @@ from fairmargin._any_learner.libraries import is_xgboost, with_leaves_within
 from fairmargin._any_learner.outputs import STAGES, Output, gives_scores
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._criteria.bands import Band
+from fairmargin._fitting.progress import bar_of_fits
 from fairmargin._warnings import Notice, collect_warnings
-from fairmargin.selection._jobs import FitCounter, in_parallel, warn_once_each
+from fairmargin.selection._jobs import in_parallel, warn_once_each
 from fairmargin.selection._metadata import fit_whole
 from fairmargin.selection._rows import WEIGHTS, Rows
 from fairmargin.selection._structure import final_step
@@ -153,19 +154,17 @@ def cross_fit(
     is_once = is_frozen or not folds
     jobs = [(0, present, present if is_once else present[:0])]
     jobs += [(number, *fold) for number in range(is_once, len(lessons)) for fold in folds]
-    counter = FitCounter(
-        "FairClassifierCV", verbose, len(jobs), f"{len(lessons)} models", len(folds)
-    )
     calls = [(lessons[number].run, train, test, get_config()) for number, train, test in jobs]
     values = [np.zeros((len(each.rows), len(STAGES), *each.target.shape[1:])) for each in lessons]
     models: list[list[Output]] = [[] for _ in lessons]
     notices = []
-    for job, (output, part, raised) in enumerate(in_parallel(calls, n_jobs)):
-        number, _, test = jobs[job]
-        models[number].append(output)
-        values[number][test] = part
-        notices += [(job, notice) for notice in raised]
-        counter.advance(1)
+    with bar_of_fits("FairClassifierCV", len(jobs), verbose) as bar:
+        for job, (output, part, raised) in enumerate(in_parallel(calls, n_jobs)):
+            number, _, test = jobs[job]
+            models[number].append(output)
+            values[number][test] = part
+            notices += [(job, notice) for notice in raised]
+            bar.update()
     warn_once_each(notices, f"the {len(jobs)} fits")
 
     outputs, columns = [models[0][:1]], [values[0][:, 0]]

@@ -14,6 +14,7 @@ from fairmargin._backend.records import Certificate, Problem
 from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.bands import Band
 from fairmargin._criteria.rule_sets import Limits
+from fairmargin._criteria.strata import describe_criterion
 from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.outcome import Outcome, Solution, decisions
@@ -123,6 +124,7 @@ class Frontier:
         limited = zip(every, constraints.band_limits(), strict=False)
         compared = [pair for pair, limits in limited if limits.compares]
         bands = compared or [(view, band) for view, band in every if len(band.codes) > 1]
+        self.compared = describe_criterion([band.stratum for _, band in bands])
         points, errors, self.criterion_gaps = [], [], []
         for each in weights:
             solution = solution_of(problem, each)._replace(held_out=None)

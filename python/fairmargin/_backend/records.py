@@ -71,7 +71,7 @@ class LinearSettings(NamedTuple):
     tol: float
     max_iter: int
     rate_limits: FloatArray | None
-    progress: Progress | None
+    progress: Progress | None = None
     has_intercept: bool = True
     is_penalised: bool = True
 

@@ -1,5 +1,6 @@
 """The fairness criteria: on which rows each compares the groups."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,6 +42,14 @@ CRITERIA: dict[str, tuple[Stratum, ...]] = {
     "equalized_odds": (POSITIVES, NEGATIVES),
     "demographic_parity": (ALL_ROWS,),
 }
+
+
+def describe_criterion(strata: Sequence[Stratum]) -> str:
+    """Name the compared rates, and the criterion if they make one."""
+    kept = [each for each in STRATA.values() if each in strata]
+    rates = " and ".join(each.rate_name for each in kept)
+    name = next((name for name, own in CRITERIA.items() if list(own) == kept), None)
+    return f"{rates} ({name.replace('_', ' ')})" if name else rates
 
 
 def strata_of(constraint: object) -> tuple[Stratum, ...]:

@@ -31,7 +31,7 @@ from fairmargin._data.sample import Sample, Summary, as_sample
 from fairmargin._data.weights import as_float_column, check_weights, validate_sample_weight
 from fairmargin._warnings import collect_warnings
 
-_LABELS = ("y", "y_true", "y_pred")
+_LABELS = ("y", "y_true", "y_pred", "incumbent")
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,8 +46,7 @@ class Cells:
     def sample(self, **options: Any) -> Sample:
         """Return the sample whose entries are the cells. `options` are those of `as_sample`."""
         columns = self.columns
-        if "y_pred" in columns:
-            options["y_pred"] = columns["y_pred"]
+        options |= {name: columns[name] for name in ("y_pred", "incumbent") if name in columns}
         y, groups = columns.get("y", columns.get("y_true")), columns.get("sensitive_features")
         sample = as_sample(y, self.weights, groups, n_rows=len(self.weights), **options)
         return replace(sample, summary=self.summary)

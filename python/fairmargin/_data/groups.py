@@ -82,13 +82,19 @@ class Groups:
         return f"{'group' if len(codes) == 1 else 'groups'} {text}{column}"
 
 
+def column_titles(columns: tuple[Groups, ...]) -> list[str]:
+    """Return their titles or, if two are alike, their positions."""
+    titles = [groups.title for groups in columns]
+    return (
+        titles if len(set(titles)) == len(titles) else [f"column {j}" for j in range(len(titles))]
+    )
+
+
 def group_names(partitions: tuple[Groups, ...]) -> list[Any]:
     """Name the groups of all partitions, one after the other, so that no two are alike."""
     if len(partitions) == 1:
         return list(partitions[0].names)
-    titles = [groups.title for groups in partitions]
-    if len(set(titles)) < len(titles):
-        titles = [f"column {j}" for j in range(len(titles))]
+    titles = column_titles(partitions)
     return [(titles[j], name) for j, groups in enumerate(partitions) for name in groups.names]
 
 

@@ -90,9 +90,15 @@ def encode_outcomes(
     present: Mask | None = None,
     takes_many: bool = False,
 ) -> tuple[Codes, Codes, NDArray[Any], int]:
-    """Return the codes of both, the sorted classes seen, and the position of the positive one."""
-    true_codes, true_classes = _encode_classes(y_true, "y_true", n_rows, present, takes_many)
+    """Return the codes of both, the sorted classes seen, and the position of the positive one.
+
+    If `y_true` is None, all its codes are the positive class's.
+    """
+    if y_true is not None:
+        true_codes, true_classes = _encode_classes(y_true, "y_true", n_rows, present, takes_many)
     pred_codes, pred_classes = _encode_classes(y_pred, "y_pred", n_rows, present, takes_many)
+    if y_true is None:
+        true_codes, true_classes = pred_codes, pred_classes
     true_names, pred_names = true_classes.tolist(), pred_classes.tolist()
     check_one_kind(true_names + pred_names, "y_true and y_pred")
     classes = sorted({*true_names, *pred_names})
@@ -111,9 +117,10 @@ def encode_outcomes(
     if len(classes) >= 2:
         positive = positive_index(classes, pos_label)
     elif pos_label is None:
+        subject = "y_pred has" if y_true is None else "y_true and y_pred have"
         raise ValueError(
-            f"y_true and y_pred have only one class ({classes[0]!r}). Pass pos_label to say "
-            "whether it is the positive one."
+            f"{subject} only one class ({classes[0]!r}). Pass pos_label to say whether it is the "
+            "positive one."
         )
     else:
         label = pos_label.item() if isinstance(pos_label, np.generic) else pos_label
@@ -123,7 +130,27 @@ def encode_outcomes(
         codes if names == classes else np.array(list(map(classes.index, names)))[codes]
         for codes, names in ((true_codes, true_names), (pred_codes, pred_names))
     )
+    if y_true is None:
+        labels = np.full(n_rows, max(positive, 0))
     return labels, predictions, np.fromiter(classes, dtype=object), positive
+
+
+def encode_incumbent(
+    incumbent: Any, n_rows: int, classes: list[Any], pos_label: Any, present: Mask | None
+) -> Codes:
+    """Return another model's predictions as positions in the classes of `encode_outcomes`."""
+    codes, found = _encode_classes(incumbent, "incumbent", n_rows, present, True)
+    names = found.tolist()
+    check_one_kind(classes + names, "y_pred and incumbent")
+    if len(classes) == 1:  # The second class is pos_label, or else whichever comes up.
+        classes = [*dict.fromkeys([*classes, pos_label, *names])][:2]
+    if strangers := [name for name in names if name not in classes]:
+        raise ValueError(
+            f"incumbent has {reprlib.repr(strangers)}, but the classes are "
+            f"{reprlib.repr(classes)}. Pass that model's predicted labels, coded as y_pred is."
+        )
+    positions: Codes = np.array([classes.index(name) for name in names])[codes]
+    return positions
 
 
 def factorize_labels(column: Any, name: str, most: int = 0) -> Factors:

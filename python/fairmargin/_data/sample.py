@@ -14,6 +14,7 @@ from fairmargin._data.groups import Groups, encode_groups
 from fairmargin._data.labels import (
     EVERY_CLASS,
     MAX_CLASSES,
+    encode_incumbent,
     encode_labels,
     encode_outcomes,
     positive_index,
@@ -57,6 +58,10 @@ class Sample:
     #: For a metric: positions in `classes`.
     predictions: Codes | None = None
     summary: Summary | None = None
+    #: For a report: an earlier model's predictions.
+    incumbent: Codes | None = None
+    #: If not, all rows count as positive ones.
+    has_labels: bool = True
     #: For one of the `views` of many classes, the position of its class among them.
     singled_out: int | None = None
     #: For a regression.
@@ -76,9 +81,8 @@ class Sample:
                 labels=(self.labels == k).view(np.uint8),
                 classes=np.array([_THE_REST, self.classes.tolist()[k]], dtype=object),
                 positive=1,
-                predictions=None
-                if self.predictions is None
-                else (self.predictions == k).view(np.uint8),
+                predictions=_is_class(self.predictions, k),
+                incumbent=_is_class(self.incumbent, k),
                 singled_out=k,
             )
             for k in judged
@@ -175,6 +179,10 @@ class Sample:
         )
 
 
+def _is_class(codes: Codes | None, position: int) -> Any:
+    return None if codes is None else (codes == position).view(np.uint8)
+
+
 def cell_codes(labels: NDArray[Any], groups: Codes | None, kinds: int = 2) -> Codes:
     """Number each row's (group, label) cell, given labels from 0 up to `kinds`."""
     return labels.astype(np.intp, copy=False) if groups is None else kinds * groups + labels
@@ -192,16 +200,17 @@ def as_sample(
     takes_many: bool = False,
     most_classes: int = MAX_CLASSES,
     y_pred: Any = _NOT_GIVEN,
+    incumbent: Any = None,
     **beside: Any,
 ) -> Sample:
     """Check and encode the arguments of a fit or, given `y_pred`, of a metric.
 
-    `n_rows` defaults to the length of `y`. Unless `is_labelled`, `y` is not read, and all rows are
-    positive. Only `takes_many` allows more than two classes. `beside` are the call's other
-    arguments whose pandas indexes must agree with these.
+    `n_rows` defaults to the length of `y`. Unless `is_labelled`, all rows are positive, and `y` is
+    not read or, for a metric, None. Only `takes_many` allows more than two classes. `beside` are
+    the call's other arguments whose pandas indexes must agree with these.
     """
     targets = {"y": y} if y_pred is _NOT_GIVEN else {"y_true": y, "y_pred": y_pred}
-    name = next(iter(targets))
+    name = "y_pred" if y_pred is not _NOT_GIVEN and not is_labelled else next(iter(targets))
     if is_labelled and y is None:
         raise ValueError(f"This call requires {name} to be passed, but the target {name} is None.")
     if sensitive_features is not None and group_probabilities is not None:
@@ -209,11 +218,12 @@ def as_sample(
     check_same_index(
         **beside,
         **targets,
+        incumbent=incumbent,
         sample_weight=sample_weight,
         sensitive_features=sensitive_features,
         group_probabilities=group_probabilities,
     )
-    n_rows = count_rows(y, name) if n_rows is None else n_rows
+    n_rows = count_rows(targets[name], name) if n_rows is None else n_rows
     if n_rows == 0:
         raise ValueError(f"{name} is empty: it has 0 samples.")
     weights, present = validate_sample_weight(sample_weight, n_rows)
@@ -222,6 +232,8 @@ def as_sample(
         labels, predictions, classes, positive = encode_outcomes(
             y, y_pred, n_rows, pos_label=pos_label, present=present, takes_many=takes_many
         )
+        if incumbent is not None:
+            incumbent = encode_incumbent(incumbent, n_rows, classes.tolist(), pos_label, present)
     elif is_labelled:
         labels, classes = encode_labels(
             y, n_rows, present=present, takes_many=takes_many, most_classes=most_classes
@@ -239,7 +251,9 @@ def as_sample(
                 "two. Pass sensitive_features."
             )
         groups = encode_probabilities(group_probabilities, weights, labels == positive)
-    return Sample(labels, classes, positive, weights, groups, predictions)
+    return Sample(
+        labels, classes, positive, weights, groups, predictions, None, incumbent, is_labelled
+    )
 
 
 def as_regression_sample(

@@ -15,7 +15,6 @@ from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._base.parameters import check_choice, check_integer, check_number
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.certified import Certified
-from fairmargin._fitting.progress import ProgressPrinter
 from fairmargin._warnings import warn_caller
 
 _KERNELS = ("rbf", "linear", "poly", "precomputed")
@@ -53,8 +52,6 @@ class KernelModel(Certified):
                 f"{64e-9 * width**2:,.0f} GB. Lower it, or set it to None for the exact fit.",
                 UserWarning,
             )
-        remaining = "duality gap" if landmarks else "violation"
-        progress = ProgressPrinter(self, remaining if limits is None else "distance")
         return KernelSvmSettings(
             kernel=Kernel(
                 kind=kind,
@@ -66,7 +63,6 @@ class KernelModel(Certified):
             cache_size=check_number("cache_size", self.cache_size, at_least=0),
             max_iter=check_integer("max_iter", self.max_iter, at_least=-1),
             rate_limits=limits,
-            progress=progress if self.verbose else None,
             landmarks=landmarks,
             landmark_strata=sample.cells.astype(np.int64) if landmarks else None,
             forecast=_LongFitWarner(1 if limits is None else _FITS_UNDER_RULES),

@@ -1,29 +1,79 @@
-"""What `verbose` prints."""
+"""What `verbose` shows."""
 
-import time
+import math
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
 
-from fairmargin._backend.records import Certificate
+from tqdm import tqdm
 
-_SECONDS_BETWEEN_LINES = 1.0
+from fairmargin._backend.records import Certificate, KernelSvmSettings, LinearSettings
+
+Settings = TypeVar("Settings", KernelSvmSettings, LinearSettings)
+
+_SECONDS_BETWEEN_DRAWS = 0.25
+#: A solver may tighten its tolerance, or go on to search under rules, after it has reached it.
+_PERCENT_UNTIL_DONE = 99
 
 
-class ProgressPrinter:
-    """Prints a solver's first report, and then one a second."""
+class _Bar(tqdm):  # type: ignore[misc]
+    """A bar of text, which a notebook shows too, and keeps, without any widget."""
 
-    def __init__(self, estimator: object, quantity: str) -> None:
-        self._prefix = f"[{type(estimator).__name__}]"
-        self._quantity = quantity
-        self._start = self._next_line = time.perf_counter()
+    # tqdm's monitor is a thread that would outlive the fit.
+    monitor_interval = 0
+    # Its own lock would fix multiprocessing's start method for the whole process.
+    _lock = threading.RLock()
+
+    def __init__(self, name: str, **options: Any) -> None:
+        defaults = {"mininterval": _SECONDS_BETWEEN_DRAWS, "miniters": 0}
+        super().__init__(desc=name, file=sys.stdout, **defaults | options)
+
+
+def bar_of_fits(name: str, total: int, verbose: int) -> Any:
+    """Return a context manager to `update` with the fits that have ended."""
+    options = {"mininterval": 0} if verbose > 1 else {}
+    return _Bar(name, total=total, unit="fit", disable=not verbose, **options)
+
+
+@contextmanager
+def showing_progress(estimator: Any, settings: Settings) -> Iterator[Settings]:
+    """Yield the settings, which report to a bar if the estimator is verbose."""
+    if not estimator.verbose:
+        yield settings
+        return
+    layout = "{l_bar}{bar}| {elapsed}{postfix}"
+    with _Bar(type(estimator).__name__, total=100, bar_format=layout) as bar:
+        yield settings._replace(progress=_Convergence(bar, settings.tol))
+        bar.n = bar.total
+
+
+class _Convergence:
+    """Fills a bar by the digits that a solver has gained, of those that its tolerance asks for.
+
+    A fit may solve several problems, one for each class or fold. The bar starts again for each.
+    """
+
+    def __init__(self, bar: _Bar, tolerance: float) -> None:
+        self._bar, self._tolerance = bar, tolerance
+        self._solves, self._iterations, self._start = 0, math.inf, 0.0
 
     def __call__(self, iterations: int, remaining: float) -> None:
-        now = time.perf_counter()
-        if now >= self._next_line:
-            self._next_line = now + _SECONDS_BETWEEN_LINES
-            print(
-                f"{self._prefix} {now - self._start:.1f} s, iteration {iterations}: "
-                f"{self._quantity} {remaining:.3g}",
-                flush=True,
-            )
+        percent = self._bar.n
+        if iterations < self._iterations:
+            self._solves, self._start, percent = self._solves + 1, 0.0, 0
+        self._iterations = iterations
+        if math.isfinite(remaining):
+            digits = math.log(max(remaining, self._tolerance)) - math.log(self._tolerance)
+            self._start = self._start or digits
+            share = 1 - digits / self._start if self._start else 0.0
+            percent = max(percent, int(_PERCENT_UNTIL_DONE * share))
+        solve = f"solve {self._solves}, " if self._solves > 1 else ""
+        self._bar.set_postfix_str(
+            f"{solve}iteration {iterations:,}, {remaining:.2g} to go", refresh=False
+        )
+        self._bar.update(percent - self._bar.n)
 
 
 def print_certificate(estimator: object, certificate: Certificate) -> None:

@@ -17,7 +17,10 @@ def read_outcomes(
     group_probabilities: Any,
     sample_weight: Any,
     pos_label: Any,
+    *,
     scores: Any = None,
+    incumbent: Any = None,
+    needs_labels: bool = True,
 ) -> tuple[Sample, FloatArray | None]:
     """Return a sample with predictions and groups, and its scores if there are any."""
     if sensitive_features is None and group_probabilities is None:
@@ -33,20 +36,23 @@ def read_outcomes(
         "sensitive_features": sensitive_features,
         "sample_weight": sample_weight,
         "scores": scores,
+        "incumbent": incumbent,
     }
+    is_labelled = needs_labels or y_true is not None
+    options = {"pos_label": pos_label, "takes_many": True, "is_labelled": is_labelled}
     if any(map(is_dask, arguments.values())):
         refuse_probabilities(group_probabilities)
         cells = cells_of(**arguments)
-        return cells.sample(pos_label=pos_label, takes_many=True), cells.scores
+        return cells.sample(**options), cells.scores
     sample = as_sample(
         y_true,
         sample_weight,
         sensitive_features,
         group_probabilities=group_probabilities,
-        pos_label=pos_label,
-        takes_many=True,
         y_pred=y_pred,
+        incumbent=incumbent,
         scores=scores,
+        **options,
     )
     warn_if_proxy_misleads(sample, sample.is_selected)
     return sample, None if scores is None else as_float_column(scores, len(sample.labels), "scores")

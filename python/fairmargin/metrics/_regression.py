@@ -1,5 +1,7 @@
 """The groups' mean predictions, errors and distributions, for a regression."""
 
+import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +22,8 @@ from fairmargin._criteria.means import (
 from fairmargin._data.groups import Groups, group_names
 from fairmargin._data.sample import Sample, as_regression_sample
 from fairmargin._data.targets import as_targets
+from fairmargin.metrics._chart import interval_chart
+from fairmargin.metrics._html import element, paragraphs, pictures, table, write_page
 from fairmargin.metrics._intervals import UNKNOWN, Estimate, estimate_gap, reads_as_counts
 from fairmargin.metrics._layout import (
     Table,
@@ -42,7 +46,7 @@ _HEADINGS = {
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RegressionReport:
-    """The result of `regression_report`. Print it, or show it in a notebook.
+    """The result of `regression_report`. Print it, show it in a notebook, or write it `to_html`.
 
     Attributes
     ----------
@@ -51,9 +55,9 @@ class RegressionReport:
         "mean_absolute_error". A residual is the true value less the prediction. Each mean's
         interval is under its name plus "_low" and "_high".
     gaps : dict
-        A named tuple `(value, low, high)` for "demographic_parity" and "equalized_odds", as in
-        `regression_gap`, and for the largest difference in "mean_residual" and in
-        "mean_absolute_error". All are in the target's units.
+        A named tuple `(value, low, high)` for "demographic_parity" and "equalized_odds": the
+        largest difference in mean prediction, overall and within any bin of the target. Likewise
+        for "mean_residual" and "mean_absolute_error". All are in the target's units.
     distribution_gap : named tuple of (value, low, high)
         The Kolmogorov-Smirnov distance between the groups' predictions, from 0 to 1: the largest
         gap in selection rate that any threshold on them would have.
@@ -75,6 +79,39 @@ class RegressionReport:
     def to_frame(self) -> Any:
         """Return `by_group` as a pandas DataFrame with a row for each group."""
         return as_frame(self.by_group)
+
+    def to_html(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "Fairness report",
+        plots: Sequence[Any] = (),
+    ) -> None:
+        """Write the tables and a chart of them as one page, with no script and no other file.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write or replace.
+        title : str, default="Fairness report"
+        plots : list of Displays or matplotlib figures, default=()
+            Further plots to include.
+        """
+        groups, gaps = map(table, self._tables())
+        meanings = (
+            "A residual is the true value less the prediction. A gap is the highest group's mean "
+            "less the lowest. Demographic parity compares mean predictions over all rows, and "
+            "equalized odds among rows whose true values are similar."
+        )
+        contents = [
+            element("h2", "By group"),
+            interval_chart(self.by_group, _HEADINGS, from_zero=False),
+            groups,
+            element("h2", "The largest differences between groups"),
+            gaps,
+            *paragraphs([meanings, *self._notes()]),
+        ]
+        write_page(path, title, [*contents, *pictures(plots)])
 
     def __repr__(self) -> str:
         return as_text(self._tables(), [self._notes()])

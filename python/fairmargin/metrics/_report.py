@@ -10,8 +10,15 @@ from numpy.typing import ArrayLike
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_confidence
 from fairmargin._criteria.bands import rule_bands
-from fairmargin._criteria.rates import count_table, share, spread, warn_of_undefined_rates
-from fairmargin._criteria.rule_sets import Rule, check_rules, limits_of
+from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.rates import (
+    confusion_table,
+    count_table,
+    share,
+    spread,
+    warn_of_undefined_rates,
+)
+from fairmargin._criteria.rule_sets import Rule, check_rules, limits_of, stratum_of
 from fairmargin._criteria.significance import (
     SHOWN_TO_FAIL,
     SHOWN_TO_HOLD,
@@ -19,12 +26,14 @@ from fairmargin._criteria.significance import (
     Trial,
     unevenly_weighted,
 )
-from fairmargin._criteria.strata import CRITERIA, STRATA
+from fairmargin._criteria.strata import ALL_ROWS, CRITERIA, STRATA
 from fairmargin._criteria.verdicts import Verdict, judge, worst_of_views
 from fairmargin._data.groups import Groups, group_names
 from fairmargin._data.labels import EVERY_CLASS
 from fairmargin._data.sample import Sample
-from fairmargin._warnings import collect_warnings, warn_caller
+from fairmargin._warnings import collect_warnings
+from fairmargin.metrics._breakdown import Comparison, break_down, overall_row
+from fairmargin.metrics._delta_hat import delta_hat_of
 from fairmargin.metrics._intervals import (
     AnyRates,
     estimate_gap,
@@ -39,7 +48,7 @@ from fairmargin.rules import MaxGap, MinRatio, RuleResult
 
 
 def fairness_report(
-    y_true: ArrayLike,
+    y_true: ArrayLike | None,
     y_pred: ArrayLike,
     *,
     sensitive_features: ArrayLike | None = None,
@@ -52,6 +61,8 @@ def fairness_report(
     weights_are_counts: bool | None = None,
     rules: Sequence[Rule] | Rule | None = None,
     min_group_size: int = 0,
+    reference_group: Any = None,
+    incumbent: ArrayLike | None = None,
 ) -> FairnessReport:
     """Measure each group's rates and all four criteria, with confidence intervals.
 
@@ -59,8 +70,18 @@ def fairness_report(
 
     Parameters
     ----------
-    y_true, y_pred, sensitive_features, group_probabilities, sample_weight
-        As for `fairness_gap`.
+    y_true : array-like of shape (n_samples,), or None
+        The true labels. Without them, only selection rates are measured. All arguments with an
+        entry for each row may be Dask collections.
+    y_pred : array-like of shape (n_samples,)
+        The predicted labels.
+    sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+        Each row's group.
+    group_probabilities : array-like of shape (n_samples, n_groups)
+        In place of `sensitive_features`: each row's calibrated probability of each group, or all
+        zeros if its group is unknown.
+    sample_weight : array-like of shape (n_samples,), default=None
+        Non-negative weights. Rows of weight 0 count as absent.
     pos_label : label, default=None
         The positive class, which the four-fifths rule takes for the favourable outcome. By default
         it is the later of the two in sorted order, so pass 0 where 1 means a default or a refusal.
@@ -84,6 +105,13 @@ def fairness_report(
     min_group_size : int, default=0
         A rule leaves out the groups that have fewer of the rows which its rate is a share of, and
         the report names them. The rates, gaps and ratios still cover all groups.
+    reference_group : group, default=None
+        The group that `by_column` and `to_html` divide the others' rates by. With several columns
+        it is a tuple of a value for each, or a dict by column. By default it is the group with the
+        highest selection rate, among those with 30 rows and `min_group_size` if there are any.
+    incumbent : array-like of shape (n_samples,), default=None
+        The labels that the model in use predicts for the same rows. `by_column` and `to_html` then
+        have each group's change from it.
 
     Returns
     -------
@@ -98,13 +126,22 @@ def fairness_report(
     confidence = check_confidence(confidence)
     rules = check_rules(rules)
     sample, values = read_outcomes(
-        y_true, y_pred, sensitive_features, group_probabilities, sample_weight, pos_label, scores
+        y_true,
+        y_pred,
+        sensitive_features,
+        group_probabilities,
+        sample_weight,
+        pos_label,
+        scores=scores,
+        incumbent=incumbent,
+        needs_labels=False,
     )
+    if not sample.has_labels:
+        _refuse_what_needs_labels(rules, values)
     if values is not None and sample.has_many_classes:
         raise ValueError("scores, and Delta-hat, are for two classes only. Leave them out.")
-    options = _Options(
-        rules, intersect, min_group_size, reads_as_counts(weights_are_counts, sample), confidence
-    )
+    are_counts = reads_as_counts(weights_are_counts, sample)
+    options = _Options(rules, intersect, min_group_size, are_counts, confidence, reference_group)
     if sample.positive == EVERY_CLASS:
         report = _of_every_class(sample, options)
     else:
@@ -124,6 +161,7 @@ class _Options(NamedTuple):
     min_group_size: int
     weights_are_counts: bool
     confidence: float
+    reference_group: Any
 
 
 class _Findings(NamedTuple):
@@ -131,6 +169,15 @@ class _Findings(NamedTuple):
     #: By criterion.
     comparisons: dict[str, list[AnyRates]]
     verdicts: list[Verdict]
+
+
+def _refuse_what_needs_labels(rules: tuple[Rule, ...], scores: FloatArray | None) -> None:
+    needy = [repr(rule) for rule in rules if stratum_of(rule) is not ALL_ROWS]
+    if needy or scores is not None:
+        raise ValueError(
+            f"y_true is None, so only selection rates can be measured. Pass the true labels, or "
+            f"leave out {' and '.join(needy) or 'scores'}."
+        )
 
 
 def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
@@ -145,7 +192,7 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
             for rates in each.comparisons[name]
             if not np.isnan(spread(rates.values))
         ]
-        for name in CRITERIA
+        for name in found[0].comparisons
     }
     # One class that fails is enough, so all share the chance of that being untrue.
     shared = options._replace(confidence=1 - (1 - confidence) / len(views))
@@ -184,11 +231,11 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
         Cell(name, label, row["true_positive_rate"])
         for label, report in by_class.items()
         for name, row in report.by_group.items()
-        if row["positives"] > 0
+        if row.get("positives", 0) > 0
     ]
     return FairnessReport(
         by_group={
-            name: {key: row[key] for key in kept}
+            name: {key: row[key] for key in kept if key in row}
             for name, row in zip(group_names(partitions), rows, strict=True)
         },
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
@@ -196,13 +243,14 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
             name: estimate_ratio([each for each in rates if np.nanmax(each.values) > 0], confidence)
             for name, rates in comparisons.items()
         },
-        worst_cell=min(cells, key=lambda cell: cell.accuracy),
+        worst_cell=min(cells, key=lambda cell: cell.accuracy, default=None),
         delta_hat=None,
         confidence=confidence,
         weights_are_counts=None,
         _rules=tuple(zip(options.rules, results, strict=True)),
         _caveats=tuple(dict.fromkeys(text for each in by_class.values() for text in each._caveats)),
         by_class=by_class,
+        _is_hollow=_is_hollow(sample),
     )
 
 
@@ -222,22 +270,21 @@ def _of_one_class(
     pos_label: Any,
     is_one_of_many: bool = False,
 ) -> _Findings:
-    rules, intersect, min_group_size, weights_are_counts, confidence = options
+    rules, intersect, min_group_size, weights_are_counts, confidence, reference = options
     partitions = sample.partitions(intersect)
     bands = rule_bands(rules, sample, intersect, min_group_size)
-    delta_hat = None
-    if values is not None:
-        delta_hat = _delta_hat(_validate_scores(values, sample), sample, partitions)
+    delta_hat = None if values is None else delta_hat_of(values, sample, partitions)
+    criteria = CRITERIA if sample.has_labels else {"demographic_parity": (ALL_ROWS,)}
 
     tallies = [Tally(sample, groups, weights_are_counts) for groups in partitions]
     for tally, groups in zip(tallies, partitions, strict=True):
-        for stratum in STRATA.values():
+        for stratum in STRATA.values() if sample.has_labels else [ALL_ROWS]:
             warn_of_undefined_rates(
                 tally.stratum_rates(stratum).values, stratum, groups, is_one_of_many
             )
     comparisons = {
         criterion: [tally.stratum_rates(stratum) for tally in tallies for stratum in strata]
-        for criterion, strata in CRITERIA.items()
+        for criterion, strata in criteria.items()
     }
     names = group_names(partitions)
     rows = [row for tally in tallies for row in tally.rows(confidence)]
@@ -258,11 +305,12 @@ def _of_one_class(
     caveats = [band.describe_too_small() for band in bands]
     if uneven:
         caveats.append("Uneven sampling weights have no exact test, so the rules are undecided.")
+    comparison = Comparison(reference, min_group_size, weights_are_counts, confidence)
     report = FairnessReport(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
         ratios={name: estimate_ratio(rates, confidence) for name, rates in comparisons.items()},
-        worst_cell=_worst_cell(tallies, names, sample),
+        worst_cell=_worst_cell(tallies, names, sample) if sample.has_labels else None,
         delta_hat=delta_hat,
         confidence=confidence,
         weights_are_counts=None,
@@ -271,8 +319,24 @@ def _of_one_class(
         _rules=tuple(zip(rules, results, strict=True)),
         _caveats=tuple(filter(None, caveats)),
         _is_estimated=any(groups.proxy for groups in partitions),
+        by_column=break_down(sample, comparison),
+        _overall=overall_row(sample, comparison),
+        _intersects=bool(intersect),
+        _is_hollow=_is_hollow(sample),
     )
     return _Findings(report, comparisons, verdicts)
+
+
+def _is_hollow(sample: Sample) -> bool:
+    """Whether the predictions are constant or, where the labels can tell, hardly better."""
+    if sample.has_many_classes:
+        table = confusion_table(sample, sample.predictions)
+    else:
+        table = count_table(sample, None, sample.is_selected)
+    if np.count_nonzero(table.sum(axis=(0, 1))) < 2:
+        return True
+    has_several_labels = np.count_nonzero(table.sum(axis=(0, 2))) > 1
+    return bool(has_several_labels and Merit(table).is_hollow)
 
 
 def _worst_cell(tallies: list[Tally], names: list[Any], sample: Sample) -> Cell:
@@ -281,29 +345,3 @@ def _worst_cell(tallies: list[Tally], names: list[Any], sample: Sample) -> Cell:
     group, is_positive = divmod(int(np.nanargmin(accuracies)), 2)
     label = sample.classes[sample.positive if is_positive else 1 - sample.positive]
     return Cell(names[group], label, float(accuracies[group, is_positive]))
-
-
-def _validate_scores(values: FloatArray, sample: Sample) -> FloatArray:
-    present = sample.weights > 0
-    if not np.isfinite(values[present]).all():
-        raise ValueError("scores contains NaN or infinity.")
-    # Either class may be the one with positive scores: Delta-hat is the same for both.
-    agrees = ((values > 0) == sample.is_selected)[present]
-    if agrees.any() and not agrees.all():
-        warn_caller(
-            "The signs of scores do not match y_pred, so Delta-hat does not describe these "
-            "predictions. Pass the output of decision_function, not probabilities."
-        )
-    return np.where(present, values, 0.0)
-
-
-def _delta_hat(scores: FloatArray, sample: Sample, partitions: tuple[Groups, ...]) -> float:
-    """Return half the sum of |mean(sign f - f)| over the positives of the worst two groups."""
-    weights = sample.weights / sample.weights.max() * sample.is_positive
-    weighted_errors = weights * (np.where(scores > 0, 1.0, -1.0) - scores)
-    bounds = []
-    for groups in partitions:
-        totals, errors = groups.totals(weights), groups.totals(weighted_errors)
-        means = np.sort(np.abs(errors[totals > 0] / totals[totals > 0]))
-        bounds.append(means[-2:].mean() if len(means) > 1 else np.nan)
-    return float(np.max(bounds))

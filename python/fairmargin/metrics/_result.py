@@ -1,16 +1,14 @@
 """What `fairness_report` returns, and how it is shown."""
 
 import math
-from dataclasses import dataclass
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fairmargin._criteria.rule_sets import Rule
-from fairmargin._criteria.significance import (
-    SHOWN_TO_FAIL,
-    SHOWN_TO_HOLD,
-    UNDECIDED,
-    describe_bound,
-)
+from fairmargin._criteria.significance import SHOWN_TO_FAIL, SHOWN_TO_HOLD, UNDECIDED
+from fairmargin.metrics._html import pictures, write_page
 from fairmargin.metrics._intervals import Estimate
 from fairmargin.metrics._layout import (
     Table,
@@ -23,6 +21,7 @@ from fairmargin.metrics._layout import (
     format_name,
     interval_of,
 )
+from fairmargin.metrics._page import describe_test, findings, glossary
 from fairmargin.rules import RuleResult
 
 _RATE_HEADINGS = {
@@ -42,21 +41,37 @@ class Cell(NamedTuple):
     accuracy: float
 
 
+class Breakdown(NamedTuple):
+    """The groups of one sensitive column, or of all columns together."""
+
+    by_group: dict[Any, dict[str, float]]
+    reference_group: Any
+    #: By rate.
+    gaps: dict[str, Estimate]
+    ratios: dict[str, Estimate]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class FairnessReport:
-    """The result of `fairness_report`. Print it, or show it in a notebook.
+    """The result of `fairness_report`. Print it, show it in a notebook, or write it `to_html`.
 
     Attributes
     ----------
     by_group : dict
         For each group, a dict of "count", "positives", "negatives", "selection_rate",
         "true_positive_rate", "false_positive_rate" and "accuracy". Each rate's interval is under
-        its name plus "_low" and "_high". Counts are sums of weights.
+        its name plus "_low" and "_high". Counts are sums of weights. Without true labels there are
+        only "count" and "selection_rate".
+    by_column : dict
+        For each sensitive column and then their intersections, or for a single "group": a named
+        tuple `(by_group, reference_group, gaps, ratios)`, whose last two are by rate. Here a
+        group's dict also has "precision", and each rate's ratio to the reference group's under its
+        name plus "_ratio". With an incumbent, there are "_before" and "_change" too.
     gaps, ratios : dict
         For each criterion, a named tuple `(value, low, high)`: the largest minus the smallest
         rate, and the smallest divided by the largest.
     worst_cell : named tuple of (group, label, accuracy)
-        The group and true label whose rows are classified worst.
+        The group and true label whose rows are classified worst. None without true labels.
     delta_hat : float or None
         How far the gap in true positive rate can be from half the gap in the positives' mean
         scores. None if no scores were given.
@@ -76,7 +91,7 @@ class FairnessReport:
     by_group: dict[Any, dict[str, float]]
     gaps: dict[str, Estimate]
     ratios: dict[str, Estimate]
-    worst_cell: Cell
+    worst_cell: Cell | None
     delta_hat: float | None
     confidence: float
     weights_are_counts: bool | None
@@ -89,6 +104,15 @@ class FairnessReport:
     #: Whether the groups came from a proxy.
     _is_estimated: bool = False
     by_class: "dict[Any, FairnessReport] | None" = None
+    by_column: dict[str, Breakdown] = field(default_factory=dict)
+    #: What `by_column` has of a group, for all rows together.
+    _overall: dict[str, float] | None = None
+    _intersects: bool = True
+    #: Whether the predictions hardly beat a constant.
+    _is_hollow: bool = False
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"by_column": {}} | state)  # Saved reports may lack it.
 
     @property
     def rules(self) -> dict[Rule, RuleResult]:
@@ -120,6 +144,27 @@ class FairnessReport:
     def to_frame(self) -> Any:
         """Return `by_group` as a pandas DataFrame with a row for each group."""
         return as_frame(self.by_group)
+
+    def to_html(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        title: str = "Fairness report",
+        plots: Sequence[Any] = (),
+    ) -> None:
+        """Write one page that a reviewer can read on its own, with no script and no other file.
+
+        It has the favourable outcome, each rule's verdict, and tables and charts of `by_column`.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write or replace.
+        title : str, default="Fairness report"
+        plots : list of Displays or matplotlib figures, default=()
+            Further plots to include, such as a model's frontier.
+        """
+        write_page(path, title, [*findings(self), *pictures(plots), *glossary(self)])
 
     def __repr__(self) -> str:
         return as_text(self._tables(), self._paragraphs())
@@ -153,19 +198,27 @@ class FairnessReport:
     def _paragraphs(self) -> list[list[str]]:
         verdicts = [
             f"{rule!r} {'holds' if result.holds else 'does not hold'}: {result.text}. "
-            f"On the population it is {result.verdict}{_describe_test(rule, result)}."
+            f"On the population it is {result.verdict}{describe_test(rule, result)}."
             for rule, result in self._rules
         ]
         # These lines may hold a column's name as it was given.
         on_rules = [format_name(line) for line in (*verdicts, *self._caveats)]
-        return [on_rules, self._notes()] if on_rules else [self._notes()]
+        intervals = describe_intervals(self.confidence, self.weights_are_counts)
+        notes = [*self._hollowness(), *self._notes(), intervals]
+        return [on_rules, notes] if on_rules else [notes]
+
+    def _hollowness(self) -> list[str]:
+        text = (
+            "These predictions hardly beat giving everyone the same answer, which has no gap. So "
+            "small gaps do not show that the model is fair."
+        )
+        return [text] * self._is_hollow
 
     def _notes(self) -> list[str]:
         verdict = {True: "passed", False: "failed", None: "undefined"}[self.passes_four_fifths]
         ratio = self.ratios["demographic_parity"]
         if self.passes_four_fifths is not None and ratio.low < _FOUR_FIFTHS < ratio.high:
             verdict += ", but the ratio's interval includes 0.8"
-        group, label, accuracy = self.worst_cell
         favoured = "the positive class" if self.pos_label is None else repr(self.pos_label)
         if self.by_class:
             favoured = "each class in turn"
@@ -176,10 +229,12 @@ class FairnessReport:
                 f"If {other!r} is the favourable one, the ratio is {other_ratio:.3f}, which is too "
                 f"low: pass pos_label={other!r}."
             )
-        notes.append(
-            f"Worst cell: group {format_name(group)}, label {format_name(label)}, "
-            f"accuracy {accuracy:.3f}."
-        )
+        if self.worst_cell is not None:
+            group, label, accuracy = self.worst_cell
+            notes.append(
+                f"Worst cell: group {format_name(group)}, label {format_name(label)}, "
+                f"accuracy {accuracy:.3f}."
+            )
         if self._is_estimated:
             notes.append(
                 "The groups are estimated. All figures assume that their probabilities are "
@@ -187,13 +242,7 @@ class FairnessReport:
             )
         if self.delta_hat is not None:
             notes.append(f"Delta-hat: {self.delta_hat:.3f}.")
-        return [*notes, describe_intervals(self.confidence, self.weights_are_counts)]
-
-
-def _describe_test(rule: Rule, result: RuleResult) -> str:
-    if result.verdict == SHOWN_TO_FAIL or math.isnan(result.bound):
-        return ""
-    return f": these rows show {describe_bound(rule, result.bound)}"
+        return notes
 
 
 def _is_below_four_fifths(ratio: float) -> bool:

@@ -19,8 +19,12 @@ def fairness_scorer(
 
     Parameters
     ----------
-    constraint, pos_label, intersect
-        As for `fairness_gap`.
+    constraint : str, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds" or "demographic_parity": the rates to compare.
+    pos_label : label, default=None
+        The positive class; by default the later of two in sorted order, or each of more.
+    intersect : bool, default=True
+        With several sensitive columns: compare their intersections, or each column on its own.
 
     Returns
     -------

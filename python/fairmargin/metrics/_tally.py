@@ -8,10 +8,22 @@ import numpy as np
 from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.estimated import EstimatedRates
 from fairmargin._criteria.rates import count_table, share, stratum_counts
-from fairmargin._criteria.strata import STRATA, Stratum
+from fairmargin._criteria.strata import ALL_ROWS, STRATA, Stratum
 from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
 from fairmargin.metrics._intervals import AnyRates, Rates, effective_sizes
+
+
+def with_interval(
+    key: str, values: FloatArray, low: FloatArray, high: FloatArray
+) -> dict[str, FloatArray]:
+    low, high = np.where(np.isnan(values), np.nan, (low, high))
+    return {key: values, f"{key}_low": low, f"{key}_high": high}
+
+
+def as_rows(columns: dict[str, FloatArray]) -> list[dict[str, float]]:
+    matrix = np.column_stack(list(columns.values()))
+    return [dict(zip(columns, row, strict=True)) for row in matrix.tolist()]
 
 
 class Tally:
@@ -31,20 +43,32 @@ class Tally:
         rows = stratum.contains(self._sample.is_positive)
         return self._rates(lambda table: stratum_counts(table, stratum), rows, True)
 
-    def rows(self, confidence: float) -> list[dict[str, float]]:
-        """Return each group's counts, rates and intervals."""
+    def counts(self) -> dict[str, FloatArray]:
         negatives, positives = self.table.sum(axis=2).T.clip(0)
-        columns = {"count": positives + negatives, "positives": positives, "negatives": negatives}
-        rates_by_key = {key: self.stratum_rates(stratum) for key, stratum in STRATA.items()}
+        by_label = {"positives": positives, "negatives": negatives}
+        return {"count": positives + negatives} | (by_label if self._sample.has_labels else {})
+
+    def rates(self) -> dict[str, AnyRates]:
+        """Return the strata's rates and the accuracy or, without labels, the selection rate."""
+        if not self._sample.has_labels:
+            return {ALL_ROWS.key: self.stratum_rates(ALL_ROWS)}
+        rates = {key: self.stratum_rates(stratum) for key, stratum in STRATA.items()}
         # Reversing the negatives' predictions puts all correct ones in the second column.
-        rates_by_key["accuracy"] = self._rates(
+        rates["accuracy"] = self._rates(
             lambda table: table[:, 1] + table[:, 0, ::-1], True, self._sample.is_positive
         )
-        for key, rates in rates_by_key.items():
-            bounds = np.where(np.isnan(rates.values), np.nan, rates.bounds((1 - confidence) / 2))
-            columns |= {key: rates.values, f"{key}_low": bounds[0], f"{key}_high": bounds[1]}
-        matrix = np.column_stack(list(columns.values()))
-        return [dict(zip(columns, row, strict=True)) for row in matrix.tolist()]
+        return rates
+
+    def precision(self) -> AnyRates:
+        sample = self._sample
+        return self._rates(lambda table: table[:, :, 1], sample.is_selected, sample.is_positive)
+
+    def rows(self, confidence: float) -> list[dict[str, float]]:
+        """Return each group's counts, rates and intervals."""
+        columns = self.counts()
+        for key, rates in self.rates().items():
+            columns |= with_interval(key, rates.values, *rates.bounds((1 - confidence) / 2))
+        return as_rows(columns)
 
     def _table_of(self, weights: FloatArray) -> FloatArray:
         return count_table(self._sample, self._groups, self._sample.is_selected, weights)

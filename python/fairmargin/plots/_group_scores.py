@@ -20,6 +20,9 @@ from fairmargin.selection._metadata import final_step
 _MOST_GROUPS = 40  # Ten colours in four line styles.
 # An outlier is further from all but this share at each end than those scores are wide.
 _TAIL = 0.02
+_MOST_NAMES_INSIDE = 6
+_NAMES_IN_COLUMN = 20
+_LEGEND_INCHES = 1.6
 _LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
 
 
@@ -44,6 +47,7 @@ class GroupScoresDisplay:
     """
 
     _has_outliers = False
+    _criterion = ""
 
     def __init__(
         self,
@@ -62,7 +66,7 @@ class GroupScoresDisplay:
     ) -> Self:
         """Plot a fitted classifier's `decision_function`, or else its `predict_proba`.
 
-        `options` are those of `from_predictions`. A fair classifier's own `constraint`,
+        `options` go to `from_predictions`. A fair classifier's own `constraint`,
         `pos_label` and `intersect` are the defaults, also inside a pipeline or a search.
         """
         check_same_index(X=X, y=y, sensitive_features=sensitive_features)
@@ -100,8 +104,9 @@ class GroupScoresDisplay:
         """Plot `scores`, with a line at `threshold`. `bins` is their rough number, or their edges.
 
         Given a number, the bins span the bulk of the scores, and the end bins take the outliers.
-        With `intersect=False`, groups are named `(column, value)`. The other arguments are as for
-        `fairness_gap`, and `ax` is as for `plot`.
+        `constraint` names the criterion, and `pos_label` its positive class. Several sensitive
+        columns are shown by their intersections or, with `intersect=False`, each on its own. `ax`
+        holds an Axes for each panel.
         """
         strata = strata_of(constraint)
         if sensitive_features is None:
@@ -140,6 +145,7 @@ class GroupScoresDisplay:
                     panel[name] = counts / weights[rows].sum()
         display = cls(shares=shares, bin_edges=edges, threshold=threshold)
         display._has_outliers = has_outliers
+        display._criterion = constraint.replace("_", " ").capitalize()
         return display.plot(ax)
 
     def plot(self, ax: Any = None, **stairs_options: Any) -> Self:
@@ -150,29 +156,38 @@ class GroupScoresDisplay:
                 f"{len(names)} groups cannot be told apart in one plot; the most is {_MOST_GROUPS}."
             )
         n_panels = len(self.shares)
+        n_columns = 0 if len(names) <= _MOST_NAMES_INSIDE else -(-len(names) // _NAMES_IN_COLUMN)
         if ax is None:
-            size = (2.0 + 4.4 * n_panels, 4.2)
+            size = (2.0 + 4.4 * n_panels + _LEGEND_INCHES * n_columns, 4.2)
             _, ax = pyplot().subplots(1, n_panels, sharey=True, figsize=size, layout="constrained")
         axes = list(np.ravel(ax))
         if len(axes) != n_panels:
             raise ValueError(f"ax must hold one Axes for each of {list(self.shares)}.")
         self.axes_, self.figure_ = axes, axes[0].figure
+        outlines = {}
         for panel, (title, by_group) in zip(axes, self.shares.items(), strict=True):
-            outlines = []
             for name, shares in by_group.items():
                 cycle, colour = divmod(names.index(name), 10)
                 style = {"color": f"C{colour}", "linestyle": _LINE_STYLES[cycle], "linewidth": 1.6}
-                outlines.append(panel.stairs(shares, self.bin_edges, **style | stairs_options))
+                outlines[name] = panel.stairs(shares, self.bin_edges, **style | stairs_options)
             if self.threshold is not None:
                 panel.axvline(self.threshold, color="0.3", linestyle="dashed", linewidth=1)
-            panel.set_title(title, **AS_TEXT)
+            panel.set_title(f"{self._criterion}: {title}" if self._criterion else title, **AS_TEXT)
             panel.set_xlabel("score (outliers in the end bins)" if self._has_outliers else "score")
-            # Names are set afterwards, since a legend may drop those with a leading underscore.
-            legend = panel.legend(outlines, ["group"] * len(outlines), title="group")
-            for text, name in zip(legend.get_texts(), by_group, strict=True):
-                text.set(text=format_name(name), **AS_TEXT)
+            if not n_columns:
+                _add_legend(panel, {name: outlines[name] for name in by_group})
+        if n_columns:  # So many names would hide the histograms.
+            beside = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "x-small"}
+            _add_legend(axes[-1], outlines, ncols=n_columns, labelspacing=0.3, **beside)
         axes[0].set_ylabel("share of the group's rows")
         return self
+
+
+def _add_legend(ax: Any, outlines: Mapping[Any, Any], **options: Any) -> None:
+    # Names are set afterwards, since a legend may drop those with a leading underscore.
+    legend = ax.legend(outlines.values(), ["group"] * len(outlines), title="group", **options)
+    for text, name in zip(legend.get_texts(), outlines, strict=True):
+        text.set(text=format_name(name), **AS_TEXT)
 
 
 def _bulk(scores: FloatArray, threshold: float | None) -> tuple[float, float]:

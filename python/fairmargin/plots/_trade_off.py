@@ -9,6 +9,7 @@ from sklearn.base import is_regressor
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice
+from fairmargin._criteria.strata import describe_criterion, strata_of
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._rules import fold_means, fold_values
 from fairmargin.selection._search import FairSearchCV
@@ -37,6 +38,8 @@ class TradeOffDisplay:
     max_gap : float, default=None
         A bound to draw.
     score_name : str, default="score"
+    gap_name : str, default="gap"
+        What the gap is of.
 
     Attributes
     ----------
@@ -44,7 +47,9 @@ class TradeOffDisplay:
     errorbar_, line_ : the artists of the candidates, and of the line through the unbeaten ones
     """
 
-    free: int | None = None  # for saved displays that lack it
+    # For saved displays that lack them.
+    free: int | None = None
+    gap_name: str = "gap"
 
     def __init__(
         self,
@@ -58,6 +63,7 @@ class TradeOffDisplay:
         free: int | None = None,
         max_gap: float | None = None,
         score_name: str = "score",
+        gap_name: str = "gap",
     ) -> None:
         self.scores = np.asarray(scores, dtype=np.float64)
         self.score_errors = np.asarray(score_errors, dtype=np.float64)
@@ -68,6 +74,7 @@ class TradeOffDisplay:
         self.free = free
         self.max_gap = max_gap
         self.score_name = score_name
+        self.gap_name = gap_name
 
     @classmethod
     def from_estimator(
@@ -85,7 +92,7 @@ class TradeOffDisplay:
     ) -> Self:
         """Cross-validate `param_grid` in one warm-started search, and plot it.
 
-        `search_options` are `FairSearchCV`'s, such as `cv`, `scoring`, `max_gap` and `n_jobs`.
+        `search_options` go to `FairSearchCV`, such as `cv`, `scoring`, `max_gap` and `n_jobs`.
         """
         pyplot()  # Fail before the search, not after it.
         search = FairSearchCV(estimator, param_grid, **{"refit": False, **search_options})
@@ -133,6 +140,7 @@ class TradeOffDisplay:
             chosen=getattr(search, "best_index_", None),
             max_gap=getattr(search.refit, "max_gap", getattr(search, "max_gap", None)),
             score_name=scoring.replace("_", " ") if isinstance(scoring, str) else score,
+            gap_name=_gap_name(search, gap),
         ).plot(ax)
 
     @classmethod
@@ -158,6 +166,7 @@ class TradeOffDisplay:
             free=int(table["is_free"].argmax()),
             max_gap=model.max_gap,
             score_name=score.replace("_", " "),
+            gap_name=_gap_name(model),
         ).plot(ax)
 
     def plot(self, ax: Any = None, **errorbar_options: Any) -> Self:
@@ -197,7 +206,7 @@ class TradeOffDisplay:
             ax.plot(*point, "D", color="C3", markersize=7, zorder=2.5, label="free model")
         if self.max_gap is not None:
             ax.axvline(self.max_gap, color="0.3", linestyle="dashed", linewidth=1, label="bound")
-        ax.set_xlabel("validation gap (smaller is fairer)")
+        ax.set_xlabel(f"validation {self.gap_name}", wrap=True, **AS_TEXT)
         ax.set_ylabel(f"validation {self.score_name}", **AS_TEXT)
         ax.legend(loc="best")
         first = [] if self.chosen not in known.tolist() else [self.chosen]
@@ -234,6 +243,16 @@ def _means_and_errors(values: FloatArray) -> tuple[FloatArray, FloatArray]:
     if n_folds < 2:
         return fold_means(values), np.full(len(values), np.nan)
     return fold_means(values), values.std(axis=1, ddof=1) / np.sqrt(n_folds)
+
+
+def _gap_name(fitted: Any, metric: str = "gap") -> str:
+    """Name the criterion that a search or a frontier has measured, where that is known."""
+    compared = getattr(fitted, "_compared_", None) if metric == "gap" else None
+    scoring = getattr(fitted, "scoring", None)
+    scorer = scoring.get(metric) if isinstance(scoring, Mapping) else None
+    if constraint := getattr(scorer, "_kwargs", {}).get("constraint"):
+        compared = describe_criterion(strata_of(constraint))
+    return f"gap in {compared}" if compared else metric
 
 
 def _describe(candidate: Mapping[str, Any]) -> str:

@@ -1,18 +1,17 @@
 """Runs fits on joblib, and reports their progress and their warnings."""
 
 import re
-import time
 from collections.abc import Iterable
 from typing import Any
 
 from joblib import Parallel, delayed
 
 from fairmargin._base.arrays import Codes
+from fairmargin._fitting.progress import bar_of_fits
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._plan import Batch
 
-_SECONDS_BETWEEN_LINES = 1.0
 # Figures that a solver reports, as opposed to whole numbers, which may be groups' names.
 _FIGURE = re.compile(r"(?<![\w'])-?\d+(\.\d+(e[-+]?\d+)?|e[-+]?\d+)|(?<=of )\d+")
 
@@ -27,8 +26,6 @@ def run_jobs(
 ) -> list[list[Measurement]]:
     """Return `measurements[candidate][fold]`."""
     n_candidates = sum(len(path.indices) for batch in batches for path in batch.paths)
-    total, subject = n_candidates * len(folds), f"{n_candidates} candidates"
-    progress = FitCounter("FairSearchCV", verbose, total, subject, len(folds))
     calls = [
         (evaluator.run, batch, fold, train, test)
         for fold, (train, test) in enumerate(folds)
@@ -36,11 +33,12 @@ def run_jobs(
     ]
     grid: list[list[Measurement]] = [[] for _ in range(n_candidates)]
     training_notices: list[tuple[int, Notice]] = []
-    for measurements, notices in in_parallel(calls, n_jobs):
-        for each in measurements:
-            grid[each.candidate].append(each)
-        training_notices += [(measurements[0].fold, notice) for notice in notices]
-        progress.advance(len(measurements))
+    with bar_of_fits("FairSearchCV", n_candidates * len(folds), verbose) as bar:
+        for measurements, notices in in_parallel(calls, n_jobs):
+            for each in measurements:
+                grid[each.candidate].append(each)
+            training_notices += [(measurements[0].fold, notice) for notice in notices]
+            bar.update(len(measurements))
     warn_once_each(training_notices, f"the search's {len(folds)} training folds")
 
     validation_notices: list[tuple[int, Notice]] = []
@@ -59,30 +57,6 @@ def in_parallel(calls: Iterable[tuple[Any, ...]], n_jobs: int | None) -> Any:
     except ValueError:  # Some back ends only hand over all results at once.
         parallel = Parallel(n_jobs)
     return parallel(delayed(function)(*arguments) for function, *arguments in calls)
-
-
-class FitCounter:
-    """Prints a line a second, or with `verbose` above 1 a line for each job."""
-
-    def __init__(self, name: str, verbose: int, total: int, subject: str, n_folds: int) -> None:
-        self._name = name
-        self._verbose = verbose
-        self._total = total
-        self._done = 0
-        self._start = self._last_line = time.perf_counter()
-        if verbose:
-            print(f"[{name}] {subject}, {n_folds} folds", flush=True)
-
-    def advance(self, n_fits: int) -> None:
-        self._done += n_fits
-        now = time.perf_counter()
-        is_due = now - self._last_line >= _SECONDS_BETWEEN_LINES or self._done == self._total
-        if self._verbose > 1 or (self._verbose and is_due):
-            self._last_line = now
-            print(
-                f"[{self._name}] {self._done} of {self._total} fits, {now - self._start:.1f} s",
-                flush=True,
-            )
 
 
 def warn_once_each(notices: Iterable[tuple[int, Notice]], among: str) -> None:

@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from fairmargin._base.parameters import check_flag, check_integer
 from fairmargin._criteria.rule_sets import Rule as RateRule
 from fairmargin._criteria.rule_sets import check_rules
+from fairmargin._criteria.strata import describe_criterion
 from fairmargin._data.containers import check_not_shuffled, is_dask, refuse_dask
 from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.sample import Sample
@@ -80,7 +81,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         From this library or any other. A regressor's gap is that of `regression_gap`, in the
         target's units, and it takes no `rules`, `min_group_size` or `group_probabilities`.
     param_grid : dict or list of dicts
-        As in `GridSearchCV`.
+        The values to try for each parameter. Every combination within a dict is a candidate.
     max_gap : float, default=None
         Choose by `BestWithinGap(max_gap)`. It adds to `rules`, as a `MaxGap` on each rate of
         `constraint`. With neither, choose by `FairestNearBest()`, the NVP rule of Donini et al.
@@ -94,9 +95,10 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     scoring : str, callable or dict of those, default=None
         None is accuracy, or R² for a regressor. A dict's first entry is the score to choose by.
     constraint, pos_label, intersect : default=None
-        The gap to measure, as in `fairness_gap`. None takes the value of the fair estimators
-        being searched, or else `fairness_gap`'s default. The positive class is also that of
-        every scorer which names none.
+        The gap to measure: its criterion, its positive class, and whether several sensitive columns
+        are compared by their intersections. None takes the value of the fair estimators being
+        searched, or else "equal_opportunity", `classes_[1]` and True. The positive class is also
+        that of every scorer which names none.
     cv : int, splitter or iterable of splits, default=5
         An int or one of scikit-learn's stratified splitters stratifies by label and group.
     refit : bool or callable, default=True
@@ -105,15 +107,16 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     n_jobs : int, default=None
         Jobs for joblib.
     verbose : int, default=0
-        1 prints progress once a second, and 2 after each job.
+        1 shows a progress bar, and 2 redraws it after every job.
     error_score : "raise" or float, default="raise"
-        The score of a fit that raises, as in `GridSearchCV`. A candidate that fails in any fold
+        The score of a fit that raises. A candidate that fails in any fold
         has no gap and is never chosen.
 
     Attributes
     ----------
     cv_results_ : dict of arrays
-        As in `GridSearchCV`, with one more metric, "gap", in which smaller is fairer.
+        Each candidate's parameters, times and test scores, under `GridSearchCV`'s keys, with one
+        more metric, "gap", in which smaller is fairer.
         "pooled_test_gap" is the gap of all folds' predictions together, and its 95% interval is
         under that name plus "_low" and "_high". With `rules`, "meets_rules" says whether each
         candidate keeps them.
@@ -122,10 +125,14 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         neither was given.
     best_gap_ : float
         The chosen candidate's pooled gap.
-    best_estimator_, best_index_, best_params_, best_score_, n_splits_, refit_time_
-        As in `GridSearchCV`.
+    best_index_, best_params_, best_score_
+        Its place in `cv_results_`, its parameters and its mean validation score.
+    best_estimator_, refit_time_
+        With `refit`: that candidate fitted on all rows, and the seconds that this took.
+    n_splits_ : int
+        The number of folds.
     classes_, n_features_in_, feature_names_in_
-        As in `GridSearchCV`.
+        The sorted labels, and the number and names of the columns of `X`.
 
     Examples
     --------
@@ -202,7 +209,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             routing on or off. Without it, the search warns and chooses with no regard to
             groups, but `Overall` rules need none.
         group_probabilities : array-like of shape (n_samples, n_groups), default=None
-            In place of `sensitive_features`, as in `fairness_gap`. They are handed on alike.
+            In place of `sensitive_features`: each row's calibrated probability of each group.
         groups : array-like of shape (n_samples,), default=None
             For a splitter such as `GroupKFold`. These are not the sensitive groups.
         **fit_params
@@ -304,6 +311,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         if sample.targets is None:
             criterion, positive = resolve_criterion(self, models, sample.classes.tolist())
             self.classes_ = sample.classes
+            self._compared_ = describe_criterion(criterion.strata)
             return RateGauge(criterion), replace(sample, positive=positive)
         if self.rules or self.min_group_size or self.pos_label is not None:
             raise ValueError(
@@ -312,6 +320,9 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             )
         centre = float(np.average(sample.targets, weights=sample.weights))
         sample, intersect = resolve_bins(self, models, sample)
+        is_binned = sample.bin_edges is not None and len(sample.bin_edges) > 0
+        criterion_name = "equalized odds" if is_binned else "demographic parity"
+        self._compared_ = f"mean prediction ({criterion_name})"
         return MeanGauge(intersect, sample.has_whole_weights, centre), sample
 
     def _best(self) -> Any:

@@ -1,0 +1,178 @@
+"""What a fairness report's page says, for a reader who knows nothing of this library."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+from xml.etree.ElementTree import Element
+
+from fairmargin._criteria.rule_sets import Rule, stratum_of
+from fairmargin._criteria.significance import (
+    SHOWN_TO_FAIL,
+    SHOWN_TO_HOLD,
+    UNDECIDED,
+    describe_bound,
+)
+from fairmargin.metrics._html import Content, element, paragraphs, table
+from fairmargin.metrics._layout import describe_intervals, format_count, format_name
+from fairmargin.metrics._page_groups import describe_levelling, estimate_cell, group_sections
+from fairmargin.rules import EachGroup, MaxGap, MinRatio, RuleResult
+
+if TYPE_CHECKING:
+    from fairmargin.metrics._result import FairnessReport
+
+_KINDS = {SHOWN_TO_HOLD: "good", SHOWN_TO_FAIL: "bad", UNDECIDED: "unsure"}
+_TERMS = {
+    "selection_rate": "The share of a group's rows that get the favourable outcome. Equal "
+    "selection rates are called demographic parity.",
+    "true_positive_rate": "That share among the rows whose true label is the favourable one; also "
+    "called recall. Equal true positive rates are called equal opportunity.",
+    "false_positive_rate": "That share among the other rows. Equal false positive rates are called "
+    "predictive equality, and both equalities together equalized odds.",
+    "precision": "Of the rows that get the favourable outcome, the share whose true label it is.",
+    "accuracy": "The share of the rows whose outcome is their true label.",
+}
+
+
+def findings(report: "FairnessReport") -> Iterator[Element]:
+    yield from _summary(report)
+    if report.rules:
+        yield from _rules(report)
+    yield element("h2", "The largest differences between groups")
+    criteria: list[list[Content]] = [["criterion", "gap", "ratio"]]
+    for name, gap in report.gaps.items():
+        criteria.append([name.replace("_", " "), *map(estimate_cell, (gap, report.ratios[name]))])
+    yield table(criteria)
+    yield from paragraphs(filter(None, [_describe_scope(report)]), "note")
+    if not report.by_class:
+        yield from group_sections(report, "")
+    for label, each in (report.by_class or {}).items():
+        yield from group_sections(each, f"Class {format_name(label)}: ")
+
+
+def glossary(report: "FairnessReport") -> Iterator[Element]:
+    terms = {key.replace("_", " "): text for key, text in _TERMS.items()}
+    if report.worst_cell is None:
+        terms = {"selection rate": terms["selection rate"]}
+    terms["gap, ratio"] = (
+        "The highest group's rate less the lowest, and the lowest divided by the highest. The "
+        "four-fifths rule asks for a ratio of selection rates of 0.8 or more."
+    )
+    terms["intervals"] = (
+        f"{describe_intervals(report.confidence, report.weights_are_counts)} They assume "
+        "independent rows that the model was not fitted or chosen on. Each holds on its own, so "
+        "among many groups a few will miss by chance."
+    )
+    terms["what this page cannot show"] = (
+        "Whether the labels are fair, whether any one person was treated fairly, or whether a law "
+        "is met."
+    )
+    yield element("h2", "How to read this")
+    pairs = [(element("dt", term), element("dd", text)) for term, text in terms.items()]
+    yield element("dl", *(part for pair in pairs for part in pair))
+
+
+def describe_test(rule: Rule, result: RuleResult) -> str:
+    if result.verdict == SHOWN_TO_FAIL or math.isnan(result.bound):
+        return ""
+    return f": these rows show {describe_bound(rule, result.bound)}"
+
+
+def _summary(report: "FairnessReport") -> Iterator[Element]:
+    yield element("h2", "Summary")
+    if report.by_class:
+        outcome = "Each class in turn counts as the favourable outcome. A rule must hold for all."
+    elif report.pos_label is None:
+        outcome = "The favourable outcome is the positive class."
+    else:
+        outcome = f"The favourable outcome is {report.pos_label!r}."
+    yield from paragraphs([f"{outcome} {_describe_rows(report)}".strip()])
+    yield from paragraphs(report._hollowness(), "bad")
+    if report.verdict is not None:
+        kind = _KINDS[report.verdict] if report.meets_rules else "bad"
+        if report._is_hollow and kind == "good":
+            kind = "unsure"
+        yield from paragraphs([_describe_rules(report)], kind)
+    for label, each in (report.by_class or {None: report}).items():
+        where = f"For class {format_name(label)}: " if report.by_class else ""
+        yield from paragraphs((where + text for text in describe_levelling(each)), "unsure")
+    yield from paragraphs(report._notes())
+
+
+def _describe_rows(report: "FairnessReport") -> str:
+    if report.by_class:
+        rows = next(iter(report.by_class.values()))._overall
+        return f"There are {format_count(rows['count'])} rows." if rows else ""
+    if not (row := report._overall):
+        return ""
+    unit = "rows" if report.weights_are_counts is None else "weighted rows"
+    text = (
+        f"It goes to {_percent(row, 'selection_rate')} of the {format_count(row['count'])} {unit}."
+    )
+    if "accuracy" not in row:
+        return f"{text} There are no true labels, so only selection rates are measured."
+    return f"{text} The accuracy is {_percent(row, 'accuracy')}."
+
+
+def _percent(row: Mapping[str, float], key: str) -> str:
+    before = row.get(f"{key}_before")
+    return f"{row[key]:.1%}" + ("" if before is None else f" (the incumbent: {before:.1%})")
+
+
+def _describe_rules(report: "FairnessReport") -> str:
+    count, broken = len(report.rules), sum(not each.holds for each in report.rules.values())
+    if count == 1:
+        here = f"The rule {'does not hold' if broken else 'holds'} on these rows."
+    else:
+        here = f"On these rows, {count - broken} of the {count} rules hold."
+    beyond = {
+        SHOWN_TO_HOLD: "it is shown to hold" if count == 1 else "all are shown to hold",
+        SHOWN_TO_FAIL: "it is shown to fail" if count == 1 else "one or more are shown to fail",
+        UNDECIDED: "that is undecided",
+    }[str(report.verdict)]
+    return f"{here} For the population that they come from, {beyond}."
+
+
+def _describe_scope(report: "FairnessReport") -> str:
+    first = next(iter((report.by_class or {None: report}).values()))
+    if len(first.by_column) < 2:
+        return ""
+    *columns, _ = first.by_column
+    if first._intersects:
+        return f"The groups here are the intersections of {' and '.join(columns)}."
+    return f"The groups here are those of {' and of '.join(columns)}, each compared on its own."
+
+
+def _rules(report: "FairnessReport") -> Iterator[Element]:
+    rows: list[list[Content]] = [["rule", "on these rows", "on the population"]]
+    for rule, result in report.rules.items():
+        here = ("holds", "good") if result.holds else ("does not hold", "bad")
+        verdict = element("span", result.verdict, kind=_KINDS[result.verdict])
+        text = format_name(result.text)
+        rows.append(
+            [
+                element("div", _in_words(rule), element("br"), element("small", repr(rule))),
+                element("div", element("span", here[0], kind=here[1]), f": {text}."),
+                element("div", verdict, f"{describe_test(rule, result)}."),
+            ]
+        )
+    yield element("h2", "Rules")
+    yield table(rows, kind="words")
+    meaning = (
+        f'"Shown to hold" and "shown to fail" are each untrue with a chance of at most '
+        f'{100 * (1 - report.confidence):.3g}%. "Undecided" means that these rows show neither.'
+    )
+    yield from paragraphs(
+        filter(None, [_describe_scope(report), *report._caveats, meaning]), "note"
+    )
+
+
+def _in_words(rule: Rule) -> str:
+    rate = stratum_of(rule).rate_name
+    if isinstance(rule, MaxGap):
+        return f"The groups' {rate}s differ by at most {rule.gap:g}."
+    if isinstance(rule, MinRatio):
+        return f"Each group's {rate} is at least {rule.ratio:g} times the highest."
+    limits = {"at least": rule.at_least, "at most": rule.at_most}
+    within = " and ".join(f"{side} {each:g}" for side, each in limits.items() if each is not None)
+    whose = "Each group's" if isinstance(rule, EachGroup) else "The overall"
+    return f"{whose} {rate} is {within}."
