@@ -70,11 +70,14 @@ class Source:
     groups: Any
     sensitive_column: str
     official_split: _Split | None = None
+    train_share: float = 0.7
 
     def task(self, seed: int = 0, *, with_sensitive: bool = True) -> Task:
         """The seed picks the split, unless there is an official one."""
         features = self.features.drop(columns=[] if with_sensitive else self.sensitive_column)
-        split = self.official_split or _stratified_split(self.y, self.groups, seed=seed)
+        split = self.official_split or _stratified_split(
+            self.y, self.groups, self.train_share, seed
+        )
         return _task(self.name, features, self.y, self.groups, split)
 
     def encoded(self) -> NDArray[np.float64]:
@@ -87,6 +90,23 @@ def adult_source() -> Source:
     data, split = _read_official_split("adult")
     y, groups = data["income"] == ">50K", data["sex"] == "Male"
     return Source("adult", data.drop(columns="income"), y, groups, "sex", split)
+
+
+def integer_coded_adult_source() -> Source:
+    """Adult as FERM's first author loads it: complete rows, and a number for each category.
+
+    Marital status is married or not, and the native country is dropped.
+    """
+    data, (train, _) = _read_official_split("adult")
+    is_complete = data.notna().all(axis=1).to_numpy()
+    n_train, data = is_complete[train].sum(), data[is_complete].reset_index(drop=True)
+    features = data.drop(columns=["income", "native_country"])
+    features["marital_status"] = ~features["marital_status"].str.startswith("Married")
+    for name in features.select_dtypes(exclude="number"):
+        features[name] = pd.factorize(features[name], sort=True)[0]
+    y, groups = data["income"] == ">50K", data["sex"] == "Male"
+    split = np.arange(n_train), np.arange(n_train, len(data))
+    return Source("adult_integers", features, y, groups, "sex", split)
 
 
 def adult() -> Task:

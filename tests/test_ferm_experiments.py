@@ -201,3 +201,18 @@ class TestZafar:
     def test_a_group_without_positives_is_refused(self):
         with pytest.raises(ValueError, match="positive row"):
             ZafarClassifier().fit(self.X, self.y, sensitive_features=self.y)
+
+
+def test_the_authors_way_is_set_beside_ours(quick):
+    rows = quick("author")["author"]
+    assert [row[3] for row in rows] == ["90/10", "90/10", "integers", "integers"]
+    assert all(first_number(row[4]) > 0.7 for row in rows)
+
+
+def test_the_authors_data_sets(tasks, tmp_path):
+    study = Study(FULL, Checkpoint(tmp_path / "unused.jsonl"))
+    task = next(study.trials("Arrhythmia, 90/10")).task
+    assert (len(task.y), len(task.y_test)) == (406, 46)
+    task = next(study.trials("Adult, integers")).task
+    # UCI's own counts of the rows without unknown values.
+    assert (task.X.shape, len(task.y_test)) == ((30_162, 13), 15_060)

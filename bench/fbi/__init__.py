@@ -1,1 +1,1 @@
-"""The FBI-loss beside the baselines of its paper, on small networks. See docs/fbi.md."""
+"""The FBI-loss beside the baselines of its paper, on small networks. See docs/evidence/fbi.md."""

@@ -1,4 +1,4 @@
-"""Compare the FBI-loss with its paper's baselines, and write the results into docs/fbi.md."""
+"""Compare the FBI-loss with its paper's baselines, and write the results into the manual."""
 
 import argparse
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         for name, table in EXPERIMENTS[experiment](runner, images).items():
             print(f"\n### {name}\n\n{table}", flush=True)
             if not options.quick:
-                replace_table(ROOT / "docs" / "fbi.md", name, table)
+                replace_table(ROOT / "docs" / "evidence" / "fbi.md", name, table)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
-"""Markdown tables of test results. An entry is the mean ± the standard deviation over seeds."""
+"""Markdown tables of test results. An entry is a mean over seeds, and ± its standard deviation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from statistics import median_low
 
 import numpy as np
@@ -14,10 +14,10 @@ def comparison_table(trials: Sequence[Trial]) -> str:
     """One case: a row for each method."""
     problem = trials[0].case.problem
     rows = []
-    for trial, score in zip(trials, _scores(trials), strict=True):
+    for trial, score in zip(trials, _scores(trials, _spread), strict=True):
         row = {trial.case.name: trial.method.name}
         for name, heading in problem.measures.items():
-            row[heading] = score if name == problem.score else _spread(trial.tuned(name))
+            row[heading] = score if name == problem.score else _mean(trial.tuned(name))
         if trial.method.grid:
             row["Median choice"] = f"{trial.method.strength} = {_median_strength(trial):g}"
             row["At edge"] = _edge_count([trial])
@@ -29,7 +29,7 @@ def family_table(comparisons: Sequence[Sequence[Trial]]) -> str:
     """Several cases of one problem: a row of scores for each case."""
     names = [trial.method.name for trial in comparisons[0]]
     rows = [
-        {"Ceiling, K": trials[0].case.name, **dict(zip(names, _scores(trials), strict=True))}
+        {"Ceiling, K": trials[0].case.name} | dict(zip(names, _scores(trials, _mean), strict=True))
         for trials in comparisons
     ]
     means, edges = {"Ceiling, K": "Mean"}, {"Ceiling, K": "At edge"}
@@ -54,7 +54,7 @@ def fixed_xi_table(
     return markdown_table(rows)
 
 
-def _scores(trials: Sequence[Trial]) -> list[str]:
+def _scores(trials: Sequence[Trial], show: Callable[[NDArray[np.float64]], str]) -> list[str]:
     """Bold unless a method trails the best by over two standard errors of their difference."""
     scores = [_score(trial) for trial in trials]
     best = max(scores, key=np.mean)
@@ -62,12 +62,16 @@ def _scores(trials: Sequence[Trial]) -> list[str]:
     for score in scores:
         lag = best - score
         is_level = lag.mean() <= 2 * lag.std(ddof=1) / len(lag) ** 0.5
-        cells.append(f"**{_spread(score)}**" if is_level else _spread(score))
+        cells.append(f"**{show(score)}**" if is_level else show(score))
     return cells
 
 
 def _score(trial: Trial) -> NDArray[np.float64]:
     return trial.tuned(trial.case.problem.score)
+
+
+def _mean(values: NDArray[np.float64]) -> str:
+    return f"{values.mean():.3f}"
 
 
 def _spread(values: NDArray[np.float64]) -> str:

@@ -1,1 +1,1 @@
-"""The experiments of Donini et al. (NeurIPS 2018). See docs/ferm.md."""
+"""The experiments of Donini et al. (NeurIPS 2018). See docs/evidence/ferm.md."""

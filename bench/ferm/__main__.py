@@ -12,7 +12,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from checkpoint import Checkpoint
-from ferm import delta_hat, epsilon, lasso, synthetic, table1
+from ferm import author, delta_hat, epsilon, lasso, synthetic, table1
 from ferm.output import Output
 from ferm.protocol import FULL, QUICK
 from ferm.trials import Study
@@ -21,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 EXPERIMENTS = {
     "synthetic": synthetic.run,
     "table1": table1.run,
+    "author": author.run,
     "lasso": lasso.run,
     "delta-hat": delta_hat.run,
     "epsilon": epsilon.run,
@@ -44,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         output = Output(options.folder)
     else:
         study = Study(FULL, Checkpoint(options.folder / "full.jsonl"))
-        output = Output(ROOT / "docs/images", ROOT / "docs/ferm.md")
+        output = Output(ROOT / "docs/images", ROOT / "docs/evidence/ferm.md")
     # Threaded BLAS rounds differently for each thread count, and these matrices are small.
     with threadpool_limits(1):
         EXPERIMENTS[options.experiment](study, output)

@@ -30,6 +30,15 @@ def run(study: Study, output: Output) -> None:
     output.table("misses", misses(cells))
 
 
+def shortfalls(outcomes: list[Outcome], published: tuple[float, float]) -> str:
+    """Name the measures that are outside their allowances."""
+    missed = {
+        "accuracy": mean(outcomes, "accuracy") < published[0] - ACCURACY_ALLOWANCE,
+        "DEO": mean(outcomes, "deo") > published[1] + DEO_ALLOWANCE,
+    }
+    return ", ".join(what for what, is_missed in missed.items() if is_missed)
+
+
 def misses(cells: Cells) -> Rows:
     """FERM's cells outside the allowances, beside what FERM gets without the NVP rule."""
     rows = []
@@ -38,16 +47,12 @@ def misses(cells: Cells) -> Rows:
         published = paper.table_1(*key)
         if method != "FERM" or published is None:
             continue
-        missed = {
-            "accuracy": mean(outcomes, "accuracy") < published[0] - ACCURACY_ALLOWANCE,
-            "DEO": mean(outcomes, "deo") > published[1] + DEO_ALLOWANCE,
-        }
-        if any(missed.values()):
+        if missed := shortfalls(outcomes, published):
             most_accurate = cells[name, with_sensitive, kernel, "FERM, most accurate"]
             rows.append(
                 {
                     "Cell": f"{name}, {KERNELS[kernel]}, {'with' if with_sensitive else 'without'}",
-                    "Misses": ", ".join(what for what, is_missed in missed.items() if is_missed),
+                    "Misses": missed,
                     "Paper": pair(*published),
                     "Accuracy": mean_and_error(outcomes, "accuracy"),
                     "DEO": mean_and_error(outcomes, "deo"),

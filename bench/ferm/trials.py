@@ -1,7 +1,7 @@
 """The data sets, and their splits into training and test rows."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TypeVar
 
@@ -21,6 +21,12 @@ _SOURCES: dict[str, Callable[[], tasks.Source]] = {
     "Adult": tasks.adult_source,
     "German": partial(tasks.german_source, positive_is_good=False),
     "Drug": tasks.drug_source,
+}
+#: Those of the first author's experiment repository, where they differ from ours.
+_AS_THE_AUTHOR: dict[str, Callable[[], tasks.Source]] = {
+    "Arrhythmia, 90/10": lambda: replace(tasks.arrhythmia_source(), train_share=0.9),
+    "COMPAS, 90/10": lambda: replace(tasks.compas_rating_source(), train_share=0.9),
+    "Adult, integers": tasks.integer_coded_adult_source,
 }
 
 
@@ -55,7 +61,8 @@ class Study:
         return ["Arrhythmia", "Adult"] if self.protocol.generated_data else list(_SOURCES)
 
     def trials(self, name: str, *, with_sensitive: bool = True) -> Iterator[Trial]:
-        source = _stand_in(name) if self.protocol.generated_data else _SOURCES[name]()
+        load = (_SOURCES | _AS_THE_AUTHOR)[name]
+        source = _stand_in(name) if self.protocol.generated_data else load()
         for seed in range(1 if source.official_split else self.protocol.repeats):
             task = source.task(seed, with_sensitive=with_sensitive)
             yield Trial(self.protocol, self.checkpoint, name, with_sensitive, seed, task)
@@ -72,5 +79,5 @@ def _stand_in(name: str) -> tasks.Source:
     rng = np.random.default_rng(list(name.encode()))
     X, y, groups = make_fair_classification(size=0.4, random_state=rng)
     features = pd.DataFrame(np.hstack([X, rng.standard_normal((len(y), 3))])).add_prefix("x")
-    halves = tuple(np.array_split(np.arange(len(y)), 2)) if name == "Adult" else None
+    halves = tuple(np.array_split(np.arange(len(y)), 2)) if name.startswith("Adult") else None
     return tasks.Source(name, features.assign(group=groups), y, groups, "group", halves)
