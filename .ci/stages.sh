@@ -7,7 +7,7 @@ unity=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
 
 stage_setup() {
   local package missing=()
-  for package in g++ binutils libgtest-dev libbenchmark-dev libgomp1 qemu-user; do
+  for package in g++ binutils chromium libgtest-dev libbenchmark-dev libgomp1 qemu-user; do
     dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
       missing+=("$package")
   done
@@ -20,7 +20,8 @@ stage_setup() {
 }
 
 stage_extras() {
-  pip install -q torch==2.13.0 xgboost-cpu lightgbm 'dask[array,dataframe,distributed]'
+  pip install -q torch==2.13.0 xgboost-cpu lightgbm 'dask[array,dataframe,distributed]' \
+    playwright 'mkdocs>=1.6,<2' mkdocs-material 'mkdocstrings[python]'
 }
 
 stage_format() {
@@ -62,7 +63,7 @@ stage_oldest() {
   export UV_CACHE_DIR=$work/uv
   uv venv --quiet --clear --python "$(command -v python)" "$environment"
   uv pip compile --quiet --resolution lowest-direct --no-deps --no-strip-extras --no-annotate \
-    --no-header --extra={dask,lightgbm,plot,torch,xgboost} pyproject.toml | tee "$work/oldest.txt"
+    --no-header --extra={dask,lightgbm,onnx,plot,torch,xgboost} pyproject.toml | tee "$work/oldest.txt"
   uv pip install --quiet --python "$environment" -r "$work/oldest.txt" -r pyproject.toml --extra test
   cp -r "$package" "$environment"/lib/python*/site-packages/
   cd "$work/checkout"
@@ -89,8 +90,8 @@ stage_blocks() {
   python docs/scripts/run_blocks.py --prefix "$work/prefix"
 }
 
-stage_reference() {
-  python docs/scripts/write_reference.py --check
+stage_site() {
+  mkdocs build --strict --site-dir "$work/site"
 }
 
 stage_doctests() {

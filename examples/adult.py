@@ -2,7 +2,7 @@
 
 Needs pandas. FAIRMARGIN_DATA names the folder that holds adult_train.csv.gz and
 adult_test.csv.gz: the official split, with a header row and `income` as ">50K" or "<=50K".
-docs/data.md says how to make them.
+docs/evidence/data.md says how to make them.
 """
 
 import os

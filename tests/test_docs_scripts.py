@@ -6,7 +6,6 @@ import pytest
 
 import check_links
 import run_blocks
-import write_reference
 
 
 def write(path, text):
@@ -51,10 +50,10 @@ def test_blocks_share_names_and_marked_ones_are_left_out(tmp_path):
           ```python
           x += 1
           ```
-        ```python gpu
+        ```python title="On a GPU"
         x *= 10
         ```
-        ```python downloads
+        ```python title="On your downloads"
         x = 0
         ```
         """,
@@ -65,27 +64,5 @@ def test_blocks_share_names_and_marked_ones_are_left_out(tmp_path):
 
 def test_a_skipped_block_must_parse_and_errors_name_the_line(tmp_path):
     with pytest.raises(SyntaxError) as caught:
-        run(write(tmp_path / "a.md", "# A\n\n```python gpu\nx = = 1\n```\n"))
+        run(write(tmp_path / "a.md", "# A\n\n```python title='On a GPU'\nx = = 1\n```\n"))
     assert caught.value.lineno == 4
-
-
-def test_docstring_sections_become_markdown():
-    docstring = """Add.
-
-    Parameters
-    ----------
-    a, b : int
-        The terms.
-
-    Examples
-    --------
-    >>> 1
-    1
-    """
-    assert list(write_reference.markdown(docstring.rstrip())) == [
-        "Add.",
-        "*Parameters*",
-        "- `a`, `b` (int):\n  The terms.",
-        "*Examples*",
-        "```pycon\n>>> 1\n1\n```",
-    ]

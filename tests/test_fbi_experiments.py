@@ -247,7 +247,7 @@ def test_a_table_replaces_only_its_own_part_of_the_page(tmp_path):
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_quick_mode_runs_and_resumes(experiment, tmp_path, monkeypatch, capsys):
     monkeypatch.delenv("FAIRMARGIN_DATA", raising=False)
-    docs = [ROOT / "docs" / "fbi.md", ROOT / "docs" / "images" / "fbi_xi.png"]
+    docs = [ROOT / "docs" / "evidence" / "fbi.md", ROOT / "docs" / "images" / "fbi_xi.png"]
     written = [path.stat().st_mtime_ns for path in docs]
     arguments = [experiment, "--quick", "--work", str(tmp_path)]
     main(arguments)

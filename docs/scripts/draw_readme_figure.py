@@ -1,4 +1,4 @@
-"""Draw the README's picture: the quick start's two models, on its test rows."""
+"""Draw the README's picture: an SVM without and with the constraint, on test rows."""
 
 import matplotlib.pyplot as plt
 import numpy as np

@@ -17,14 +17,14 @@ class Block(NamedTuple):
 
 
 def manual() -> list[Path]:
-    return [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    return [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def blocks(page: Path) -> list[Block]:
     text, found = page.read_text(encoding="utf-8"), []
     for match in _FENCE.finditer(text):
         indent, info, code = match.groups()
-        language, *marks = info.split() or [""]
+        language, *marks = re.findall(r"[\w+]+", info) or [""]
         line = text.count("\n", 0, match.start()) + 1
         found.append(Block(language, tuple(marks), line, re.sub(f"(?m)^{indent}", "", code)))
     return found

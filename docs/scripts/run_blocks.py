@@ -1,9 +1,9 @@
 """Run the manual's Python and C++ blocks.
 
 A page's Python blocks run in order and share their names, in a process and an empty folder of
-their own. Each C++ block is a whole program. A block that opens with ```python gpu runs only with
---gpu, and one with ```python downloads, which reads files that the user fetched, never. The syntax
-of both is always checked.
+their own. Each C++ block is a whole program. A block with "GPU" in its title runs only with --gpu,
+and one with "downloads", which reads files that the user fetched, never. The syntax of both is
+always checked.
 """
 
 import argparse
@@ -25,7 +25,7 @@ from pages import Block, blocks, manual
 def run_python(page: Path, block: Block, names: dict[str, object], gpu: bool) -> None:
     # The blank lines make a traceback point into the page.
     code = compile("\n" * block.line + block.code, page, "exec")
-    if "downloads" not in block.marks and (gpu or "gpu" not in block.marks):
+    if "downloads" not in block.marks and (gpu or "GPU" not in block.marks):
         exec(code, names)
 
 

@@ -1,4 +1,4 @@
-# A project of its own, which uses an installed fairmargin. See docs/cpp.md.
+# A project of its own, which uses an installed fairmargin. See docs/guides/cpp.md.
 cmake_minimum_required(VERSION 3.24)
 project(fairmargin_example LANGUAGES CXX)
 
