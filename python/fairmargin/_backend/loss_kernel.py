@@ -79,7 +79,9 @@ def evaluate(
     if logits.ndim > 1:
         strides = library.strides(logits)
         axes = sorted(range(logits.ndim), key=lambda axis: -abs(strides[axis]))
-    columns = [None if array is None else _as_column(library, array, axes) for array in inputs]
+    columns: list[Any] = [
+        None if array is None else _as_column(library, array, axes) for array in inputs
+    ]
     outputs = [
         library.empty(logits, len(columns[0])) if is_wanted else None
         for is_wanted in (losses, gradient, options.hessian is not None)

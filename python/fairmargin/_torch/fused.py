@@ -134,8 +134,8 @@ class FusedLoss(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, call: tuple[Any, ...]) -> Tensor:
         kernel, tensors, options, reduction = call
-        loss: Tensor
-        loss, ctx.gradient = kernel.run(tensors, options, reduction, True)
+        outputs: tuple[Tensor, Any] = kernel.run(tensors, options, reduction, True)
+        loss, ctx.gradient = outputs
         ctx.call = kernel, options, reduction
         ctx.save_for_backward(*tensors)
         return loss
@@ -165,7 +165,7 @@ class FusedLoss(torch.autograd.Function):
 
 
 # `Function.apply` first looks for torch.func's wrappers, which the callers have ruled out.
-_apply_fused: Any = super(torch.autograd.Function, FusedLoss).apply  # type: ignore[misc]
+_apply_fused: Any = super(torch.autograd.Function, FusedLoss).apply
 
 
 def _plain_gradient(

@@ -17,7 +17,7 @@ _LEVELS = 257
 _ROWS_FOR_HALF_STEP = 50.0
 # For each share of all rows. Beyond it, a rule that cannot be met would only swamp the loss.
 _LARGEST_MULTIPLIER = 100.0
-# The rates dither around their limits, so they are aimed this far inside.
+# The rates dither around their limits, so they are aimed this far inside. A gap has two ends.
 _MARGIN = 0.002
 _TINY = 1e-12
 
@@ -37,7 +37,7 @@ def band_table(rules: Sequence[Rule]) -> Tensor:
 def _tightened(limits: Limits) -> Limits:
     margin = min(_MARGIN, (limits.at_most - limits.at_least) / 2)
     return limits._replace(
-        max_gap=max(0.0, limits.max_gap - _MARGIN * (limits.max_gap < 1)),
+        max_gap=max(0.0, limits.max_gap - 2 * _MARGIN * (limits.max_gap < 1)),
         at_least=limits.at_least + margin * limits.has_floor,
         at_most=limits.at_most - margin * (limits.at_most < 1),
     )

@@ -70,7 +70,7 @@ def _divisor(tensors: Tensors, options: SoftmaxOptions) -> Tensor:
     else:
         weights = class_weight[target.clamp(0, len(class_weight) - 1)]
         total = (weights * (target != options.ignore_index)).sum()
-    return total.masked_fill(total == 0, 1)
+    return torch.masked_fill(total, total == 0, 1)
 
 
 def plain_softmax(tensors: Tensors, options: SoftmaxOptions, reduction: str) -> Tensor:

@@ -130,7 +130,7 @@ def _changes(
     """Both models decide on the same rows, so a change is the share that gains less the share that
     loses. Its interval combines the margins of those two shares, which exclude each other.
     """
-    now, before = sample.is_selected, np.equal(sample.incumbent, sample.positive)
+    now, before = sample.is_selected, np.asarray(sample.incumbent == sample.positive)
 
     def tally_of(selected: Mask) -> Tally:
         predictions = np.where(selected, sample.positive, 1 - sample.positive)

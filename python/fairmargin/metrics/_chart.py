@@ -25,7 +25,7 @@ def interval_chart(
         values = [row.get(end, math.nan) for row in by_group.values() for end in ends]
         ticks[key] = _round_ticks([*filter(math.isfinite, values), *[0.0] * from_zero] or [0.0])
     headings = [element("div", heading, _axis(ticks[key])) for key, heading in panels.items()]
-    rows = [
+    rows: list[list[Content]] = [
         [format_name(name), *(_marks(row, key, ticks[key]) for key in panels)]
         for name, row in by_group.items()
     ]

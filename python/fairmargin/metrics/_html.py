@@ -49,7 +49,7 @@ def pictures(plots: Any) -> list[Element]:
     """Draw matplotlib figures, or objects with a `figure_`, into the page."""
     images = []
     for plot in plots if isinstance(plots, list | tuple) else [plots]:
-        figure = getattr(plot, "figure_", plot)
+        figure: Any = getattr(plot, "figure_", plot)
         if not hasattr(figure, "savefig"):
             raise ValueError(f"plots must be Displays or matplotlib figures; got {plot!r}.")
         figure.savefig(drawn := io.BytesIO(), format="png", dpi=144, bbox_inches="tight")
