@@ -90,7 +90,7 @@ report = fairness_report(
     incumbent=incumbent,
 )
 report.to_html(output / "report.html", title="Loan approvals by age", plots=[frontier])
-for name, row in report.by_column["group"].by_group.items():
+for name, row in report.by_column["age"].by_group.items():
     print(f"{name}: {row['selection_rate_before']:.1%} approved, now {row['selection_rate']:.1%}")
 assert report.meets_rules
 

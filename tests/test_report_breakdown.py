@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import accuracy_score, precision_score, recall_score
 
+from fairmargin import FairnessWarning
 from fairmargin.metrics import fairness_gap, fairness_report
 from fairmargin.rules import MaxGap, MinRatio
 
@@ -58,7 +59,42 @@ def test_the_default_reference_is_the_most_selected_group_that_is_not_tiny():
     report = fairness_report(None, predictions, sensitive_features=groups)
     assert report.by_column["group"].reference_group == "M"
     report = fairness_report(y, new, sensitive_features=columns, reference_group={"age": "c"})
-    assert [each.reference_group for each in report.by_column.values()][:2] == ["M", "c"]
+    assert [each.reference_group for each in report.by_column.values()] == ["M", "c", ("M", "c")]
+
+
+def test_a_single_column_keeps_its_name():
+    for column in (columns["sex"], columns[["sex"]]):
+        assert list(fairness_report(y, new, sensitive_features=column).by_column) == ["sex"]
+        with pytest.raises(ValueError, match="in each of the columns"):
+            fairness_report(y, new, sensitive_features=column, reference_group={"age": "F"})
+
+
+def first(*selected, sizes=(1000, 1000, 2)):
+    return np.concatenate([np.arange(n) < k for n, k in zip(sizes, selected, strict=True)]) * 1
+
+
+@pytest.mark.parametrize(
+    ("now", "before", "levels_down"),
+    [((500, 100, 1), (500, 300, 2), False), ((300, 300, 2), (600, 300, 1), True)],
+)
+def test_a_tiny_group_does_not_decide_levelling_down(now, before, levels_down):
+    groups = np.repeat([*"abc"], (1000, 1000, 2))
+    report = fairness_report(None, first(*now), sensitive_features=groups, incumbent=first(*before))
+    assert ("levelling down" in repr(report)) == levels_down
+
+
+def test_noise_in_many_groups_is_no_loss():
+    draws, groups = np.random.default_rng(2), np.arange(N) % 20
+    reports = [
+        fairness_report(y, now, sensitive_features=groups, incumbent=before)
+        for now, before in y ^ (draws.random((40, 2, N)) < 0.2)
+    ]
+    assert sum("falls" in repr(each) for each in reports) <= 3
+
+
+def test_whole_scores_without_labels_are_queried():
+    with pytest.warns(FairnessWarning, match="If they are scores"):
+        fairness_report(None, 600 + np.arange(N) % 25, sensitive_features=columns["sex"])
 
 
 def test_the_intervals_of_a_ratio_and_a_change_cover():

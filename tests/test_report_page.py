@@ -58,14 +58,19 @@ def test_the_page_has_the_outcome_the_verdicts_and_the_ratios(text_of):
 
 @pytest.mark.parametrize(
     ("now", "falls", "levels_down"),
-    [((100, 100), True, True), ((150, 150), True, False), ((200, 200), False, False)],
+    [
+        ((100, 100), True, True),
+        ((100, 105), True, True),
+        ((150, 150), True, False),
+        ((200, 200), False, False),
+    ],
 )
 def test_levelling_down_shows(text_of, now, falls, levels_down):
     incumbent = selecting(200, 100)
     text = text_of(
         fairness_report(y, selecting(*now), sensitive_features=groups, incumbent=incumbent)
     )
-    assert ("true positive rate falls from the incumbent's for: a." in text) == falls
+    assert ("true positive rate falls for group 'a'" in text) == falls
     assert ("levelling down" in text) == levels_down
     assert f"a {(now[0] - 200) / 400:+.3f} [" in text
 
@@ -74,6 +79,26 @@ def test_a_constant_model_is_not_passed_off_as_fair(text_of):
     rules = [MaxGap("selection_rate", 0.05)]
     report = fairness_report(y, np.ones_like(y), sensitive_features=groups, rules=rules)
     assert "small gaps do not show that the model is fair" in text_of(report)
+
+
+@pytest.mark.parametrize(
+    ("predictions", "options", "reason"),
+    [
+        (selecting(200, 200), {}, None),
+        (selecting(2, 2), {"pos_label": 1}, "giving everyone the same answer"),
+        (selecting(370, 350), {}, "If 0 is the favourable one"),
+        (selecting(200, 200), {"min_group_size": 5}, "leaves group 'c' out"),
+    ],
+)
+def test_a_verdict_is_green_only_if_nothing_is_in_doubt(tmp_path, predictions, options, reason):
+    names = np.where(places == 399, "c", groups) if "min_group_size" in options else groups
+    rules = [MaxGap("selection_rate", 0.2)]
+    report = fairness_report(None, predictions, sensitive_features=names, rules=rules, **options)
+    assert report.verdict == "shown to hold"
+    report.to_html(path := tmp_path / "report.html")
+    summary = path.read_text(encoding="utf-8").partition("<h2>Rules")[0]
+    assert ('<p class="good">' in summary) == (reason is None)
+    assert (reason or "") in summary
 
 
 def test_pages_without_labels_of_many_classes_and_of_a_regression(text_of):

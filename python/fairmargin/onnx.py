@@ -23,11 +23,7 @@ from fairmargin._svc import FairSVC
 
 __all__: list[str] = []
 
-_CLASSIFIER_OPTIONS = {
-    "zipmap": [True, False, "columns"],
-    "raw_scores": [True, False],
-    "nocl": [True, False],
-}
+_CLASSIFIER_OPTIONS = {"zipmap": [True, False, "columns"], "raw_scores": [True, False]}
 
 
 def _parse_svm(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:

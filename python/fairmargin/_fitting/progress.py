@@ -45,8 +45,9 @@ def showing_progress(estimator: Any, settings: Settings) -> Iterator[Settings]:
         return
     layout = "{l_bar}{bar}| {elapsed}{postfix}"
     with _Bar(type(estimator).__name__, total=100, bar_format=layout) as bar:
-        yield settings._replace(progress=_Convergence(bar, settings.tol))
-        bar.n = bar.total
+        yield settings._replace(progress=(convergence := _Convergence(bar, settings.tol)))
+        if not 0 <= settings.max_iter <= convergence.iterations:
+            bar.n = bar.total
 
 
 class _Convergence:
@@ -57,13 +58,13 @@ class _Convergence:
 
     def __init__(self, bar: _Bar, tolerance: float) -> None:
         self._bar, self._tolerance = bar, tolerance
-        self._solves, self._iterations, self._start = 0, math.inf, 0.0
+        self._solves, self.iterations, self._start = 0, math.inf, 0.0
 
     def __call__(self, iterations: int, remaining: float) -> None:
         percent = self._bar.n
-        if iterations < self._iterations:
+        if iterations < self.iterations:
             self._solves, self._start, percent = self._solves + 1, 0.0, 0
-        self._iterations = iterations
+        self.iterations = iterations
         if math.isfinite(remaining):
             digits = math.log(max(remaining, self._tolerance)) - math.log(self._tolerance)
             self._start = self._start or digits
@@ -77,10 +78,11 @@ class _Convergence:
 
 
 def print_certificate(estimator: object, certificate: Certificate) -> None:
-    print(
-        f"[{type(estimator).__name__}] {certificate['status']} after {certificate['iterations']} "
-        f"iterations: objective {certificate['objective']:.8g}, duality gap "
-        f"{certificate['duality_gap']:.3g}, constraint residual "
-        f"{certificate['constraint_residual']:.3g}",
-        flush=True,
-    )
+    figures = {
+        "objective": f"{certificate['objective']:.8g}",
+        "duality gap": f"{certificate['duality_gap']:.3g}",
+        "constraint residual": f"{certificate['constraint_residual']:.3g}",
+    }
+    outcome = f"{certificate['status']} after {certificate['iterations']} iterations"
+    known = [f"{name} {text}" for name, text in figures.items() if text != "nan"]
+    print(f"[{type(estimator).__name__}] {', '.join([outcome, *known])}", flush=True)

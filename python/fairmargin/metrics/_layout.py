@@ -5,7 +5,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from fairmargin._criteria.rule_sets import Rule
+from fairmargin._criteria.significance import SHOWN_TO_FAIL, UNDECIDED, describe_bound
 from fairmargin.metrics._intervals import Estimate
+from fairmargin.rules import RuleResult
 
 #: Rows of text, headings first.
 Table = list[list[str]]
@@ -42,6 +45,14 @@ def describe_intervals(confidence: float, weights_are_counts: bool | None) -> st
         None: "",
     }[weights_are_counts]
     return f"Brackets are {100 * confidence:g}% confidence intervals{weighting}."
+
+
+def describe_test(rule: Rule, result: RuleResult) -> str:
+    """Return what follows a verdict: its bound, if that says anything."""
+    is_vacuous = result.verdict == UNDECIDED and result.bound in (0, 1)
+    if result.verdict == SHOWN_TO_FAIL or math.isnan(result.bound) or is_vacuous:
+        return ""
+    return f": these rows show {describe_bound(rule, result.bound)}"
 
 
 def format_name(name: Any) -> str:

@@ -10,12 +10,11 @@ from fairmargin._criteria.significance import (
     SHOWN_TO_FAIL,
     SHOWN_TO_HOLD,
     UNDECIDED,
-    describe_bound,
 )
 from fairmargin.metrics._html import Content, element, paragraphs, table
-from fairmargin.metrics._layout import describe_intervals, format_count, format_name
-from fairmargin.metrics._page_groups import describe_levelling, estimate_cell, group_sections
-from fairmargin.rules import EachGroup, MaxGap, MinRatio, RuleResult
+from fairmargin.metrics._layout import describe_intervals, describe_test, format_count, format_name
+from fairmargin.metrics._page_groups import estimate_cell, group_sections
+from fairmargin.rules import EachGroup, MaxGap, MinRatio
 
 if TYPE_CHECKING:
     from fairmargin.metrics._result import FairnessReport
@@ -57,6 +56,14 @@ def glossary(report: "FairnessReport") -> Iterator[Element]:
         "The highest group's rate less the lowest, and the lowest divided by the highest. The "
         "four-fifths rule asks for a ratio of selection rates of 0.8 or more."
     )
+    if report.worst_cell is not None:
+        terms["worst cell"] = (
+            "The group and true label whose rows are most often classified wrongly."
+        )
+    if report.delta_hat is not None:
+        terms["Delta-hat"] = (
+            "How far the gap in true positive rate can be from half that in scores."
+        )
     terms["intervals"] = (
         f"{describe_intervals(report.confidence, report.weights_are_counts)} They assume "
         "independent rows that the model was not fitted or chosen on. Each holds on its own, so "
@@ -71,12 +78,6 @@ def glossary(report: "FairnessReport") -> Iterator[Element]:
     yield element("dl", *(part for pair in pairs for part in pair))
 
 
-def describe_test(rule: Rule, result: RuleResult) -> str:
-    if result.verdict == SHOWN_TO_FAIL or math.isnan(result.bound):
-        return ""
-    return f": these rows show {describe_bound(rule, result.bound)}"
-
-
 def _summary(report: "FairnessReport") -> Iterator[Element]:
     yield element("h2", "Summary")
     if report.by_class:
@@ -84,33 +85,42 @@ def _summary(report: "FairnessReport") -> Iterator[Element]:
     elif report.pos_label is None:
         outcome = "The favourable outcome is the positive class."
     else:
-        outcome = f"The favourable outcome is {report.pos_label!r}."
+        outcome = f"The favourable outcome is {report.pos_label!r}"
+        outcome += ", which was assumed and not stated." if report._other_outcome else "."
     yield from paragraphs([f"{outcome} {_describe_rows(report)}".strip()])
-    yield from paragraphs(report._hollowness(), "bad")
+    doubts = report._doubts()
     if report.verdict is not None:
         kind = _KINDS[report.verdict] if report.meets_rules else "bad"
-        if report._is_hollow and kind == "good":
+        if kind == "good" and (doubts or report._caveats):
             kind = "unsure"
-        yield from paragraphs([_describe_rules(report)], kind)
-    for label, each in (report.by_class or {None: report}).items():
-        where = f"For class {format_name(label)}: " if report.by_class else ""
-        yield from paragraphs((where + text for text in describe_levelling(each)), "unsure")
+        yield from paragraphs([" ".join([_describe_rules(report), *report._caveats])], kind)
+    yield from paragraphs([report._four_fifths()], "" if report.passes_four_fifths else "unsure")
+    yield from paragraphs(doubts, "bad")
+    if report._losses:
+        losses = (element("li", format_name(text)) for text in report._losses)
+        yield element("ul", *losses, kind="losses")
     yield from paragraphs(report._notes())
 
 
 def _describe_rows(report: "FairnessReport") -> str:
-    if report.by_class:
-        rows = next(iter(report.by_class.values()))._overall
-        return f"There are {format_count(rows['count'])} rows." if rows else ""
-    if not (row := report._overall):
+    if not (row := _of_one_class(report)._overall):
         return ""
-    unit = "rows" if report.weights_are_counts is None else "weighted rows"
-    text = (
-        f"It goes to {_percent(row, 'selection_rate')} of the {format_count(row['count'])} {unit}."
+    rows = f"{format_count(row['rows'])} rows" + ", by weight" * (
+        report.weights_are_counts is not None
     )
+    if report.by_class:
+        return f"The rates are shares of {rows}."
+    text = f"It goes to {_percent(row, 'selection_rate')} of the {rows}."
     if "accuracy" not in row:
-        return f"{text} There are no true labels, so only selection rates are measured."
+        return (
+            f"{text} There are no true labels, so only selection rates are measured, and not "
+            "whether the model is useful."
+        )
     return f"{text} The accuracy is {_percent(row, 'accuracy')}."
+
+
+def _of_one_class(report: "FairnessReport") -> "FairnessReport":
+    return next(iter(report.by_class.values())) if report.by_class else report
 
 
 def _percent(row: Mapping[str, float], key: str) -> str:
@@ -120,6 +130,8 @@ def _percent(row: Mapping[str, float], key: str) -> str:
 
 def _describe_rules(report: "FairnessReport") -> str:
     count, broken = len(report.rules), sum(not each.holds for each in report.rules.values())
+    if all(math.isnan(each.value) and not each.holds for each in report.rules.values()):
+        return "No rule can be measured on these rows, so none counts as holding."
     if count == 1:
         here = f"The rule {'does not hold' if broken else 'holds'} on these rows."
     else:
@@ -133,7 +145,7 @@ def _describe_rules(report: "FairnessReport") -> str:
 
 
 def _describe_scope(report: "FairnessReport") -> str:
-    first = next(iter((report.by_class or {None: report}).values()))
+    first = _of_one_class(report)
     if len(first.by_column) < 2:
         return ""
     *columns, _ = first.by_column
@@ -161,9 +173,7 @@ def _rules(report: "FairnessReport") -> Iterator[Element]:
         f'"Shown to hold" and "shown to fail" are each untrue with a chance of at most '
         f'{100 * (1 - report.confidence):.3g}%. "Undecided" means that these rows show neither.'
     )
-    yield from paragraphs(
-        filter(None, [_describe_scope(report), *report._caveats, meaning]), "note"
-    )
+    yield from paragraphs(filter(None, [_describe_scope(report), meaning]), "note")
 
 
 def _in_words(rule: Rule) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import Element
 
-from fairmargin._criteria.strata import ALL_ROWS, CRITERIA, POSITIVES, STRATA
+from fairmargin._criteria.strata import ALL_ROWS, CRITERIA, STRATA
 from fairmargin.metrics._chart import interval_chart
 from fairmargin.metrics._html import Content, element, paragraphs, table
 from fairmargin.metrics._intervals import Estimate
@@ -18,7 +18,6 @@ Rows = Mapping[Any, Mapping[str, float]]
 
 _MEASURES = (*STRATA, "precision", "accuracy")
 _CRITERION_OF = {strata[0].key: name for name, strata in CRITERIA.items() if len(strata) == 1}
-_MOST_NAMES = 5
 
 
 def estimate_cell(estimate: Estimate, spec: str = ".3f", kind: str = "") -> Content:
@@ -30,19 +29,21 @@ def estimate_cell(estimate: Estimate, spec: str = ".3f", kind: str = "") -> Cont
 
 
 def group_sections(report: "FairnessReport", prefix: str) -> Iterator[Element]:
+    is_weighted = report.weights_are_counts is not None
     if not report.by_column:  # A saved report may lack it.
         yield element("h2", f"{prefix}By group")
-        yield from _rates(report.by_group)
+        yield from _rates(report.by_group, is_weighted)
     for title, (rows, reference, gaps, ratios) in report.by_column.items():
         yield element("h2", format_name(f"{prefix}By {title}"))
-        yield from _rates(rows)
+        yield from _rates(rows, is_weighted)
         yield element("h3", f"Ratios to the reference group, {format_name(reference)}")
-        keys = {f"{key}_ratio": key for key in ratios}
-        extremes = [
-            [element("em", name), *(estimate_cell(each[key]) for key in ratios)]
-            for name, each in (("lowest over highest", ratios), ("highest less lowest", gaps))
-        ]
-        yield table([*_cells(rows, keys), *extremes])
+        yield table(_cells(rows, {f"{key}_ratio": key for key in ratios}))
+        if len(report.by_column) > 1:
+            yield element("h3", "The largest differences")
+            extremes = [
+                [_words(key), *map(estimate_cell, (gaps[key], ratios[key]))] for key in gaps
+            ]
+            yield table([["rate", "gap", "ratio"], *extremes])
         if f"{ALL_ROWS.key}_change" in rows[reference]:
             yield element("h3", "Change from the incumbent")
             keys = {f"{key}_change": key for key in _MEASURES if f"{key}_change" in rows[reference]}
@@ -51,33 +52,7 @@ def group_sections(report: "FairnessReport", prefix: str) -> Iterator[Element]:
             yield from paragraphs([note], "note")
 
 
-def describe_levelling(report: "FairnessReport") -> Iterator[str]:
-    """Say who loses by the change from the incumbent, and whether that is how a gap narrows."""
-    columns = list(report.by_column.items())
-    for title, (rows, *_) in columns:
-        for stratum in (ALL_ROWS, POSITIVES):
-            key = stratum.key
-            known = {
-                name: row
-                for name, row in rows.items()
-                if math.isfinite(row.get(f"{key}_change", math.nan))
-            }
-            if not (
-                fallen := [name for name, row in known.items() if row[f"{key}_change_high"] < 0]
-            ):
-                continue
-            names = ", ".join(map(format_name, fallen[:_MOST_NAMES]))
-            more = f" and {len(fallen) - _MOST_NAMES} more" * (len(fallen) > _MOST_NAMES)
-            where = f"By {title}, the" if len(columns) > 1 else "The"
-            text = f"{where} {stratum.rate_name} falls from the incumbent's for: {names}{more}."
-            now, before = ([row[end] for row in known.values()] for end in (key, f"{key}_before"))
-            is_narrower = max(now) - min(now) < max(before) - min(before)
-            if is_narrower and not any(row[f"{key}_change_low"] > 0 for row in known.values()):
-                text += " The gap narrows, but no group clearly gains: this is levelling down."
-            yield text
-
-
-def _rates(rows: Rows) -> Iterator[Element]:
+def _rates(rows: Rows, is_weighted: bool) -> Iterator[Element]:
     first = next(iter(rows.values()))
     panels: dict[str, Content] = {
         key: element("div", _words(name).capitalize(), element("br"), element("small", _words(key)))
@@ -89,8 +64,13 @@ def _rates(rows: Rows) -> Iterator[Element]:
     has_incumbent = f"{ALL_ROWS.key}_before" in first
     yield from paragraphs([legend + " A ring is the incumbent's rate." * has_incumbent], "note")
     cells = _cells(rows, {key: key for key in _MEASURES if key in first})
-    counts = ["rows", *(format_count(row["count"]) for row in rows.values())]
-    yield table([[name, count, *rest] for (name, *rest), count in zip(cells, counts, strict=True)])
+    headings = {"rows": "rows", "count": "weight"} if is_weighted else {"count": "rows"}
+    sizes = {key: heading for key, heading in headings.items() if key in first}
+    counts = [
+        [*sizes.values()],
+        *([format_count(row[key]) for key in sizes] for row in rows.values()),
+    ]
+    yield table([[name, *own, *rest] for (name, *rest), own in zip(cells, counts, strict=True)])
 
 
 def _cells(rows: Rows, keys: Mapping[str, str], are_changes: bool = False) -> list[list[Content]]:

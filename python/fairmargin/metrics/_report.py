@@ -31,8 +31,8 @@ from fairmargin._criteria.verdicts import Verdict, judge, worst_of_views
 from fairmargin._data.groups import Groups, group_names
 from fairmargin._data.labels import EVERY_CLASS
 from fairmargin._data.sample import Sample
-from fairmargin._warnings import collect_warnings
-from fairmargin.metrics._breakdown import Comparison, break_down, overall_row
+from fairmargin._warnings import collect_warnings, warn_caller
+from fairmargin.metrics._breakdown import Comparison, break_down, overall_row, read_references
 from fairmargin.metrics._delta_hat import delta_hat_of
 from fairmargin.metrics._intervals import (
     AnyRates,
@@ -45,6 +45,8 @@ from fairmargin.metrics._outcomes import read_outcomes
 from fairmargin.metrics._result import Cell, FairnessReport
 from fairmargin.metrics._tally import Tally
 from fairmargin.rules import MaxGap, MinRatio, RuleResult
+
+_MOST_LIKELY_CLASSES = 20
 
 
 def fairness_report(
@@ -110,8 +112,8 @@ def fairness_report(
         it is a tuple of a value for each, or a dict by column. By default it is the group with the
         highest selection rate, among those with 30 rows and `min_group_size` if there are any.
     incumbent : array-like of shape (n_samples,), default=None
-        The labels that the model in use predicts for the same rows. `by_column` and `to_html` then
-        have each group's change from it.
+        The labels that the model in use predicts for the same rows. The report then says who
+        loses by the change, and `by_column` and `to_html` have each group's.
 
     Returns
     -------
@@ -137,11 +139,13 @@ def fairness_report(
         needs_labels=False,
     )
     if not sample.has_labels:
-        _refuse_what_needs_labels(rules, values)
+        _check_unlabelled(sample, rules, values)
     if values is not None and sample.has_many_classes:
         raise ValueError("scores, and Delta-hat, are for two classes only. Leave them out.")
     are_counts = reads_as_counts(weights_are_counts, sample)
-    options = _Options(rules, intersect, min_group_size, are_counts, confidence, reference_group)
+    assert sample.groups is not None
+    references = read_references(reference_group, sample.groups, sensitive_features)
+    options = _Options(rules, intersect, min_group_size, are_counts, confidence, references)
     if sample.positive == EVERY_CLASS:
         report = _of_every_class(sample, options)
     else:
@@ -161,7 +165,7 @@ class _Options(NamedTuple):
     min_group_size: int
     weights_are_counts: bool
     confidence: float
-    reference_group: Any
+    references: dict[str, Any]
 
 
 class _Findings(NamedTuple):
@@ -171,12 +175,17 @@ class _Findings(NamedTuple):
     verdicts: list[Verdict]
 
 
-def _refuse_what_needs_labels(rules: tuple[Rule, ...], scores: FloatArray | None) -> None:
+def _check_unlabelled(sample: Sample, rules: tuple[Rule, ...], scores: FloatArray | None) -> None:
     needy = [repr(rule) for rule in rules if stratum_of(rule) is not ALL_ROWS]
     if needy or scores is not None:
         raise ValueError(
             f"y_true is None, so only selection rates can be measured. Pass the true labels, or "
             f"leave out {' and '.join(needy) or 'scores'}."
+        )
+    if len(sample.classes) > _MOST_LIKELY_CLASSES and not isinstance(sample.classes[0], str):
+        warn_caller(
+            f"y_pred has {len(sample.classes)} different numbers, and each is taken for a class. "
+            "If they are scores, pass the decisions, such as scores >= cut_off."
         )
 
 
@@ -250,6 +259,11 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
         _rules=tuple(zip(options.rules, results, strict=True)),
         _caveats=tuple(dict.fromkeys(text for each in by_class.values() for text in each._caveats)),
         by_class=by_class,
+        _losses=tuple(
+            f"For class {label!r}: {text}"
+            for label, each in by_class.items()
+            for text in each._losses
+        ),
         _is_hollow=_is_hollow(sample),
     )
 
@@ -270,7 +284,7 @@ def _of_one_class(
     pos_label: Any,
     is_one_of_many: bool = False,
 ) -> _Findings:
-    rules, intersect, min_group_size, weights_are_counts, confidence, reference = options
+    rules, intersect, min_group_size, weights_are_counts, confidence, references = options
     partitions = sample.partitions(intersect)
     bands = rule_bands(rules, sample, intersect, min_group_size)
     delta_hat = None if values is None else delta_hat_of(values, sample, partitions)
@@ -305,7 +319,8 @@ def _of_one_class(
     caveats = [band.describe_too_small() for band in bands]
     if uneven:
         caveats.append("Uneven sampling weights have no exact test, so the rules are undecided.")
-    comparison = Comparison(reference, min_group_size, weights_are_counts, confidence)
+    comparison = Comparison(references, min_group_size, weights_are_counts, confidence)
+    by_column, losses = break_down(sample, comparison)
     report = FairnessReport(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
@@ -319,7 +334,8 @@ def _of_one_class(
         _rules=tuple(zip(rules, results, strict=True)),
         _caveats=tuple(filter(None, caveats)),
         _is_estimated=any(groups.proxy for groups in partitions),
-        by_column=break_down(sample, comparison),
+        by_column=by_column,
+        _losses=tuple(losses),
         _overall=overall_row(sample, comparison),
         _intersects=bool(intersect),
         _is_hollow=_is_hollow(sample),
@@ -328,15 +344,13 @@ def _of_one_class(
 
 
 def _is_hollow(sample: Sample) -> bool:
-    """Whether the predictions are constant or, where the labels can tell, hardly better."""
+    """Whether the predictions hardly beat a constant or, if no labels can tell, nearly are one."""
     if sample.has_many_classes:
         table = confusion_table(sample, sample.predictions)
     else:
         table = count_table(sample, None, sample.is_selected)
-    if np.count_nonzero(table.sum(axis=(0, 1))) < 2:
-        return True
     has_several_labels = np.count_nonzero(table.sum(axis=(0, 2))) > 1
-    return bool(has_several_labels and Merit(table).is_hollow)
+    return Merit(table).is_hollow if has_several_labels else Merit(table).is_nearly_constant
 
 
 def _worst_cell(tallies: list[Tally], names: list[Any], sample: Sample) -> Cell:

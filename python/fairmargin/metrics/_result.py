@@ -16,12 +16,13 @@ from fairmargin.metrics._layout import (
     as_html,
     as_text,
     describe_intervals,
+    describe_test,
     format_count,
     format_estimate,
     format_name,
     interval_of,
 )
-from fairmargin.metrics._page import describe_test, findings, glossary
+from fairmargin.metrics._page import findings, glossary
 from fairmargin.rules import RuleResult
 
 _RATE_HEADINGS = {
@@ -63,10 +64,10 @@ class FairnessReport:
         its name plus "_low" and "_high". Counts are sums of weights. Without true labels there are
         only "count" and "selection_rate".
     by_column : dict
-        For each sensitive column and then their intersections, or for a single "group": a named
-        tuple `(by_group, reference_group, gaps, ratios)`, whose last two are by rate. Here a
-        group's dict also has "precision", and each rate's ratio to the reference group's under its
-        name plus "_ratio". With an incumbent, there are "_before" and "_change" too.
+        For each sensitive column and then their intersections, by title, or under "group" for one
+        that has no name: a named tuple `(by_group, reference_group, gaps, ratios)`, whose last two
+        are by rate. Here a group's dict also has "rows", "precision", and each rate's ratio to the
+        reference group's under its name plus "_ratio". An incumbent adds "_before" and "_change".
     gaps, ratios : dict
         For each criterion, a named tuple `(value, low, high)`: the largest minus the smallest
         rate, and the smallest divided by the largest.
@@ -108,6 +109,8 @@ class FairnessReport:
     #: What `by_column` has of a group, for all rows together.
     _overall: dict[str, float] | None = None
     _intersects: bool = True
+    #: Sentences on who loses by the change from an incumbent.
+    _losses: tuple[str, ...] = ()
     #: Whether the predictions hardly beat a constant.
     _is_hollow: bool = False
 
@@ -204,17 +207,11 @@ class FairnessReport:
         # These lines may hold a column's name as it was given.
         on_rules = [format_name(line) for line in (*verdicts, *self._caveats)]
         intervals = describe_intervals(self.confidence, self.weights_are_counts)
-        notes = [*self._hollowness(), *self._notes(), intervals]
+        losses = map(format_name, self._losses)
+        notes = [self._four_fifths(), *self._doubts(), *losses, *self._notes(), intervals]
         return [on_rules, notes] if on_rules else [notes]
 
-    def _hollowness(self) -> list[str]:
-        text = (
-            "These predictions hardly beat giving everyone the same answer, which has no gap. So "
-            "small gaps do not show that the model is fair."
-        )
-        return [text] * self._is_hollow
-
-    def _notes(self) -> list[str]:
+    def _four_fifths(self) -> str:
         verdict = {True: "passed", False: "failed", None: "undefined"}[self.passes_four_fifths]
         ratio = self.ratios["demographic_parity"]
         if self.passes_four_fifths is not None and ratio.low < _FOUR_FIFTHS < ratio.high:
@@ -222,13 +219,27 @@ class FairnessReport:
         favoured = "the positive class" if self.pos_label is None else repr(self.pos_label)
         if self.by_class:
             favoured = "each class in turn"
-        notes = [f"Four-fifths rule: {verdict}. It counts {favoured} as the favourable outcome."]
+        return f"Four-fifths rule: {verdict}. It counts {favoured} as the favourable outcome."
+
+    def _doubts(self) -> list[str]:
+        """Why good verdicts may not mean a fair model."""
+        doubts = []
         other, other_ratio = self._other_outcome or (None, math.nan)
         if self.passes_four_fifths is not False and _is_below_four_fifths(other_ratio):
-            notes.append(
+            doubts.append(
                 f"If {other!r} is the favourable one, the ratio is {other_ratio:.3f}, which is too "
                 f"low: pass pos_label={other!r}."
             )
+        if self._is_hollow:
+            verb = "come close to" if self.worst_cell is None else "hardly beat"
+            doubts.append(
+                f"These predictions {verb} giving everyone the same answer, which has no gap. So "
+                "small gaps do not show that the model is fair."
+            )
+        return doubts
+
+    def _notes(self) -> list[str]:
+        notes = []
         if self.worst_cell is not None:
             group, label, accuracy = self.worst_cell
             notes.append(
