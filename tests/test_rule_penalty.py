@@ -12,6 +12,7 @@ torch = pytest.importorskip("torch")
 
 from torch.testing import assert_close  # noqa: E402
 
+from fairmargin import FairnessWarning  # noqa: E402
 from fairmargin._torch import multipliers  # noqa: E402
 from fairmargin.metrics import fairness_report  # noqa: E402
 from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall  # noqa: E402
@@ -227,3 +228,37 @@ def test_two_processes_that_each_see_one_group_keep_the_multipliers_of_one(tmp_p
     finally:
         for process in processes:
             process.kill()
+
+
+def test_smoothed_labels_leave_the_rates_as_they_are():
+    y, groups = (torch.arange(2000) % 20 == 0).float(), torch.arange(2000) // 1000
+    penalty = RulePenalty(EachGroup(TPR, at_least=0.8), 2)
+    penalty(2 * y - 1, 0.9 * y + 0.05, groups)
+    assert not penalty.multipliers.any()  # A perfect classifier keeps the floor.
+
+
+def test_a_rare_group_is_not_forgotten_between_its_batches():
+    penalty = RulePenalty(MaxGap(SELECTION, 0.1), 2)
+    logits, y = torch.tensor([2.0, -2.0]), torch.ones(2)
+    penalty(logits, y, torch.tensor([0, 1]))
+    for _ in range(50):
+        penalty(logits[:1], y[:1], torch.tensor([0]))
+    assert penalty.counts[0, 0].tolist() == pytest.approx([10 * (1 - 0.9**51), 1], rel=1e-4)
+
+
+def test_probabilities_in_place_of_logits_are_noticed():
+    penalty, y = RulePenalty(MaxGap(SELECTION, 0.1), 2), torch.tensor([0, 1])
+    for _ in range(199):
+        penalty(torch.tensor([0.2, 0.9]), y, y)
+    with pytest.warns(FairnessWarning, match="before the sigmoid"):
+        penalty(torch.tensor([0.2, 0.9]), y, y)
+
+
+def test_it_resumes_by_way_of_the_meta_device():
+    arguments = torch.tensor([2.0, -2.0]), torch.ones(2), torch.tensor([0, 1])
+    penalty = RulePenalty(RULES, 2)
+    penalty(*arguments)
+    with torch.device("meta"):
+        resumed = RulePenalty(RULES, 2)
+    resumed.to_empty(device="cpu").load_state_dict(penalty.state_dict())
+    assert resumed(*arguments) == penalty(*arguments) != 0

@@ -246,3 +246,10 @@ def test_ratios_of_several_labels():
         unbalance_ratios(y[["even", "absent"]])
     with pytest.raises(ValueError, match="rare is not"):
         unbalance_ratios(y.assign(rare=[0, 1, 2, 0]))
+
+
+def test_pytorchs_ignored_label_is_queried():
+    y = np.repeat([-100, 0, 1], [80, 20, 10])
+    with pytest.warns(FairnessWarning, match="sample_weight="):
+        unbalance_ratios(y)
+    assert unbalance_ratios(y, sample_weight=y != -100)[80:].tolist() == [1] * 20 + [2] * 10

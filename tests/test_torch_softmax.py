@@ -188,3 +188,9 @@ def test_a_step_without_checks_replays_in_a_cuda_graph(torch_device):
         assert_close(
             captured, with_gradient(criterion, (2 * logits).detach().requires_grad_(), target)
         )
+
+
+def test_half_precision_leaves_the_ratios_and_weights_whole():
+    criterion = FBICrossEntropyLoss(0.5, class_ratios=[1, 1e6], weight=[1e-8, 2e-8]).half()
+    loss = criterion(torch.zeros(1, 2, dtype=torch.half), torch.tensor([1]))
+    assert loss.item() == pytest.approx(1e6**0.25 * math.log(2), rel=1e-5)

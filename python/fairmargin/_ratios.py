@@ -20,6 +20,7 @@ _NEAR_ONE = 1.1
 _HUGE_RATIO = 20
 # As many as a language model has tokens.
 _MOST_CLASSES = 2**18
+_IGNORED_IN_PYTORCH = -100
 
 
 def unbalance_ratios(
@@ -37,7 +38,8 @@ def unbalance_ratios(
     sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns), default=None
         A protected attribute or a confounder. Without it, only the classes are compared.
     sample_weight : array-like of shape (n_samples,), default=None
-        A row counts as much as its weight. Rows of weight 0 get the ratio 1.
+        A row counts as much as its weight. Rows of weight 0 get the ratio 1, so leave out an
+        ignored label with `sample_weight=(y != -100)`.
     method : {"cells", "paper"}, default="cells"
         "cells" divides the size of the largest (label, group) cell by that of the row's own.
         "paper" needs two groups and two classes. It splits the rows by whether label and group
@@ -71,6 +73,11 @@ def unbalance_ratios(
     sample = as_sample(
         y, sample_weight, sensitive_features, takes_many=takes_many, most_classes=_MOST_CLASSES
     )
+    if sample.classes.dtype.kind == "i" and sample.classes[0] == _IGNORED_IN_PYTORCH:
+        warn_caller(
+            f"The label {_IGNORED_IN_PYTORCH} is counted as a class, although PyTorch ignores it. "
+            f"To leave it out, pass sample_weight=(y != {_IGNORED_IN_PYTORCH})."
+        )
     return _row_ratios(sample, method)
 
 

@@ -32,6 +32,7 @@ from fairmargin._torch.fused import (
 )
 from fairmargin._torch.penalty import RulePenalty
 from fairmargin._torch.plain import plain_losses, reduce
+from fairmargin._torch.precision import KeepsPrecision
 from fairmargin._torch.softmax import SOFTMAX, plain_softmax
 
 __all__ = ["FBICrossEntropyLoss", "FBILoss", "RulePenalty", "fbi_loss"]
@@ -166,7 +167,7 @@ class FBILoss(torch.nn.Module):
         return f"xi={self.xi}, reduction={self.reduction!r}, class_ratios={self.class_ratios}"
 
 
-class FBICrossEntropyLoss(torch.nn.Module):
+class FBICrossEntropyLoss(KeepsPrecision):
     """The FBI-loss of a softmax, `ratio ** (xi * error) * cross_entropy`.
 
     It is called as `CrossEntropyLoss` is, on logits of shape (N, C) or (N, C, d1, ...), with
@@ -179,7 +180,7 @@ class FBICrossEntropyLoss(torch.nn.Module):
     xi : float, default=1.0
         The strength of the correction; 0 gives `CrossEntropyLoss`.
     reduction : {"mean", "sum", "none"}, default="mean"
-        "mean" divides as `CrossEntropyLoss` does, but is 0 if no row counts.
+        "mean" divides as `CrossEntropyLoss` does, or by 1 where that would divide by 0.
     class_ratios : sequence of C floats, default=None
         The largest class's size over each class's own. A soft target mixes their logarithms.
     weight : sequence of C floats, default=None

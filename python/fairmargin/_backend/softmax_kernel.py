@@ -1,6 +1,7 @@
 """The way into the core's softmax loss, for logits of (rows, classes) or (rows, classes, ...)."""
 
 import math
+from numbers import Real
 from typing import Any, NamedTuple
 
 from fairmargin._backend import core
@@ -17,7 +18,7 @@ class SoftmaxOptions(NamedTuple):
 
 
 def check_smoothing(value: Any) -> float:
-    if not isinstance(value, (int, float)) or not 0 <= value <= 1:
+    if not isinstance(value, Real) or not 0 <= float(value) <= 1:
         raise ValueError(f"label_smoothing must be a number from 0 to 1; got {value!r}.")
     return float(value)
 

@@ -10,15 +10,19 @@ from fairmargin._criteria.rule_sets import check_rules
 from fairmargin._data.groups import MAX_GROUPS
 from fairmargin._torch.fused import is_traced
 from fairmargin._torch.multipliers import band_table, moved_multipliers
+from fairmargin._torch.precision import KeepsPrecision
+from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap, MinRatio
 
 # These and the default step were tuned on `bench/rule_penalty.py`.
-#: How much of the counts is kept from one batch to the next.
+#: What a group keeps of its counts in a batch that has it. So a rare one remembers for longer.
 _MEMORY = 0.9
 _STEPS_AHEAD = 60.0
+#: A new network's logits may lie from 0 to 1 for a while, but not for so many batches.
+_CALLS_THAT_SHOW_PROBABILITIES = 200
 
 
-class RulePenalty(torch.nn.Module):
+class RulePenalty(KeepsPrecision):
     """A term to add to a network's loss, so that its predictions keep rules on their rates.
 
     A row is predicted positive where its logit is above 0. In training mode, each call moves the
@@ -60,6 +64,7 @@ class RulePenalty(torch.nn.Module):
     counts: Tensor
     bands: Tensor
     step: Tensor
+    _calls_without_logits = 0
 
     def __init__(
         self, rules: Any, n_groups: int, *, step_size: float = 0.15, process_group: Any = None
@@ -72,7 +77,8 @@ class RulePenalty(torch.nn.Module):
         if self.n_groups == 1 and any(isinstance(rule, MaxGap | MinRatio) for rule in self.rules):
             raise ValueError("A gap or a ratio needs n_groups of at least 2.")
         self.process_group = process_group
-        step = torch.tensor(check_number("step_size", step_size, above=0), dtype=torch.float32)
+        self.step_size = check_number("step_size", step_size, above=0)
+        step = torch.tensor(self.step_size, dtype=torch.float32)
         self.register_buffer("step", step, persistent=False)
         self.register_buffer("bands", band_table(self.rules), persistent=False)
         self.register_buffer("multipliers", step.new_zeros(len(self.bands), self.n_groups))
@@ -81,6 +87,8 @@ class RulePenalty(torch.nn.Module):
 
     def forward(self, logits: Tensor, target: Tensor, groups: Tensor) -> Tensor:
         """Return the term, given each row's logit, label from 0 to 1, and integer group code.
+
+        A label of 0.5 or more is positive, so that smoothing does not change the rates.
 
         Bad values raise `ValueError` on the CPU in eager mode. Elsewhere they give NaN. A batch
         with bad values, or with NaN among its logits, moves nothing.
@@ -91,8 +99,10 @@ class RulePenalty(torch.nn.Module):
             raise ValueError(
                 f"target must be from 0 to 1, and groups be codes from 0 to {self.n_groups - 1}."
             )
+        if logits.is_cpu and not is_traced():
+            self._warn_of_probabilities(logits)
         negative, positive, is_grouped = self.bands[:, :3, None].unbind(1)
-        members = negative * (1 - target) + positive * target
+        members = torch.where(target >= 0.5, positive, negative)
         codes = groups.clamp(0, self.n_groups - 1) * is_grouped.long()
 
         def totals(values: Tensor) -> Tensor:
@@ -132,12 +142,22 @@ class RulePenalty(torch.nn.Module):
         logits = logits if logits.dtype == torch.float64 else logits.float()
         return logits.flatten(), target.detach().flatten().float(), groups.flatten().long()
 
+    def _warn_of_probabilities(self, logits: Tensor) -> None:
+        is_within = bool(((logits >= 0) & (logits <= 1)).all())
+        self._calls_without_logits = (self._calls_without_logits + 1) * is_within
+        if self._calls_without_logits == _CALLS_THAT_SHOW_PROBABILITIES:
+            warn_caller(
+                "All of RulePenalty's recent logits lie from 0 to 1, so it counts every row as "
+                "selected and sees no gap. If they are probabilities, pass the values before the "
+                "sigmoid."
+            )
+
     def _move(self, counts: Tensor) -> Tensor:
         """Return the multipliers as they would be some steps on, which damps their swings."""
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             torch.distributed.all_reduce(counts, group=self.process_group)
         has_rows = counts[2] > 0
-        self.counts.copy_(torch.where(has_rows, _MEMORY * self.counts + counts, self.counts))
+        self.counts.copy_(torch.where(counts[0] > 0, _MEMORY, 1) * self.counts + counts)
         rows, selected, all_rows = self.counts
         rates = selected / rows.clamp(min=1e-30)
         moved = moved_multipliers(
@@ -148,11 +168,10 @@ class RulePenalty(torch.nn.Module):
         return self.multipliers + _STEPS_AHEAD * change
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        """Follow a model to its device, but not to half precision, which would lose small steps."""
-        for name, buffer in self._buffers.items():
-            assert buffer is not None
-            changed = fn(buffer)
-            self._buffers[name] = (
-                changed if changed.dtype == buffer.dtype else buffer.to(changed.device)
-            )
+        """Leaving the meta device gives empty buffers, and no `state_dict` has these two."""
+        was_meta = self.step.is_meta
+        super()._apply(fn, recurse)
+        if was_meta:
+            self.step.fill_(self.step_size)
+            self.bands.copy_(band_table(self.rules))
         return self
