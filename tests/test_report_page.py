@@ -1,7 +1,9 @@
 """The report's page, as a parser and as a real browser read it."""
 
+import pickle
 import shutil
 from html.parser import HTMLParser
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -156,3 +158,12 @@ def test_in_a_browser(tmp_path, n_names):
         )
         assert a > 50
         assert b == pytest.approx(a / 2, abs=1)
+
+
+@pytest.mark.parametrize("name", ["report", "report_by_column", "report_with_rules"])
+def test_a_report_saved_without_breakdowns_has_a_page(text_of, name):
+    path = Path(__file__).parent / "saved_models" / "v1" / "objects" / f"{name}.pickle"
+    report = pickle.loads(path.read_bytes())
+    assert report.by_column == {}
+    text = text_of(report)
+    assert all(f"{row['selection_rate']:.3f} [" in text for row in report.by_group.values())

@@ -57,6 +57,17 @@ def read_verdicts(report):
     }
 
 
+def read_breakdowns(report):
+    return {
+        "references": repr([each.reference_group for each in report.by_column.values()]),
+        "changes": [
+            row["selection_rate_change"]
+            for each in report.by_column.values()
+            for row in each.by_group.values()
+        ],
+    }
+
+
 def use_rules(rules):
     return read_verdicts(report(sensitive_features=GROUPS, rules=rules))
 
@@ -152,6 +163,11 @@ OBJECTS = {
         None,
         partial(report, sensitive_features=GROUPS, rules=RULES, min_group_size=5),
         lambda saved: read_report(saved) | read_verdicts(saved),
+    ),
+    "report_with_incumbent": (
+        None,
+        partial(fairness_report, None, PREDICTIONS, sensitive_features=GROUPS, incumbent=LABELS),
+        read_breakdowns,
     ),
     "rules": (None, RULES.copy, use_rules),
     "scorer": (None, fairness_scorer, use_scorer),
