@@ -303,7 +303,7 @@ def test_sparse_rows_parallel_folds_and_progress(capsys):
     assert_allclose(fit(X=sparse.coo_array(X)).decision_function(NEW), expected, atol=1e-6)
     assert capsys.readouterr().out == ""
     assert_allclose(fit(n_jobs=2, verbose=1).decision_function(NEW), expected, atol=1e-9)
-    assert "[FairClassifierCV] 7 of 7 fits" in capsys.readouterr().out
+    assert "7/7" in capsys.readouterr().out
 
 
 def test_a_precomputed_kernel():

@@ -23,7 +23,11 @@ from fairmargin._svc import FairSVC
 
 __all__: list[str] = []
 
-_CLASSIFIER_OPTIONS = {"zipmap": [True, False, "columns"], "raw_scores": [True, False]}
+_CLASSIFIER_OPTIONS = {
+    "zipmap": [True, False, "columns"],
+    "raw_scores": [True, False],
+    "nocl": [False],  # skl2onnx's shape calculator asks for it.
+}
 
 
 def _parse_svm(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:

@@ -105,9 +105,8 @@ def _summary(report: "FairnessReport") -> Iterator[Element]:
 def _describe_rows(report: "FairnessReport") -> str:
     if not (row := _of_one_class(report)._overall):
         return ""
-    rows = f"{format_count(row['rows'])} rows" + ", by weight" * (
-        report.weights_are_counts is not None
-    )
+    weighting = "" if report.weights_are_counts is None else ", by weight"
+    rows = f"{format_count(row['rows'])} rows{weighting}"
     if report.by_class:
         return f"The rates are shares of {rows}."
     text = f"It goes to {_percent(row, 'selection_rate')} of the {rows}."
