@@ -71,14 +71,19 @@ assert fair[-1].meets_rules_
 # 3. The report has each column alone, their intersections, and what the floor costs in referrals.
 predictions = fair.predict(X_test)
 report = fairness_report(
-    y_test, predictions, sensitive_features=groups_test, rules=rules, incumbent=incumbent
+    y_test,
+    predictions,
+    sensitive_features=groups_test,
+    pos_label=1,
+    rules=rules,
+    incumbent=incumbent,
 )
 scores = GroupScoresDisplay.from_estimator(fair, X_test, y_test, sensitive_features=groups_test)
 report.to_html(output / "report.html", title="Referrals by sex and site", plots=[scores])
 for name, row in report.by_column["sex / site"].by_group.items():
     recalls = f"{row['true_positive_rate_before']:.1%}, now {row['true_positive_rate']:.1%}"
     print(f"{' '.join(name):12} recall {recalls}, at a precision of {row['precision']:.1%}")
-assert report.meets_rules
+print(f"By these rows alone, which are fewer than the certificate's, the floor is {report.verdict}")
 
 # 4. The whole pipeline as one ONNX file, with an input for each column.
 exported = to_onnx(fair, X.head(1), options={"zipmap": False})
