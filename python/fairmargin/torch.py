@@ -64,8 +64,8 @@ def fbi_loss(
     xi : float, default=1.0
         The strength of the correction; 0 gives cross-entropy.
     reduction : {"mean", "sum", "none"}, default="mean"
-        "mean" divides by the number of elements, whatever their
-        weights. It is 0 for an empty batch.
+        "mean" divides by the number of elements, whatever their weights. It is 0 for an empty
+        batch.
     class_ratios : pair of floats, default=None
         The ratios of targets 0 and 1, for class imbalance alone. A soft target mixes their
         logarithms. Give either this or `ratios`.

@@ -77,8 +77,8 @@ class RulePenalty(KeepsPrecision):
         if self.n_groups == 1 and any(isinstance(rule, MaxGap | MinRatio) for rule in self.rules):
             raise ValueError("A gap or a ratio needs n_groups of at least 2.")
         self.process_group = process_group
-        self.step_size = check_number("step_size", step_size, above=0)
-        step = torch.tensor(self.step_size, dtype=torch.float32)
+        self._step_size = check_number("step_size", step_size, above=0)
+        step = torch.tensor(self._step_size, dtype=torch.float32)
         self.register_buffer("step", step, persistent=False)
         self.register_buffer("bands", band_table(self.rules), persistent=False)
         self.register_buffer("multipliers", step.new_zeros(len(self.bands), self.n_groups))
@@ -172,6 +172,6 @@ class RulePenalty(KeepsPrecision):
         was_meta = self.step.is_meta
         super()._apply(fn, recurse)
         if was_meta:
-            self.step.fill_(self.step_size)
+            self.step.fill_(self._step_size)
             self.bands.copy_(band_table(self.rules))
         return self
