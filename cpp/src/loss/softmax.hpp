@@ -96,7 +96,7 @@ FAIRMARGIN_HOST_DEVICE Softmax<V> softmax_of(Classes& row) {
   return at;
 }
 
-/// The same for a hard label, in a third of the operations. The label's logit and weight come
+/// The same for a hard label, in two passes and not three. The label's logit and weight come
 /// apart, and the row has -inf in its place. `log_ratio` is left to the caller.
 template <class V, class Classes>
 Softmax<V> softmax_of_label(Classes& row, V own_logit, V own_weight) {

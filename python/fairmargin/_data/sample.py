@@ -252,7 +252,14 @@ def as_sample(
             )
         groups = encode_probabilities(group_probabilities, weights, labels == positive)
     return Sample(
-        labels, classes, positive, weights, groups, predictions, None, incumbent, is_labelled
+        labels,
+        classes,
+        positive,
+        weights,
+        groups,
+        predictions,
+        incumbent=incumbent,
+        has_labels=is_labelled,
     )
 
 

@@ -55,9 +55,8 @@ def _scores(graph: Graph, model: Any, columns: FloatArray) -> str:
     if kernel is None or kernel.kind == "linear":
         sums = graph.node("MatMul", rows, np.atleast_2d(model.coef_).T @ columns)
     elif kernel.kind == "precomputed":
-        weights = np.zeros((model.n_features_in_, columns.shape[1]))
-        weights[model.support_] = model.dual_coef_.T @ columns
-        sums = graph.node("MatMul", rows, weights)
+        weights = model._precomputed_weights(model.n_features_in_)
+        sums = graph.node("MatMul", rows, weights.T @ columns)
     else:
         coefficients = model.dual_coef_.T @ columns
         sums = kernel_sums(graph, rows, kernel, model.support_vectors_, coefficients)

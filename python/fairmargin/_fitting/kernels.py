@@ -138,6 +138,12 @@ class KernelModel(Certified):
         else:
             self.support_vectors_ = X[self.support_].astype(np.float64, copy=False)
 
+    def _precomputed_weights(self, n_training_rows: int) -> FloatArray:
+        """A precomputed kernel's model is linear in its columns. Return a row for each output."""
+        weights = np.zeros((len(self.dual_coef_), n_training_rows))
+        weights[:, self.support_] = self.dual_coef_
+        return weights
+
     def _scores(self, X: Any, *, only_signs: bool = False, is_once: bool = False) -> FloatArray:
         kernel = Kernel(*self._kernel_)  # type: ignore[arg-type]
         coefficients = np.require(self.dual_coef_, np.float64, ["C", "ALIGNED"])
@@ -145,9 +151,7 @@ class KernelModel(Certified):
         if kernel.kind == "linear":
             return self._linear_scores(X, self.coef_)
         if kernel.kind == "precomputed":
-            weights = np.zeros((len(coefficients), X.shape[1]))
-            weights[:, self.support_] = coefficients
-            return self._linear_scores(X, weights)
+            return self._linear_scores(X, self._precomputed_weights(X.shape[1]))
         support = self.support_vectors_
         intercepts = np.array([check_number("intercept_", each) for each in self.intercept_])
         if len(intercepts) == 1 and is_once:

@@ -7,6 +7,7 @@ import narwhals as nw
 import numpy as np
 
 from fairmargin._base.arrays import FloatArray
+from fairmargin._criteria.exact import ordered_pairs
 from fairmargin._criteria.rates import share
 from fairmargin._criteria.strata import ALL_ROWS, STRATA
 from fairmargin._data.groups import Groups, column_titles
@@ -98,16 +99,15 @@ def _of_partition(
     else:
         selected = np.nan_to_num(rates[ALL_ROWS.key].values, nan=-1)
         place = int(np.lexsort((-selected, ~is_large))[0])
-    if sample.has_labels:
-        rates["precision"] = tally.precision()
+    precision = {"precision": tally.precision()} if sample.has_labels else {}
     compared = {key: rates[key] for key in STRATA if key in rates}
-    for key, each in rates.items():
+    for key, each in (rates | precision).items():
         columns |= with_interval(key, each.values, *each.bounds(tail))
     for key, each in compared.items():
         columns |= with_interval(f"{key}_ratio", *_ratios_to(place, each, tail))
     losses = []
     if sample.incumbent is not None:
-        changes = Changes(sample, groups, are_counts)
+        changes = Changes(sample, groups, rates, are_counts)
         columns |= changes.columns(tail)
         losses = list(changes.describe(is_large, tail))
     breakdown = Breakdown(
@@ -123,7 +123,7 @@ def _ratios_to(reference: int, rates: AnyRates, tail: float) -> tuple[FloatArray
     """Return each rate over the reference's, and the ends of that ratio's interval."""
     count, known = len(rates.values), np.flatnonzero(~np.isnan(rates.values))
     floors = np.ones((count, count))
-    first, second = np.nonzero(~np.eye(len(known), dtype=bool))
+    first, second = ordered_pairs(len(known))
     floors[known[first], known[second]] = rates.among(known).ratio_floors(tail)
     ratios = share(rates.values, np.full(count, rates.values[reference]))
     with np.errstate(divide="ignore"):

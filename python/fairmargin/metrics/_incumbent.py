@@ -10,6 +10,7 @@ from fairmargin._criteria.rates import share, spread
 from fairmargin._criteria.strata import ALL_ROWS, NEGATIVES
 from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
+from fairmargin.metrics._intervals import AnyRates
 from fairmargin.metrics._tally import Tally, with_interval
 
 #: A gap closes by levelling down if the top falls by this many times what the bottom rises.
@@ -21,15 +22,17 @@ class Changes:
     loses. Its interval combines the margins of those two shares, which exclude each other.
     """
 
-    def __init__(self, sample: Sample, groups: Groups, weights_are_counts: bool) -> None:
+    def __init__(
+        self, sample: Sample, groups: Groups, rates: dict[str, AnyRates], weights_are_counts: bool
+    ) -> None:
         def tally_of(selected: Mask) -> Tally:
             predictions = np.where(selected, sample.positive, 1 - sample.positive)
             return Tally(replace(sample, predictions=predictions), groups, weights_are_counts)
 
         now, before = sample.is_selected, np.asarray(sample.incumbent == sample.positive)
-        self._groups = groups
-        self._now, self._before, self._gained, self._lost = (
-            tally_of(each).rates() for each in (now, before, now & ~before, before & ~now)
+        self._groups, self._now = groups, rates
+        self._before, self._gained, self._lost = (
+            tally_of(each).rates() for each in (before, now & ~before, before & ~now)
         )
         if sample.has_labels:
             differs, is_right = now != before, now == sample.is_positive

@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 Rows = Mapping[Any, Mapping[str, float]]
 
 _MEASURES = (*STRATA, "precision", "accuracy")
-_CRITERION_OF = {strata[0].key: name for name, strata in CRITERIA.items() if len(strata) == 1}
+_CRITERION_OF = {
+    key: name
+    for key, stratum in STRATA.items()
+    for name, own in CRITERIA.items()
+    if own == (stratum,)
+}
 
 
 def estimate_cell(estimate: Estimate, spec: str = ".3f", kind: str = "") -> Content:
@@ -56,8 +61,8 @@ def _rates(rows: Rows, is_weighted: bool) -> Iterator[Element]:
     first = next(iter(rows.values()))
     panels: dict[str, Content] = {
         key: element("div", _words(name).capitalize(), element("br"), element("small", _words(key)))
-        for key in STRATA
-        if key in first and (name := _CRITERION_OF[key])
+        for key, name in _CRITERION_OF.items()
+        if key in first
     }
     yield interval_chart(rows, panels, from_zero=True)
     legend = "A dot is a group's rate, and its line is the confidence interval."

@@ -150,7 +150,9 @@ def fairness_report(
         report = _of_every_class(sample, options)
     else:
         (report,) = sample.for_each_view(
-            lambda view: _of_one_class(view, options, values, pos_label).report
+            lambda view: _with_details(
+                _of_one_class(view, options, values, pos_label).report, view, options
+            )
         )
     shown = None if sample_weight is None else options.weights_are_counts
     by_class = report.by_class and {
@@ -235,7 +237,10 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
         for row in Tally(correct, groups, options.weights_are_counts).rows(confidence)
     ]
     kept = ("count", "accuracy", "accuracy_low", "accuracy_high")
-    by_class = {each.report.pos_label: each.report for each in found}
+    by_class = {
+        each.report.pos_label: _with_details(each.report, view, options)
+        for each, view in zip(found, views, strict=True)
+    }
     cells = [
         Cell(name, label, row["true_positive_rate"])
         for label, report in by_class.items()
@@ -284,7 +289,7 @@ def _of_one_class(
     pos_label: Any,
     is_one_of_many: bool = False,
 ) -> _Findings:
-    rules, intersect, min_group_size, weights_are_counts, confidence, references = options
+    rules, intersect, min_group_size, weights_are_counts, confidence, _ = options
     partitions = sample.partitions(intersect)
     bands = rule_bands(rules, sample, intersect, min_group_size)
     delta_hat = None if values is None else delta_hat_of(values, sample, partitions)
@@ -319,8 +324,6 @@ def _of_one_class(
     caveats = [band.describe_too_small() for band in bands]
     if uneven:
         caveats.append("Uneven sampling weights have no exact test, so the rules are undecided.")
-    comparison = Comparison(references, min_group_size, weights_are_counts, confidence)
-    by_column, losses = break_down(sample, comparison)
     report = FairnessReport(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
@@ -334,13 +337,24 @@ def _of_one_class(
         _rules=tuple(zip(rules, results, strict=True)),
         _caveats=tuple(filter(None, caveats)),
         _is_estimated=any(groups.proxy for groups in partitions),
+    )
+    return _Findings(report, comparisons, verdicts)
+
+
+def _with_details(report: FairnessReport, sample: Sample, options: _Options) -> FairnessReport:
+    """Add what no verdict depends on, and so is not needed when a rule is tested again."""
+    comparison = Comparison(
+        options.references, options.min_group_size, options.weights_are_counts, options.confidence
+    )
+    by_column, losses = break_down(sample, comparison)
+    return replace(
+        report,
         by_column=by_column,
         _losses=tuple(losses),
         _overall=overall_row(sample, comparison),
-        _intersects=bool(intersect),
+        _intersects=bool(options.intersect),
         _is_hollow=_is_hollow(sample),
     )
-    return _Findings(report, comparisons, verdicts)
 
 
 def _is_hollow(sample: Sample) -> bool:
