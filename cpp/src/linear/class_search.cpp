@@ -11,6 +11,7 @@
 #include "linear/rows/softmax_passes.hpp"
 #include "qp/cholesky.hpp"
 #include "rates/multipliers.hpp"
+#include "rates/pressure.hpp"
 
 namespace fairmargin {
 namespace {
@@ -36,13 +37,6 @@ constexpr double kLeastSteepness = 0.002;
 constexpr double kClassStepLength = 1.5;
 constexpr double kClassStepDecay = 0.1;
 constexpr double kNegligibleShare = 1e-3;
-
-// After each miss, as in rates/descent.cpp.
-constexpr int kUnhurriedClassSteps = 4;
-constexpr double kClassTightening = 0.25;
-constexpr double kFirstClassCeiling = 4.0;
-constexpr double kClassCeilingGrowth = 1.5;
-constexpr double kLastClassCeiling = 3000.0;
 
 /// What a unit of excess is worth in errors, in successive rounds of polishing.
 constexpr std::array kUsualPrices{0.3, 3.0};
@@ -93,10 +87,7 @@ class ClassStepper {
         metrics_(start_->cols()),
         multipliers_(*rules.bounds, start.rates(), {}) {}
 
-  void press(double excess) {
-    margin_ = excess > 0.0 ? margin_ + kClassTightening * excess : 0.5 * margin_;
-    if (excess > 0.0) ceiling_ = std::min(kLastClassCeiling, ceiling_ * kClassCeilingGrowth);
-  }
+  void press(int step, double excess) { pressure_.learn(step, excess); }
 
   Matrix step(const ClassRates& now, double bandwidth, int number) {
     const Index width = rows_->width();
@@ -126,11 +117,11 @@ class ClassStepper {
 
     const Matrix normals = gradients.leftCols(means);
     Vector whitened = damping * gradients.col(means);
-    multipliers_.tighten(margin_);
+    multipliers_.tighten(pressure_.margin());
     const Vector planned =
         multipliers_.within_reach(now.rates(), reach) + transposed_product(normals, whitened);
-    const Vector ceilings = damping * 2.0 * first_bandwidth_ * ceiling_ * rows_->costs().sum() *
-                            rules_->bounds->shares();
+    const Vector ceilings = damping * 2.0 * first_bandwidth_ * pressure_.ceiling() *
+                            rows_->costs().sum() * rules_->bounds->shares();
     whitened -= product(normals, multipliers_.solve(planned, normals, ceilings));
     Matrix change(width, classes);
     for (Index k = 0; k < classes; ++k)
@@ -237,8 +228,7 @@ class ClassStepper {
   std::vector<ClassMetric> metrics_;
   double metric_total_ = 0.0;  ///< of the intercepts' entries
   RateMultipliers multipliers_;
-  double margin_ = 0.0;
-  double ceiling_ = kFirstClassCeiling;
+  RatePressure pressure_;
 };
 
 /// The best model within the bounds, and the best start for polishing one.
@@ -291,7 +281,7 @@ ClassSearchResult search_classes(const ClassRules& rules, const Matrix& start,
     for (int step = 0; step < kMostClassSteps && steps != settings.most_steps; ++step) {
       if (settings.progress) settings.progress(steps, std::max(0.0, now.excess()));
       ++steps;
-      if (step >= kUnhurriedClassSteps) stepper.press(now.excess());
+      stepper.press(step, now.excess());
       const Matrix moved = now.model() + stepper.step(now, bandwidth, step);
       if (!moved.allFinite()) break;
       now = ClassRates(rules, moved);

@@ -7,6 +7,7 @@
 
 #include "rates/metric.hpp"
 #include "rates/multipliers.hpp"
+#include "rates/pressure.hpp"
 
 namespace fairmargin {
 namespace {
@@ -31,16 +32,6 @@ constexpr Index kWidestFullMetric = 1000;
 /// by this many first bandwidths. Step k is 1 + decay k times shorter.
 constexpr double kStepLength = 3.5;
 constexpr double kStepDecay = 0.1;
-
-/// Once these steps are over, each miss tightens the limits by a share of itself, and lets the
-/// multipliers grow. Each hit halves the tightening.
-constexpr int kUnhurriedSteps = 4;
-constexpr double kTighteningShare = 0.25;
-// What a unit of a group's rate may cost, in units of that group's own costs. A low ceiling keeps a
-// tiny group from dragging all the others along before it has tried to move itself.
-constexpr double kFirstCeiling = 4.0;
-constexpr double kCeilingGrowth = 1.5;
-constexpr double kLastCeiling = 3000.0;
 
 // How far the bandwidth may go in a step, and from its first value. Equal rows may crowd at zero.
 constexpr double kBandwidthStep = 2.0;
@@ -68,11 +59,7 @@ class Stepper {
     multipliers_.emplace(*bounds_, rates, windows);
   }
 
-  /// Learns by how much the last step missed the bounds.
-  void press(double excess) {
-    margin_ = excess > 0.0 ? margin_ + kTighteningShare * excess : 0.5 * margin_;
-    if (excess > 0.0) ceiling_ = std::min(kLastCeiling, ceiling_ * kCeilingGrowth);
-  }
+  void press(int step, double excess) { pressure_.learn(step, excess); }
 
   Vector step(const Vector& model, const Survey& survey, const Rates& rates, double bandwidth,
               double damping, Team& team) {
@@ -88,13 +75,13 @@ class Stepper {
 
     RateMultipliers& multipliers =
         multipliers_ ? *multipliers_ : multipliers_.emplace(*bounds_, rates.values, Windows{});
-    multipliers.tighten(margin_);
+    multipliers.tighten(pressure_.margin());
     // What a rate gains if its rows' scores move by two bandwidths. No line holds further.
     const Vector reach = survey.mean_pulls.row(last).cwiseAbs();
     const Vector planned =
         multipliers.within_reach(rates.values, reach) + transposed_product(normals, whitened);
-    const Vector ceilings =
-        damping * 2.0 * first_bandwidth_ * ceiling_ * rates.costs.sum() * bounds_->shares();
+    const Vector ceilings = damping * 2.0 * first_bandwidth_ * pressure_.ceiling() *
+                            rates.costs.sum() * bounds_->shares();
     whitened -= product(normals, multipliers.solve(planned, normals, ceilings));
     const Vector change = metric_.step(whitened);
     return std::min(1.0, bandwidth / metric_.typical_change(whitened, change)) * change;
@@ -106,8 +93,7 @@ class Stepper {
   double ridge_;
   StepMetric metric_;
   std::optional<RateMultipliers> multipliers_;
-  double margin_ = 0.0;
-  double ceiling_ = kFirstCeiling;
+  RatePressure pressure_;
 };
 
 }  // namespace
@@ -189,7 +175,7 @@ std::optional<double> Descents::descend(const Start& start, std::optional<Pinnin
       if (windows.empty()) return {};
       stepper.hold_to(rates.values, windows);
     }
-    if (step >= kUnhurriedSteps) stepper.press(excess);
+    stepper.press(step, excess);
     model += stepper.step(model, survey, rates, bandwidth, 1.0 / (1.0 + kStepDecay * step), *team_);
     if (!model.allFinite()) break;
     const double narrowed = std::min(1.0, (step + 1.0) / kNarrowingSteps);
