@@ -25,9 +25,11 @@ from numpy.typing import NDArray
 from fairmargin import FairLinearSVC, FairLogisticRegression, FBIClassifier, _linear
 from fairmargin._dask import _training
 from fairmargin._dask._passes import PassRunner, Sums
+from fairmargin.metrics import fairness_gap
 from harness import describe_machine, print_table
 
 COLUMNS = 50
+TEST_ROWS = 50_000
 # Dask has glibc return freed memory at once, so that each block would fault its pages in anew.
 MALLOC = {"MALLOC_TRIM_THRESHOLD_": 2**27, "MALLOC_MMAP_THRESHOLD_": 2**25}
 MODELS = {
@@ -89,6 +91,16 @@ def bytes_sent(client: Client) -> NDArray[np.int64]:
     return np.array([results, reports + orders])
 
 
+def on_new_rows(model: Any, n_blocks: int) -> dict[str, float]:
+    """The test rows are the block that would follow the training ones."""
+    table = make_block(TEST_ROWS, (n_blocks, 0))
+    predictions, y, groups = model.predict(table[:, :COLUMNS]), table[:, -2], table[:, -1]
+    return {
+        "test accuracy": float(np.mean(predictions == y)),
+        "test gap": fairness_gap(y, predictions, sensitive_features=groups),
+    }
+
+
 def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
 
@@ -120,6 +132,7 @@ def measure(client: Client, model: Any, n_rows: int, block_rows: int) -> dict[st
         "worker's peak, MB": max(client.run(peak_megabytes).values()),
         "client's peak, MB": peak_megabytes(),
         "status": model.status_,
+        **on_new_rows(model, X.numblocks[0]),
     }
 
 

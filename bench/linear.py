@@ -21,6 +21,7 @@ from sklearn.svm import LinearSVC
 import tasks
 from fairmargin import FairLinearSVC, FairLogisticRegression
 from fairmargin._backend.execution import execution
+from fairmargin.metrics import fairness_gap
 from harness import (
     best_seconds,
     describe_machine,
@@ -45,6 +46,17 @@ def objective(model: Model, X: Any, y: np.ndarray, C: float, loss: str) -> str:
     weights, intercept = model
     margins = (2 * y - 1) * (X @ weights + intercept)
     return f"{weights @ weights / 2 + C * LOSSES[loss](margins).sum():.7g}"
+
+
+def accuracy_and_gap(model: Model, X: Any, y: np.ndarray, groups: np.ndarray) -> str:
+    weights, intercept = model
+    predictions = (X @ weights + intercept > 0).astype(int)
+    gap = fairness_gap(y, predictions, sensitive_features=groups)
+    return f"{np.mean(predictions == y):.3f} / {gap:.3f}"
+
+
+def on_test_rows(model: Model, task: tasks.Task) -> str:
+    return accuracy_and_gap(model, task.X_test, task.y_test, task.groups_test)
 
 
 def model_of(estimator: Any) -> Model:
@@ -116,6 +128,7 @@ def time_ours(task: tasks.Task, loss: str, C: float, repeats: int) -> dict[str, 
         "task": f"{task.name}, C={C:g}",
         "ours, s": seconds,
         "our objective": objective(model_of(model), task.X, task.y, C, loss),
+        "test accuracy / gap": on_test_rows(model_of(model), task),
     }
 
 
@@ -133,6 +146,7 @@ def compare_hinge(names: list[str], repeats: int) -> None:
                 row[f"{peer.__name__} objective"] = (
                     objective(model, task.X, task.y, C, "hinge") if model else ""
                 )
+                row[f"{peer.__name__} accuracy / gap"] = on_test_rows(model, task) if model else ""
             rows.append({**row, "ratio": fastest / row["ours, s"]})
     print_with_mean("Hinge loss with equal opportunity", rows)
 
@@ -145,7 +159,7 @@ def compare_logistic(names: list[str], repeats: int) -> None:
         for C in C_VALUES:
             row = time_ours(task, "logistic", C, repeats)
             optimum = FairLogisticRegression(C, constraint=None).fit(task.X, task.y).objective_
-            best = (PEER_SECONDS, "", "")
+            best = (PEER_SECONDS, "", "", "")
             for solver in ("newton-cholesky", "lbfgs", "newton-cg", "liblinear"):
                 for layout, X in layouts.items():
                     for tol in (1e-4, 1e-5, 1e-6):
@@ -156,9 +170,15 @@ def compare_logistic(names: list[str], repeats: int) -> None:
                             break
                         reached = objective(model, X, task.y, C, "logistic")
                         if float(reached) <= optimum * (1 + 1e-5):
-                            best = (seconds, f"{solver}, {layout}", reached)
+                            best = (
+                                seconds,
+                                f"{solver}, {layout}",
+                                reached,
+                                on_test_rows(model, task),
+                            )
                             break
-            row.update(zip(("peer, s", "peer", "its free objective"), best, strict=True))
+            columns = "peer, s", "peer", "its free objective", "its accuracy / gap"
+            row.update(zip(columns, best, strict=True))
             rows.append({**row, "ratio": best[0] / row["ours, s"]})
     print_with_mean("Logistic regression: ours with the constraint, the peer without", rows)
 
@@ -176,7 +196,7 @@ def wide_problem(rows: int) -> tuple[Any, np.ndarray, np.ndarray]:
     return X, (signal + 0.3 * rng.normal(size=rows) > 0).astype(int), groups
 
 
-def fit_wide(loss: str, rows: int, is_ours: bool) -> tuple[float, float, str]:
+def fit_wide(loss: str, rows: int, is_ours: bool) -> tuple[float, float, str, str]:
     X, y, groups = wide_problem(rows)
     if is_ours:
         model = ours(loss, 1.0)
@@ -185,7 +205,9 @@ def fit_wide(loss: str, rows: int, is_ours: bool) -> tuple[float, float, str]:
         logistic = LogisticRegression(solver="liblinear")
         model = logistic if loss == "logistic" else LinearSVC(loss=loss, max_iter=PEER_PASSES)
         fit = partial(model.fit, X, y)
-    return *seconds_and_megabytes(fit), objective(model_of(model), X, y, 1.0, loss)
+    cost = seconds_and_megabytes(fit)
+    fitted = model_of(model)
+    return *cost, objective(fitted, X, y, 1.0, loss), accuracy_and_gap(fitted, X, y, groups)
 
 
 def compare_wide(repeats: int) -> None:
@@ -195,8 +217,9 @@ def compare_wide(repeats: int) -> None:
             min(in_subprocess(fit_wide, loss, *case) for _ in range(repeats))
             for case in ((200_000, True), (200_000, False), (20_000, True))
         )
-        row = {"loss": loss, **dict(zip(("ours, s", "MB", "our objective"), mine, strict=True))}
-        row.update(zip(("liblinear, s", "its MB", "its free objective"), peer, strict=True))
+        columns = ["ours, s", "MB", "our objective", "training accuracy / gap"]
+        columns += ["liblinear, s", "its MB", "its free objective", "its accuracy / gap"]
+        row = {"loss": loss, **dict(zip(columns, mine + peer, strict=True))}
         rows.append({**row, "ours / liblinear": mine[0] / peer[0], "10x rows": mine[0] / tenth[0]})
     print_table("200,000 x 1,000,000 with 50 non-zeros a row (120 MB)", rows)
 
