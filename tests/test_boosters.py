@@ -9,12 +9,13 @@ import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize_scalar
-from scipy.special import expit, logit
+from scipy.special import expit
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sklearn.model_selection import KFold, StratifiedKFold, cross_validate
 from sklearn.utils.estimator_checks import check_estimator
 
+from boosters import LightGBM, XGBoost
 from fairmargin.datasets import make_fair_classification
 from fairmargin.losses import fbi_loss, unbalance_ratios
 
@@ -46,89 +47,6 @@ def plain_loss(scores, labels, ratios, xi, weights):
 def plain_ratios(cells, weights):
     sizes = np.bincount(cells, weights)
     return sizes.max() / sizes[cells]
-
-
-class XGBoost:
-    offsets, earlier = "base_margin", "xgb_model"
-    held_offsets, held_weights = "base_margin_eval_set", "sample_weight_eval_set"
-    log_loss = "logloss"
-
-    def __init__(self):
-        self.library = pytest.importorskip("xgboost")
-        self.adapter = pytest.importorskip("fairmargin.xgboost")
-        self.Classifier = self.adapter.FBIXGBClassifier
-        self.Data = self.library.DMatrix
-        self.settings = {"objective": "binary:logistic", "nthread": 1, "eta": 0.1}
-
-    def estimator(self, **options):
-        return self.library.XGBClassifier(
-            n_estimators=5, n_jobs=1, learning_rate=0.1, base_score=0.5, **options
-        )
-
-    def trees(self, **options):
-        defaults = {"n_estimators": 8, "max_depth": 3, "learning_rate": 0.1, "n_jobs": 1}
-        return self.library.XGBClassifier(**defaults | options)
-
-    def raw(self, classifier, rows):
-        return classifier.predict(rows, output_margin=True)
-
-    def history(self, classifier):
-        return classifier.evals_result()["validation_0"]
-
-    def best_round(self, classifier):
-        return classifier.best_iteration
-
-    def train(self, data, objective, rounds=5, start=0.5):
-        return self.library.train(
-            {**self.settings, "base_score": start}, data, rounds, obj=objective
-        )
-
-    def probabilities(self, booster, rows, start=0.5):
-        return self.adapter.predict_proba(booster, self.Data(rows))[:, 1]
-
-    def cv(self, data, objective, folds):
-        self.library.cv(self.settings, data, 1, folds=folds, obj=objective)
-
-
-class LightGBM:
-    offsets, earlier = "init_score", "init_model"
-    held_offsets, held_weights = "eval_init_score", "eval_sample_weight"
-    log_loss = "binary_logloss"
-
-    def __init__(self):
-        self.library = pytest.importorskip("lightgbm")
-        self.adapter = pytest.importorskip("fairmargin.lightgbm")
-        self.Classifier = self.adapter.FBILGBMClassifier
-        self.Data = self.library.Dataset
-        self.settings = {"num_threads": 1, "verbose": -1, "boost_from_average": False}
-
-    def estimator(self, **options):
-        return self.library.LGBMClassifier(n_estimators=5, **self.settings, **options)
-
-    def trees(self, **options):
-        defaults = {"n_estimators": 8, "max_depth": 3, "n_jobs": 1, "verbose": -1}
-        return self.library.LGBMClassifier(**defaults | options)
-
-    def raw(self, classifier, rows):
-        return classifier.predict(rows, raw_score=True)
-
-    def history(self, classifier):
-        return classifier.evals_result_["valid_0"]
-
-    def best_round(self, classifier):
-        return classifier.best_iteration_ - 1
-
-    def train(self, data, objective, rounds=5, start=0.5):
-        data.set_init_score(np.full(len(data.label), logit(start)))
-        return self.library.train(
-            {**self.settings, "objective": objective or "binary"}, data, rounds
-        )
-
-    def probabilities(self, booster, rows, start=0.5):
-        return expit(logit(self.adapter.predict_proba(booster, rows)[:, 1]) + logit(start))
-
-    def cv(self, data, objective, folds):
-        self.library.cv({**self.settings, "objective": objective, "metric": "auc"}, data, 1, folds)
 
 
 @pytest.fixture(params=[XGBoost, LightGBM])

@@ -12,10 +12,7 @@ from scipy import optimize, sparse
 from sklearn.base import clone
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import recall_score
-from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.svm import SVC
-from sklearn.tree import DecisionTreeClassifier
 
 import tasks
 from fairmargin import (
@@ -23,14 +20,14 @@ from fairmargin import (
     FairLinearSVC,
     FairLogisticRegression,
     FairnessWarning,
-    FairSearchCV,
     FairSVC,
     FBIClassifier,
     _core,
 )
-from fairmargin.metrics import fairness_gap, fairness_report
-from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
-from problems import CRITERIA, LAYOUTS, base, cases
+from fairmargin.metrics import fairness_gap
+from fairmargin.rules import EachGroup, MinRatio, Overall
+from many_classes import GROUPS, X, Y, gaps_by_class, many, quietly, strata_of
+from problems import CRITERIA, LAYOUTS, cases
 from reference.outputs import mean_differences, softmax_objective, solve_softmax
 from test_svc import watched
 
@@ -45,40 +42,6 @@ OUT_OF_FOLD = {
     "landmarks": FairSVC(gamma=0.1, n_components=30),
     "any": FairClassifierCV(LogisticRegression()),
 }
-quietly = pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
-
-
-def many(rows=1500, columns=5, classes=3, groups=2, seed=0):
-    """The groups differ in their classes, and the second column hints at them."""
-    X, _, group = base(rows, columns, groups, seed)
-    rng = np.random.default_rng(seed + 1)
-    weights = rng.standard_normal((columns, classes)) * 3 / np.sqrt(columns)
-    weights[1 % columns] = np.linspace(-1.5, 1.5, classes)
-    y = (X @ weights + rng.gumbel(size=(rows, classes))).argmax(axis=1)
-    y[:classes] = np.arange(classes)
-    return X, y, group
-
-
-X, Y, GROUPS = many()
-
-
-def strata_of(constraint, is_own):
-    by_name = {"equal_opportunity": [is_own], "predictive_equality": [~is_own], None: []}
-    return (by_name | {"equalized_odds": [is_own, ~is_own], "demographic_parity": [True]})[
-        constraint
-    ]
-
-
-def gaps_by_class(y, predictions, groups, constraint):
-    ones = np.ones(len(y))
-    return np.array(
-        [
-            np.abs(
-                mean_differences(strata_of(constraint, y == k), groups, ones) @ (predictions == k)
-            ).max(initial=0)
-            for k in np.unique(y)
-        ]
-    )
 
 
 def best_under_parity(X, y, groups):
@@ -339,67 +302,6 @@ def test_any_classifier_and_its_frontier(library):
         fair.to_booster()
 
 
-PREDICTIONS = LogisticRegression().fit(X, Y).predict(X)
-
-
-@pytest.mark.parametrize("constraint", CRITERIA)
-def test_the_metrics_take_the_worst_class_or_the_named_one(constraint):
-    expected = gaps_by_class(Y, PREDICTIONS, GROUPS, constraint)
-    report = fairness_report(Y, PREDICTIONS, sensitive_features=GROUPS)
-    for label, gap in [(None, expected.max()), *enumerate(expected)]:
-        options = {"sensitive_features": GROUPS, "pos_label": label}
-        assert fairness_gap(Y, PREDICTIONS, constraint=constraint, **options) == pytest.approx(gap)
-        own = report if label is None else report.by_class[label]
-        assert own.gaps[constraint].low <= own.gaps[constraint].value == pytest.approx(gap)
-        assert fairness_report(Y, PREDICTIONS, **options).gaps == own.gaps
-
-
-def test_the_report_of_every_class():
-    rules = [
-        MaxGap("selection_rate", 0.05),
-        MaxGap("selection_rate", 0.9),
-        EachGroup("true_positive_rate", at_least=0.1),
-    ]
-    report = fairness_report(Y, PREDICTIONS, sensitive_features=GROUPS, rules=rules)
-    recalls = np.array(
-        [recall_score(Y[g == GROUPS], PREDICTIONS[g == GROUPS], average=None) for g in (0, 1)]
-    )
-    assert report.worst_cell == pytest.approx((*divmod(recalls.argmin(), 3), recalls.min()))
-    assert report.by_group[1]["accuracy"] == pytest.approx((PREDICTIONS == Y)[GROUPS == 1].mean())
-    results = list(report.rules.values())
-    assert [each.verdict for each in results] == ["shown to fail", "shown to hold", "shown to hold"]
-    assert results[2].bound < results[2].value == pytest.approx(recalls.min())
-    assert "class 2" in repr(report)
-    assert "class 2" in report._repr_html_()
-
-
-def test_a_class_of_one_group_is_passed_over_with_a_warning():
-    y = np.where((Y == 2) & (GROUPS == 0), 1, Y)
-    expected = gaps_by_class(y, PREDICTIONS, GROUPS, "equal_opportunity").max()
-    with pytest.warns(FairnessWarning, match="For class 2: There are no positive rows in group 0"):
-        assert fairness_gap(y, PREDICTIONS, sensitive_features=GROUPS) == pytest.approx(expected)
-    with pytest.warns(FairnessWarning, match="For class 2: There are no positive rows in group 0"):
-        assert (
-            FairLogisticRegression(max_gap=0.03).fit(X, y, sensitive_features=GROUPS).meets_rules_
-        )
-
-
-@pytest.mark.parametrize("label", [None, 1])
-def test_a_search_measures_every_class(label):
-    model, folds = FairLogisticRegression(pos_label=label), KFold(3)
-    rules = [MaxGap("true_positive_rate", 0.5), Overall("selection_rate", at_most=0.9)]
-    search = FairSearchCV(model, {"C": [0.1, 1.0]}, cv=folds, rules=rules).fit(
-        X, Y, sensitive_features=GROUPS
-    )
-    predictions = cross_val_predict(model, X, Y, cv=folds, params={"sensitive_features": GROUPS})
-    gaps = gaps_by_class(Y, predictions, GROUPS, "equal_opportunity")
-    assert search.cv_results_["pooled_test_gap"][1] == pytest.approx(
-        gaps.max() if label is None else gaps[label]
-    )
-    assert search.cv_results_["mean_test_score"][1] == pytest.approx(np.mean(predictions == Y))
-    assert search.meets_rules_
-
-
 @pytest.mark.parametrize(
     ("model", "arguments", "message"),
     [
@@ -445,23 +347,6 @@ def test_real_classes_keep_the_bound(load, accuracy, constraint):
     predictions = model.fit(task.X, task.y, sensitive_features=task.groups).predict(task.X)
     assert gaps_by_class(task.y, predictions, task.groups, constraint).max() <= 0.03
     assert model.score(task.X_test, task.y_test) > accuracy
-
-
-@pytest.mark.parametrize("pos_label", [None, 1])
-def test_a_search_that_loses_a_class_says_so(pos_label):
-    rng = np.random.default_rng(0)
-    groups = rng.integers(2, size=900)
-    X = rng.normal(size=(900, 1)) + 0.5 * groups[:, None]
-    y = np.digitize(X[:, 0], [0, 0.6])
-    search = FairSearchCV(
-        DecisionTreeClassifier(),
-        {"max_depth": [1, 3]},
-        constraint="demographic_parity",
-        pos_label=pos_label,
-        refit=lambda _: 0,
-    )
-    with pytest.warns(FairnessWarning, match="recalls under 1% of the class 1"):
-        search.fit(X, y, sensitive_features=groups)
 
 
 def test_scores_of_pairs_are_not_taken_for_those_of_three_classes():

@@ -41,7 +41,8 @@ if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND (FAIRMARGIN_TESTS OR FAIRMARGIN_CUDA))
 
   # ThreadSanitizer cannot follow the emulator's fibres.
   if(FAIRMARGIN_TESTS AND NOT CMAKE_CXX_FLAGS MATCHES "sanitize=thread")
-    target_sources(fairmargin_tests PRIVATE tests/cuda_test.cpp)
+    target_sources(fairmargin_tests PRIVATE
+                   tests/loss_test.cpp tests/runtime_test.cpp tests/svm_test.cpp)
     target_include_directories(fairmargin_tests PRIVATE ../tests)
     target_link_libraries(fairmargin_tests PRIVATE fairmargin_emulator)
   endif()

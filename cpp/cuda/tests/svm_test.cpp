@@ -1,18 +1,12 @@
-// The CUDA kernels' own source, on the emulator, against plain formulas and the CPU back end.
-#include <cuda_runtime.h>
-#include <gtest/gtest.h>
-
+// The SVM's CUDA kernels, on the emulator, against plain formulas and the CPU back end.
 #include <algorithm>
-#include <numeric>
 #include <set>
 #include <tuple>
 
 #include "api/kernel_predictor.hpp"
-#include "api/losses.hpp"
 #include "data/training_set.hpp"
+#include "emulated_gpu.hpp"
 #include "kernel/feature_kernel.hpp"
-#include "open.hpp"
-#include "runtime.cuh"
 #include "samples.hpp"
 #include "svm/cpu_backend.hpp"
 
@@ -28,24 +22,8 @@ constexpr Kernel kCubic{.kind = KernelKind::kPolynomial, .gamma = 0.05, .coef0 =
 
 void never_interrupt() {}
 
-template <class Values>
-void expect_near(const Values& values, const Values& expected, double tolerance) {
-  ASSERT_EQ(values.size(), expected.size());
-  for (std::size_t k = 0; k < values.size(); ++k) {
-    ASSERT_NEAR(values[k], expected[k], tolerance * (1.0 + std::abs(expected[k]))) << k;
-  }
-}
-
-class Cuda : public testing::Test {
+class CudaSvm : public Cuda {
  protected:
-  void TearDown() override { emulator::machine = {}; }
-
-  [[nodiscard]] Execution on_gpu() const {
-    Execution execution;
-    execution.accelerator = gpu.get();
-    return execution;
-  }
-
   template <class Real>
   std::shared_ptr<const Rows<Real>> rows_of(const Features& features) {
     return std::make_shared<const Rows<Real>>(
@@ -57,16 +35,13 @@ class Cuda : public testing::Test {
                            double tolerance);
   template <class Real>
   void expect_the_cpus_round(Index rows, Index tile_rows, double tolerance);
-  template <class Real>
-  void expect_the_cpus_losses(Index size, LossKind kind, double tolerance);
 
-  std::unique_ptr<Accelerator> gpu = cuda::open(0, 0);
   Team team{{}};
 };
 
 template <class Real>
-void Cuda::expect_plain_values(const Kernel& kernel, const Features& left, const Features& right,
-                               double tolerance) {
+void CudaSvm::expect_plain_values(const Kernel& kernel, const Features& left, const Features& right,
+                                  double tolerance) {
   DualState unused(TrainingSet(FairTask(9, 1, 1, 1.0).problem(), Preparation::kShifted, team), 1.0);
   const auto backend =
       gpu->backend(KernelForm<Real>(kernel, rows_of<Real>(left), rows_of<Real>(right), team),
@@ -97,7 +72,7 @@ void Cuda::expect_plain_values(const Kernel& kernel, const Features& left, const
   }
 }
 
-TEST_F(Cuda, KernelValuesFollowTheFormulaOnAwkwardSizes) {
+TEST_F(CudaSvm, KernelValuesFollowTheFormulaOnAwkwardSizes) {
   // The last has too many sources for one batch.
   const std::vector<std::tuple<Index, Index, Index, double, double>> shapes{
       {1, 1, 1, 1, 1},       {63, 127, 15, 1, 1},      {65, 129, 17, 1, 0.2},
@@ -115,7 +90,7 @@ TEST_F(Cuda, KernelValuesFollowTheFormulaOnAwkwardSizes) {
 }
 
 // A grid this large has fewer layers than there are panels, so each block takes several.
-TEST_F(Cuda, ScoresOfManyRowsMatchTheCpu) {
+TEST_F(CudaSvm, ScoresOfManyRowsMatchTheCpu) {
   const Features support(4096, 2, 1.0, 1);
   const Features rows(4300, 2, 1.0, 2);
   const std::vector<double> weights = gaussian(support.rows, 3);
@@ -124,7 +99,7 @@ TEST_F(Cuda, ScoresOfManyRowsMatchTheCpu) {
 }
 
 // So many entries that they are uploaded in parts, and packed a panel at a time.
-TEST_F(Cuda, ScoresOfWideRowsMatchTheCpu) {
+TEST_F(CudaSvm, ScoresOfWideRowsMatchTheCpu) {
   const Features support(131, 20'000, 0.25, 1);
   const std::vector<double> weights = gaussian(support.rows, 3);
   const Features rows(2, support.columns, 0.25, 2);
@@ -133,7 +108,7 @@ TEST_F(Cuda, ScoresOfWideRowsMatchTheCpu) {
               kernel_scores(kernel, support.view(), weights, rows.view()), 1e-11);
 }
 
-TEST_F(Cuda, NearRowsFarFromTheOriginKeepTheirDigits) {
+TEST_F(CudaSvm, NearRowsFarFromTheOriginKeepTheirDigits) {
   for (const double density : {1.0, 0.2}) {
     Features features(21, 10, density);
     for (double& value : features.values) value = std::round(8 * value) / 8;
@@ -197,7 +172,7 @@ struct Round {
 };
 
 template <class Real>
-void Cuda::expect_the_cpus_round(Index rows, Index tile_rows, double tolerance) {
+void CudaSvm::expect_the_cpus_round(Index rows, Index tile_rows, double tolerance) {
   SCOPED_TRACE(rows);
   const FairTask task(rows, 5, 1, 1.0);
   DualState state(TrainingSet(task.problem(), Preparation::kNoFeatures, team), 1.0);
@@ -229,7 +204,7 @@ void Cuda::expect_the_cpus_round(Index rows, Index tile_rows, double tolerance) 
   expect_near(round.tile_outputs, expected.tile_outputs, tolerance);
 }
 
-TEST_F(Cuda, EachStepOfARoundMatchesTheCpu) {
+TEST_F(CudaSvm, EachStepOfARoundMatchesTheCpu) {
   for (const auto& [rows, tile_rows] :
        {std::pair{7, 7}, std::pair{33, 33}, std::pair{513, 257}, std::pair{4500, 600}}) {
     expect_the_cpus_round<float>(rows, tile_rows, 1e-4);
@@ -237,7 +212,7 @@ TEST_F(Cuda, EachStepOfARoundMatchesTheCpu) {
   }
 }
 
-TEST_F(Cuda, SmallFitsAndTheirScoresMatchTheCpu) {
+TEST_F(CudaSvm, SmallFitsAndTheirScoresMatchTheCpu) {
   for (const double density : {1.0, 0.2}) {
     const FairTask task(91, 9, 3, 20.0, density);
     KernelSvmSettings settings;
@@ -255,7 +230,7 @@ TEST_F(Cuda, SmallFitsAndTheirScoresMatchTheCpu) {
 }
 
 // Too many rows for one tile, so it chooses working sets, shrinks and restores.
-TEST_F(Cuda, AFitInFloat32MatchesTheCpuAndKeepsItsTilesOnTheDevice) {
+TEST_F(CudaSvm, AFitInFloat32MatchesTheCpuAndKeepsItsTilesOnTheDevice) {
   const FairTask task(1601, 3, 2, 0.5);
   KernelSvmSettings settings;
   settings.kernel = kRbf;
@@ -269,118 +244,7 @@ TEST_F(Cuda, AFitInFloat32MatchesTheCpuAndKeepsItsTilesOnTheDevice) {
   EXPECT_LT(emulator::machine.downloaded_bytes, sizeof(float) * 512 * 512);
 }
 
-template <class Real>
-void Cuda::expect_the_cpus_losses(Index size, LossKind kind, double tolerance) {
-  // Logits off their alignment, ratios backwards, and labels and weights of other types.
-  const std::vector<double> noise = gaussian(size + 1, 5);
-  const std::vector<Real> logits(noise.begin(), noise.end());
-  std::vector<double> ratios(size);
-  std::vector<std::int8_t> labels(size);
-  std::vector<std::int32_t> weights(size);
-  for (Index i = 0; i < size; ++i) {
-    ratios[i] = 1.0 + static_cast<double>(i % 7);
-    labels[i] = static_cast<std::int8_t>(noise[i] > 0 ? 1 : 0);
-    weights[i] = static_cast<std::int32_t>((i + 1) % 3);
-  }
-  const LossInputs inputs{
-      .size = size,
-      .logits = {.values = &logits[size % 2],
-                 .type = sizeof(Real) == 4 ? NumberType::kFloat32 : NumberType::kFloat64},
-      .labels = {.values = labels.data(), .type = NumberType::kInt8},
-      .ratios = {.values = &ratios.back(), .stride = -1},
-      .weights = {.values = weights.data(), .type = NumberType::kInt32}};
-  const auto run = [&](const Execution& execution) {
-    std::array<std::vector<Real>, 3> out;
-    out.fill(std::vector<Real>(size, -1));
-    const double sum = evaluate_loss<Real>(
-        inputs, {.kind = kind, .exponent = 0.7, .derivative_scale = 0.5},
-        {.losses = out[0].data(), .gradient = out[1].data(), .hessian = out[2].data()}, execution);
-    return std::pair(sum, out);
-  };
-  const auto [expected_sum, expected] = run({});
-  const auto [sum, outputs] = run(on_gpu());
-  EXPECT_NEAR(sum, expected_sum, tolerance * expected_sum);
-  for (int k = 0; k < 3; ++k) expect_near(outputs[k], expected[k], tolerance);
-  labels[(size - 1) / 3 * 3] = 2;
-  EXPECT_THROW(run(on_gpu()), LabelError);
-}
-
-TEST_F(Cuda, LossesMatchTheCpuOnAwkwardSizes) {
-  for (const auto kind : {LossKind::kFbi, LossKind::kCrossEntropy, LossKind::kFocal}) {
-    for (const Index size : {1, 3, 4, 1022, 1025, 8198}) {
-      expect_the_cpus_losses<float>(size, kind, 1e-5);
-      expect_the_cpus_losses<double>(size, kind, 1e-13);
-    }
-  }
-}
-
-TEST_F(Cuda, ALossWithItsOwnPartsNeitherWaitsNorAllocates) {
-  // Whole, aligned quads of float32, with soft labels.
-  const std::vector<double> noise = gaussian(9000, 5);
-  const std::vector<float> logits(noise.begin(), noise.end());
-  std::vector<float> labels(logits.size());
-  for (std::size_t i = 0; i < labels.size(); ++i) labels[i] = static_cast<float>(i % 5) / 4;
-  const LossInputs inputs{.size = std::ssize(logits),
-                          .logits = {.values = logits.data(), .type = NumberType::kFloat32},
-                          .labels = {.values = labels.data(), .type = NumberType::kFloat32},
-                          .ratios = {},
-                          .weights = {}};
-  const LossOptions options{.class_ratios = {1.5, 9.0}};
-  std::vector<float> expected(logits.size()), gradient(logits.size());
-  const double sum = evaluate_loss<float>(inputs, options, {.gradient = expected.data()});
-  const auto queued_sum = [&] {
-    std::vector<double> parts(6);
-    evaluate_binary_loss<float>(inputs, options, {.gradient = gradient.data()}, parts, on_gpu());
-    return parts[0] + parts[2] + parts[4];
-  };
-  EXPECT_NEAR(queued_sum(), sum, 1e-6 * sum);
-  expect_near(gradient, expected, 1e-5);
-  labels[77] = 1.5;
-  EXPECT_TRUE(std::isnan(queued_sum()) && std::isnan(gradient[77]) && !std::isnan(gradient[78]));
-  EXPECT_EQ(emulator::machine.waits + emulator::machine.allocations, 0U);
-}
-
-TEST_F(Cuda, TheSoftmaxLossMatchesEachInstructionSet) {
-  // By threads and by warps, with the classes together and apart.
-  for (const auto& [classes, inner] : {std::pair<Index, Index>{3, 1}, {70, 1}, {5, 19}}) {
-    const Index rows = 38;
-    const std::vector<double> logits = gaussian(rows * classes, 6);
-    std::vector<double> class_ratios(classes);
-    std::iota(class_ratios.begin(), class_ratios.end(), 1.0);
-    std::vector<std::int64_t> labels(rows);
-    for (Index i = 0; i < rows; ++i) labels[i] = i % 9 == 0 ? -1 : 7 * i % classes;
-    const auto run = [&, own_classes = classes, own_inner = inner](const Execution& execution) {
-      std::vector<double> out(logits.size() + rows, -1.0);
-      loss::SoftmaxBatch<double> batch;
-      batch.rows = rows;
-      batch.classes = own_classes;
-      batch.inner = own_inner;
-      batch.logits = {.values = logits.data(),
-                      .outer_stride = own_classes * own_inner,
-                      .class_stride = own_inner,
-                      .inner_stride = 1};
-      batch.gradient = {.values = &out[rows],
-                        .outer_stride = own_classes * own_inner,
-                        .class_stride = own_inner,
-                        .inner_stride = 1};
-      batch.losses = out.data();
-      batch.labels = labels.data();
-      batch.ignored_label = -1;
-      batch.class_ratios = class_ratios.data();
-      batch.smoothing = 0.1;
-      const double sum = evaluate_softmax_loss(batch, false, {}, execution);
-      out.push_back(sum);
-      return out;
-    };
-    for (const InstructionSet set : supported_instruction_sets()) {
-      expect_near(run(on_gpu()), run(samples::running_on(1, set)), 1e-12);
-    }
-    labels.back() = classes;
-    EXPECT_THROW(run(on_gpu()), LabelError);
-  }
-}
-
-TEST_F(Cuda, APredictorKeepsItsSupportVectorsAndItsMemory) {
+TEST_F(CudaSvm, APredictorKeepsItsSupportVectorsAndItsMemory) {
   const Features support(200, 40, 1.0, 1);
   const Features rows(3, 40, 1.0, 2);
   const std::vector<double> weights = gaussian(2 * support.rows, 3);
@@ -396,39 +260,7 @@ TEST_F(Cuda, APredictorKeepsItsSupportVectorsAndItsMemory) {
   EXPECT_LT(emulator::machine.uploaded_bytes, support.values.size() * sizeof(double) / 5);
 }
 
-TEST_F(Cuda, AMissingOrOldGpuIsNamed) {
-  const auto reason = [](int device) -> std::string {
-    try {
-      cuda::open(device, 0);
-    } catch (const cuda::Unavailable& error) {
-      return error.what();
-    }
-    return {};
-  };
-  EXPECT_TRUE(reason(1).starts_with("There is no CUDA device 1"));
-  emulator::machine.compute_capability = 7;
-  EXPECT_TRUE(reason(0).starts_with("The CUDA device is older"));
-  emulator::machine.driver = cudaErrorNoDevice;
-  EXPECT_TRUE(reason(0).starts_with("There is no CUDA device 0"));
-  emulator::machine.driver = cudaErrorInsufficientDriver;
-  EXPECT_TRUE(reason(0).starts_with("There is no NVIDIA driver"));
-}
-
-TEST_F(Cuda, TooLittleMemoryIsAnErrorThatLeaksNone) {
-  const FairTask task(60, 4, 2, 1.0);
-  for (const std::size_t bytes : {0, 3000, 8000, 30'000}) {
-    emulator::machine.free_bytes = bytes;
-    try {
-      fit_kernel_svm(task.problem(), {}, on_gpu());
-      ADD_FAILURE() << "It fitted in " << bytes;
-    } catch (const std::bad_alloc& error) {
-      EXPECT_TRUE(std::string(error.what()).starts_with("The GPU has too little free memory"));
-    }
-    EXPECT_EQ(emulator::machine.free_bytes, bytes);
-  }
-}
-
-TEST_F(Cuda, WhatHasNoKernelsIsRefused) {
+TEST_F(CudaSvm, WhatHasNoKernelsIsRefused) {
   const FairTask task(20, 2, 2, 1.0);
   KernelSvmSettings settings;
   settings.landmarks = 5;
@@ -436,64 +268,6 @@ TEST_F(Cuda, WhatHasNoKernelsIsRefused) {
   settings = {};
   settings.kernel.kind = KernelKind::kLinear;
   EXPECT_THROW(fit_kernel_svm(task.problem(), settings, on_gpu()), std::invalid_argument);
-}
-
-TEST_F(Cuda, AnUploadsSourceMayChangeAtOnceAndOnlyALargeOneWaits) {
-  for (const Index count : {100, 1'000'000}) {
-    const cuda::Stream stream(nullptr);
-    cuda::Buffer<int> buffer;
-    std::vector<int> values(count, 7);
-    emulator::machine.waits = 0;
-    buffer.assign(values, stream);
-    EXPECT_EQ(emulator::machine.waits, count == 100 ? 0U : 1U);
-    std::ranges::fill(values, 8);
-    EXPECT_EQ(stream.download(buffer.data(), count), std::vector<int>(count, 7));
-  }
-}
-
-TEST_F(Cuda, StagedUploadsAreBoundedAndOutliveTheirCopies) {
-  cuda::Buffer<char> buffer;
-  const std::vector<char> values(400'000);
-  {
-    const cuda::Stream stream(nullptr);
-    emulator::machine.waits = 0;
-    for (int k = 0; k < 4; ++k) buffer.assign(values, stream);
-    EXPECT_EQ(emulator::machine.waits, 1U);  // at the third, which passes a megabyte
-  }
-  EXPECT_EQ(emulator::machine.waits, 2U);
-}
-
-TEST(Emulator, ExposesASourceThatChangesBeforeTheWait) {
-  cuda::Buffer<int> buffer;
-  for (const int later : {1, 2}) {
-    int value = 1;
-    ASSERT_EQ(
-        cudaMemcpyAsync(buffer.reserve(1), &value, sizeof value, cudaMemcpyHostToDevice, nullptr),
-        cudaSuccess);
-    value = later;
-    EXPECT_EQ(cudaStreamSynchronize(nullptr), later == 1 ? cudaSuccess : cudaErrorIllegalState);
-  }
-}
-
-TEST(Emulator, ExposesMissingAndDivergentBarriers) {
-  const cudaLaunchConfig_t config{.gridDim = dim3(2), .blockDim = dim3(64)};
-  const auto stale_reads = [&](bool with_barrier) {
-    std::array<std::array<bool, 64>, 2> written{};
-    int stale = 0;
-    const auto kernel = [&] {
-      written[blockIdx.x][threadIdx.x] = true;
-      if (with_barrier) __syncthreads();
-      stale += written[blockIdx.x][0] ? 0 : 1;
-    };
-    EXPECT_EQ(emulator::run_grid(config, kernel), cudaSuccess);
-    return stale;
-  };
-  EXPECT_EQ(stale_reads(true), 0);
-  EXPECT_EQ(stale_reads(false), 63);
-  const auto divergent = [] {
-    if (threadIdx.x < 32) __syncthreads();
-  };
-  EXPECT_EQ(emulator::run_grid(config, divergent), cudaErrorLaunchFailure);
 }
 
 }  // namespace
