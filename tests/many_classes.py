@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from problems import base
+from reference.definitions import strata_of
 from reference.outputs import mean_differences
 
 quietly = pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
@@ -21,13 +22,6 @@ def many(rows=1500, columns=5, classes=3, groups=2, seed=0):
 
 
 X, Y, GROUPS = many()
-
-
-def strata_of(constraint, is_own):
-    by_name = {"equal_opportunity": [is_own], "predictive_equality": [~is_own], None: []}
-    return (by_name | {"equalized_odds": [is_own, ~is_own], "demographic_parity": [True]})[
-        constraint
-    ]
 
 
 def gaps_by_class(y, predictions, groups, constraint):

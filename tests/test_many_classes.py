@@ -26,8 +26,9 @@ from fairmargin import (
 )
 from fairmargin.metrics import fairness_gap
 from fairmargin.rules import EachGroup, MinRatio, Overall
-from many_classes import GROUPS, X, Y, gaps_by_class, many, quietly, strata_of
+from many_classes import GROUPS, X, Y, gaps_by_class, many, quietly
 from problems import CRITERIA, LAYOUTS, cases
+from reference.definitions import strata_of
 from reference.outputs import mean_differences, softmax_objective, solve_softmax
 from test_svc import watched
 

@@ -30,6 +30,17 @@ def primal_objective(scores, squared_norm, y, *, C=1.0, sample_weight=None, loss
     return float(0.5 * squared_norm + row_costs(len(losses), C, sample_weight) @ losses)
 
 
+def strata_of(constraint, positive):
+    """The masks of rows within which a criterion compares the groups."""
+    return {
+        None: [],
+        "equal_opportunity": [positive],
+        "predictive_equality": [~positive],
+        "equalized_odds": [positive, ~positive],
+        "demographic_parity": [np.ones(len(positive), bool)],
+    }[constraint]
+
+
 def averaging_vectors(y, groups, constraint, sample_weight, pos_label, intersect):
     """For each comparison of groups, a matrix whose product with the scores is their means."""
     if constraint is None or groups is None:
@@ -37,16 +48,10 @@ def averaging_vectors(y, groups, constraint, sample_weight, pos_label, intersect
     y = np.asarray(y)
     weights = row_costs(len(y), 1.0, sample_weight)
     positive = signs_of(y) > 0 if pos_label is None else y == pos_label
-    strata = {
-        "equal_opportunity": [positive],
-        "predictive_equality": [~positive],
-        "equalized_odds": [positive, ~positive],
-        "demographic_parity": [np.ones(len(y), bool)],
-    }[constraint]
     table = np.asarray(groups, dtype=object).reshape(len(y), -1)
     partitions = [list(map(tuple, table))] if intersect else [list(column) for column in table.T]
     matrices = []
-    for stratum in strata:
+    for stratum in strata_of(constraint, positive):
         for names in partitions:
             members = [[name == group for name in names] for group in dict.fromkeys(names)]
             cells = [weights * stratum * np.array(member) for member in members]
