@@ -25,8 +25,8 @@ from numpy.typing import NDArray
 from fairmargin import FairLinearSVC, FairLogisticRegression, FBIClassifier, _linear
 from fairmargin._dask import _training
 from fairmargin._dask._passes import PassRunner, Sums
-from fairmargin.metrics import fairness_gap
 from harness import describe_machine, print_table
+from quality import quality_of
 
 COLUMNS = 50
 TEST_ROWS = 50_000
@@ -94,11 +94,8 @@ def bytes_sent(client: Client) -> NDArray[np.int64]:
 def on_new_rows(model: Any, n_blocks: int) -> dict[str, float]:
     """The test rows are the block that would follow the training ones."""
     table = make_block(TEST_ROWS, (n_blocks, 0))
-    predictions, y, groups = model.predict(table[:, :COLUMNS]), table[:, -2], table[:, -1]
-    return {
-        "test accuracy": float(np.mean(predictions == y)),
-        "test gap": fairness_gap(y, predictions, sensitive_features=groups),
-    }
+    accuracy, gap = quality_of(model.predict(table[:, :COLUMNS]), table[:, -2], table[:, -1])
+    return {"test accuracy": accuracy, "test gap": gap}
 
 
 def peak_megabytes() -> float:

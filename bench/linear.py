@@ -21,7 +21,6 @@ from sklearn.svm import LinearSVC
 import tasks
 from fairmargin import FairLinearSVC, FairLogisticRegression
 from fairmargin._backend.execution import execution
-from fairmargin.metrics import fairness_gap
 from harness import (
     best_seconds,
     describe_machine,
@@ -29,6 +28,7 @@ from harness import (
     print_table,
     seconds_and_megabytes,
 )
+from quality import quality_of
 
 Model = tuple[np.ndarray, float]
 C_VALUES = (0.01, 1.0, 100.0)
@@ -50,9 +50,7 @@ def objective(model: Model, X: Any, y: np.ndarray, C: float, loss: str) -> str:
 
 def accuracy_and_gap(model: Model, X: Any, y: np.ndarray, groups: np.ndarray) -> str:
     weights, intercept = model
-    predictions = (X @ weights + intercept > 0).astype(int)
-    gap = fairness_gap(y, predictions, sensitive_features=groups)
-    return f"{np.mean(predictions == y):.3f} / {gap:.3f}"
+    return str(quality_of((X @ weights + intercept > 0).astype(int), y, groups))
 
 
 def on_test_rows(model: Model, task: tasks.Task) -> str:

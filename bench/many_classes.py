@@ -16,8 +16,8 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import tasks
 from fairmargin import FairClassifierCV, FairLinearSVC, FairLogisticRegression, FairSVC
 from fairmargin._backend.execution import execution
-from fairmargin.metrics import fairness_gap
 from harness import describe_machine, print_table, seconds_of, take_turns
+from quality import quality_of
 from tasks import Task
 
 MAX_GAP = 0.03
@@ -38,10 +38,7 @@ SPEED: dict[str, tuple[Callable[[], Task], float]] = {
 
 def quality(model: Any, task: Task, constraint: str, dtype: type = np.float64) -> str:
     predictions = model.predict(task.X_test.astype(dtype))
-    gap = fairness_gap(
-        task.y_test, predictions, sensitive_features=task.groups_test, constraint=constraint
-    )
-    return f"{np.mean(predictions == task.y_test):.3f} / {gap:.3f}"
+    return str(quality_of(predictions, task.y_test, task.groups_test, constraint))
 
 
 def rule_row(task: Task, name: str, constraint: str) -> dict[str, Any]:

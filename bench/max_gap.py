@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression
 import tasks
 from fairmargin import FairLinearSVC, FairLogisticRegression, FairSVC
 from fairmargin._backend.execution import execution
-from fairmargin.metrics import fairness_gap
 from harness import best_seconds, describe_machine, print_table, seconds_of
+from quality import quality_of
 
 BOUNDS = {"equal_opportunity": 0.01, "demographic_parity": 0.01, "equalized_odds": 0.03}
 # Each criterion's moment in fairlearn, its name in ThresholdOptimizer, and the labels it compares.
@@ -40,10 +40,8 @@ LARGEST_KERNEL_TASK = 50_000
 def held_out_figures(
     task: tasks.Task, predictions: np.ndarray, constraint: str
 ) -> tuple[float, float]:
-    gap = fairness_gap(
-        task.y_test, predictions, sensitive_features=task.groups_test, constraint=constraint
-    )
-    return gap, float(np.mean(predictions == task.y_test))
+    accuracy, gap = quality_of(predictions, task.y_test, task.groups_test, constraint)
+    return gap, accuracy
 
 
 def show_gaps(names: list[str]) -> None:

@@ -17,7 +17,6 @@ from sklearn.svm import LinearSVC
 import tasks
 from fairmargin import FairSVC
 from fairmargin._backend.execution import execution
-from fairmargin.metrics import fairness_gap
 from harness import (
     best_seconds,
     describe_machine,
@@ -26,13 +25,14 @@ from harness import (
     seconds_and_megabytes,
     seconds_of,
 )
+from quality import quality_of
 
 GAMMA = 0.03
 
 
 def quality(task: tasks.Task, predictions: np.ndarray) -> dict[str, str]:
-    gap = fairness_gap(task.y_test, predictions, sensitive_features=task.groups_test)
-    return {"test accuracy": f"{np.mean(predictions == task.y_test):.4f}", "TPR gap": f"{gap:.3f}"}
+    accuracy, gap = quality_of(predictions, task.y_test, task.groups_test)
+    return {"test accuracy": f"{accuracy:.4f}", "TPR gap": f"{gap:.3f}"}
 
 
 def ours(task: tasks.Task, name: str, **parameters: Any) -> tuple[FairSVC, dict[str, Any]]:
