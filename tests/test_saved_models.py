@@ -22,11 +22,16 @@ from fairmargin._backend.records import Kernel, LinearSettings
 from fairmargin._base import estimator
 from problems import base
 from saved_models import boosters
+from saved_models.attributes import assert_holds, plain, public_attributes
+from saved_models.models import MODELS, use_model
 from saved_models.objects import OBJECTS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 FOLDER = Path(__file__).parent / "saved_models"
+LATEST = FOLDER / "ed2144f"
+#: No library opens what its own later releases saved.
+SAVED_WITH = {"lightgbm": "4.6", "xgboost": "3.2", "sklearn": "1.9"}
 X, Y, GROUPS = base()
 
 LOADER = """
@@ -59,11 +64,10 @@ def test_fixtures_open_with_the_same_scores(path):
     assert model.get_params()  # A new parameter needs a default in older states, too.
 
 
-@pytest.mark.parametrize("version", range(1, estimator.FORMAT_VERSION + 1))
 @pytest.mark.parametrize("library", ["lightgbm", "xgboost"])
-def test_booster_fixtures_open_with_the_same_scores(library, version):
+def test_booster_fixtures_open_with_the_same_scores(library):
     pytest.importorskip(library)
-    path = FOLDER / f"v{version}" / "boosters" / f"{library}.pickle"
+    path = FOLDER / "v1" / "boosters" / f"{library}.pickle"
     model = boosters.loads(path.read_bytes())
     with np.load(path.with_suffix(".npz")) as saved:
         assert np.ptp(saved["expected"]) > 0.1
@@ -72,28 +76,50 @@ def test_booster_fixtures_open_with_the_same_scores(library, version):
     assert model.get_params() == {"estimator": None, "xi": 1.0}
 
 
-@pytest.mark.parametrize("version", range(1, estimator.FORMAT_VERSION + 1))
-@pytest.mark.parametrize("name", OBJECTS)
-def test_other_fixtures_open_and_give_the_same_answers(name, version):
-    extra, _, use = OBJECTS[name]
-    if "scorer" in name:  # scikit-learn 1.9 saved these.
-        pytest.importorskip("sklearn", minversion="1.9")
+def fixtures(kind):
+    paths = sorted(FOLDER.glob(f"*/{kind}/*.pickle"))
+    return pytest.mark.parametrize("path", paths, ids=lambda p: f"{p.parts[-3]}-{p.stem}")
+
+
+def assert_as_recorded(path, item, answers, tolerance=1e-9):
+    recorded = json.loads(path.with_suffix(".json").read_text())
+    assert_holds(plain(answers), recorded.get("answers", recorded), "answers", tolerance)
+    if recorded.get("attributes"):
+        assert_holds(public_attributes(item), recorded["attributes"], "attributes")
+
+
+@fixtures("models")
+@pytest.mark.filterwarnings("ignore:The selected model")
+def test_models_open_with_all_their_attributes(path):
+    if (library := path.stem.partition("_")[0]) in SAVED_WITH:
+        pytest.importorskip(library, minversion=SAVED_WITH[library])
+    model = boosters.loads(path.read_bytes())
+    is_single = library == "xgboost" or "float32" in path.stem
+    assert_as_recorded(path, model, use_model(path.stem, model), 1e-5 if is_single else 1e-9)
+
+
+@fixtures("objects")
+def test_other_fixtures_open_and_give_the_same_answers(path):
+    extra, _, use = OBJECTS[path.stem]
+    if "scorer" in path.stem:
+        pytest.importorskip("sklearn", minversion=SAVED_WITH["sklearn"])
     if extra:
         pytest.importorskip(extra)
-    path = FOLDER / f"v{version}" / "objects" / f"{name}.pickle"
-    answers = use(pickle.loads(path.read_bytes()))
-    for key, expected in json.loads(path.with_suffix(".json").read_text()).items():
-        if np.asarray(expected).dtype.kind == "f":
-            assert_allclose(answers[key], expected, rtol=1e-9, err_msg=key)
-        else:
-            assert answers[key] == expected
+    item = pickle.loads(path.read_bytes())
+    assert_as_recorded(path, item, use(item))
 
 
-def test_every_estimator_has_a_fixture_in_the_current_format():
-    paths = FOLDER.glob(f"v{estimator.FORMAT_VERSION}/*.pickle")
+def test_the_latest_fixtures_cover_every_estimator():
+    assert {path.stem for path in LATEST.glob("*/*.pickle")} == {*MODELS, *OBJECTS}
+    made = {
+        type(make())
+        for name, (_, make) in MODELS.items()
+        if "boost" not in name and "gbm" not in name
+    }
     public = [getattr(fairmargin, name) for name in fairmargin.__all__]
-    estimators = {cls for cls in public if isinstance(cls, type) and issubclass(cls, BaseEstimator)}
-    assert {type(pickle.loads(path.read_bytes())) for path in paths} == estimators
+    assert made == {
+        cls for cls in public if isinstance(cls, type) and issubclass(cls, BaseEstimator)
+    }
 
 
 def test_pickle_joblib_and_skops_open_in_a_new_process(tmp_path):

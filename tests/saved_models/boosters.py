@@ -1,22 +1,19 @@
-"""Fixtures of the boosters' classifiers that outlast a release of the booster.
+"""Pickles that outlast a release of XGBoost.
 
-A booster's library keeps its own model format readable, but not its pickles. So these files pickle
-only what is ours, the wrapper and its objective, around the booster in that format.
+XGBoost keeps its own model format readable, but not its pickles. So these files hold each of its
+boosters in that format, and pickle all the rest.
 """
 
 import io
 import pickle
-import tempfile
-from pathlib import Path
+from importlib import import_module
 
 
 def dumps(model):
     class Pickler(pickle.Pickler):
         def persistent_id(self, item):
-            if item is not model.estimator_:
-                return None
-            library = type(item).__module__.partition(".")[0]
-            return library, _export(library, item), item.objective
+            is_booster = (type(item).__module__, type(item).__name__) == ("xgboost.core", "Booster")
+            return bytes(item.save_raw("json")) if is_booster else None
 
     Pickler(stream := io.BytesIO(), protocol=5).dump(model)
     return stream.getvalue()
@@ -25,28 +22,18 @@ def dumps(model):
 def loads(saved):
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, identity):
-            library, exported, _objective = identity
-            return _restore(library, exported)
+            if isinstance(identity, tuple):
+                return _whole_classifier(*identity[:2])
+            return import_module("xgboost").Booster(model_file=bytearray(identity))
 
     return Unpickler(io.BytesIO(saved)).load()
 
 
-def _export(library, classifier):
+def _whole_classifier(library, exported):
+    """The files in v1/boosters hold either library's classifier in its own format."""
     if library == "lightgbm":
-        return classifier.booster_.model_to_string()
-    with tempfile.TemporaryDirectory() as folder:
-        classifier.save_model(path := Path(folder) / "model.json")
-        return path.read_bytes()
-
-
-def _restore(library, exported):
-    if library == "lightgbm":
-        import lightgbm
-
         # LGBMClassifier cannot load a model, but it leaves raw scores to this class anyway.
-        return lightgbm.Booster(model_str=exported)
-    import xgboost
-
-    classifier = xgboost.XGBClassifier()
+        return import_module(library).Booster(model_str=exported)
+    classifier = import_module(library).XGBClassifier()
     classifier.load_model(bytearray(exported))
     return classifier

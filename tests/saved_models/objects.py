@@ -4,6 +4,7 @@ Each entry says how to make the object, and what to ask of it. The answer of the
 it is stored beside the pickle, as JSON.
 """
 
+import copy
 from functools import partial
 from importlib import import_module
 
@@ -11,7 +12,8 @@ import numpy as np
 from sklearn import config_context
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from fairmargin.metrics import fairness_report, fairness_scorer
+from fairmargin.metrics import fairness_report, fairness_scorer, regression_report
+from fairmargin.plots import GroupScoresDisplay, TradeOffDisplay
 from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
 from fairmargin.selection import BestWithinGap, FairestNearBest
 
@@ -66,6 +68,10 @@ def read_breakdowns(report):
             for row in each.by_group.values()
         ],
     }
+
+
+def read_tables(report):
+    return {"tables": str(report).split("\n\n")[:2], "columns": list(report.to_frame())}
 
 
 def use_rules(rules):
@@ -131,6 +137,43 @@ def trained_penalty():
     return penalty.eval()
 
 
+def use_penalty_state(state):
+    from fairmargin.torch import RulePenalty
+
+    penalty = RulePenalty(RULES, 3, step_size=5)
+    penalty.load_state_dict(state)
+    return use_rule_penalty(penalty) | {
+        "multipliers": penalty.multipliers.round(decimals=3).tolist()
+    }
+
+
+def trade_off():
+    gaps = np.array([0.3, 0.1, 0.0])
+    intervals = np.column_stack([gaps, gaps + 0.1])
+    return TradeOffDisplay(
+        scores=0.6 + gaps,
+        score_errors=gaps / 9,
+        gaps=gaps,
+        gap_intervals=intervals,
+        chosen=1,
+        free=0,
+    )
+
+
+def group_scores():
+    shares = {"positives": {"a": [0.25, 0.75], "b": [0.5, 0.5]}}
+    return GroupScoresDisplay(shares=shares, bin_edges=[-1, 0, 1], threshold=0.0)
+
+
+def use_display(display):
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")
+    figure = copy.copy(display).plot().figure_
+    plt.close(figure)
+    return {"legend": [ax.get_legend_handles_labels()[1] for ax in figure.axes]}
+
+
 def objective(library):
     return import_module(f"fairmargin.{library}").FBIObjective(xi=1.5)
 
@@ -169,6 +212,28 @@ OBJECTS = {
         partial(fairness_report, None, PREDICTIONS, sensitive_features=GROUPS, incumbent=LABELS),
         read_breakdowns,
     ),
+    "report_of_classes": (
+        None,
+        partial(fairness_report, ROWS % 4, ROWS**3 % 7 % 4, sensitive_features=IS_YES, rules=RULES),
+        read_tables,
+    ),
+    "report_of_proxy": (
+        None,
+        partial(report, group_probabilities=0.1 + 0.7 * np.eye(3)[ROWS % 3], rules=RULES),
+        read_tables,
+    ),
+    "report_with_reference": (
+        None,
+        partial(report, sensitive_features=GROUPS, reference_group=("b", "x")),
+        read_tables,
+    ),
+    "regression_report": (
+        None,
+        partial(regression_report, SCORES, SCORES / 2 + IS_YES, sensitive_features=GROUPS[:, 1]),
+        read_tables,
+    ),
+    "trade_off_display": ("matplotlib", trade_off, use_display),
+    "group_scores_display": ("matplotlib", group_scores, use_display),
     "rules": (None, RULES.copy, use_rules),
     "scorer": (None, fairness_scorer, use_scorer),
     "scorer_with_options": (
@@ -182,6 +247,9 @@ OBJECTS = {
     "torch_loss_by_class": ("torch", partial(torch_loss, class_ratios=(1, 4)), use_torch_loss),
     "torch_softmax": ("torch", torch_softmax, use_torch_softmax),
     "rule_penalty": ("torch", trained_penalty, use_rule_penalty),
+    "rule_penalty_state": ("torch", lambda: trained_penalty().state_dict(), use_penalty_state),
     "lightgbm_objective": ("lightgbm", partial(objective, "lightgbm"), use_objective),
     "xgboost_objective": ("xgboost", partial(objective, "xgboost"), use_objective),
 }
+#: Those whose public attributes are results.
+HOLDS_DATA = {name for name in OBJECTS if "report" in name or "display" in name}
