@@ -24,6 +24,8 @@ import polars as pl
 from lightgbm import LGBMClassifier
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -33,6 +35,7 @@ import fairmargin as fm
 from fairmargin import losses, metrics
 from fairmargin.lightgbm import FBILGBMClassifier
 from fairmargin.plots import GroupScoresDisplay
+from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
 from fairmargin.xgboost import FBIXGBClassifier
 
 Case = tuple[str, Callable[[], Any]]
@@ -59,6 +62,29 @@ OTHERS = [
     fm.FairSearchCV(fm.FairSVC(), {"C": [0.3, 3.0]}, cv=2, max_gap=0.1),
     fm.FairSearchCV(fm.FairSVC(), {"epsilon": [0.0, 0.3]}, cv=2, scoring="f1"),
     fm.FairSearchCV(make_pipeline(StandardScaler(with_mean=False), LogisticRegression()), {}, cv=2),
+]
+RULES = [
+    [MaxGap("selection_rate", 0.03)],
+    [MinRatio("selection_rate", 0.8), Overall("selection_rate", at_least=0.3, at_most=0.35)],
+    [EachGroup("true_positive_rate", at_least=0.9)],
+    [MaxGap("true_positive_rate", 0.1), EachGroup("false_positive_rate", at_most=0.2)],
+]
+WRAPPERS = [
+    fm.FairClassifierCV(learner)
+    for learner in (
+        LogisticRegression(),
+        LogisticRegression(class_weight="balanced"),
+        make_pipeline(StandardScaler(), LogisticRegression()),
+        HistGradientBoostingClassifier(max_iter=10),
+        LGBMClassifier(n_estimators=10, verbose=-1, n_jobs=1),
+        XGBClassifier(n_estimators=10, max_depth=3, n_jobs=1),
+    )
+]
+REGRESSORS = [
+    fm.FairRidge(),
+    fm.FairSVR(),
+    fm.FairSVR(kernel="linear"),
+    fm.FairSVR(n_components=40),
 ]
 
 
@@ -104,7 +130,8 @@ def variants() -> dict[str, dict[str, Any]]:
 
 def fitted(model: Any, data: dict[str, Any], **parameters: Any) -> Any:
     model = clone(model).set_params(**parameters).fit(**data)
-    found = {name: value for name, value in vars(model).items() if name.endswith("_")}
+    names = (name for name in dir(model) if name.endswith("_") and not name.startswith("_"))
+    found = {name: getattr(model, name) for name in names if hasattr(model, name)}
     results = found.pop("cv_results_", {})
     found |= {key: value for key, value in results.items() if "time" not in key}
     for name in ("refit_time_", "estimator_", "best_estimator_"):
@@ -112,15 +139,18 @@ def fitted(model: Any, data: dict[str, Any], **parameters: Any) -> Any:
     if hasattr(model, "transform"):
         return found, np.asarray(model.transform(data["X"]))
     score = model.score(data["X"], data["y"], data["sample_weight"])
-    return found, np.asarray(model.decision_function(data["X"])), score
+    return found, np.asarray(getattr(model, "decision_function", model.predict)(data["X"])), score
 
 
 def measured(function: Callable[..., Any], data: dict[str, Any], **options: Any) -> Any:
     predictions = np.array(data["y"])
     predictions[::5] = np.roll(predictions[::5], 1)
-    arguments = {name: data[name] for name in ("sample_weight", "sensitive_features")}
+    arguments = {name: values for name, values in data.items() if name not in ("X", "y")}
     result = function(data["y"], predictions, **arguments, **options)
-    return (vars(result), str(result)) if isinstance(result, metrics.FairnessReport) else result
+    if isinstance(result, float):
+        return result
+    found = {name: getattr(result, name) for name in dir(result) if not name.startswith("_")}
+    return {name: each for name, each in found.items() if not callable(each)}, str(result)
 
 
 def plotted(data: dict[str, Any]) -> Any:
@@ -167,6 +197,58 @@ def cases() -> Iterator[Case]:
         yield f"{name} ratios", partial(ratios, data)
 
 
+def cases_of_rules() -> Iterator[Case]:
+    plain = generate(1500)
+    X, y, _, groups = plain.values()
+    proxy = 0.05 + 0.85 * np.eye(3)[groups]
+    proxy[::7] = 0
+    forms = {
+        "plain": plain,
+        "weighted": plain | {"sample_weight": np.resize([1.0, 0.0, 2.5], len(y))},
+        "proxy": plain | {"sensitive_features": None, "group_probabilities": proxy},
+        "classes": plain | {"y": y + (X[:, 2] > 0.5)},
+    }
+    frozen = FrozenEstimator(LogisticRegression().fit(X[:300], y[:300]))
+    models = [*LINEAR, KERNEL[0], *KERNEL[3:], *WRAPPERS, fm.FairClassifierCV(frozen)]
+    for (name, data), rules in itertools.product(forms.items(), RULES):
+        # A booster's fits on many classes would take most of the time.
+        for model in models if name != "classes" else [*models[:3], KERNEL[0], WRAPPERS[0]]:
+            yield f"{name} {model} {rules}", partial(fitted, model, data, rules=rules)
+        search = fm.FairSearchCV(LINEAR[0], {"epsilon": [0.0, 1.0]}, cv=2, rules=rules)
+        yield f"{name} {search}", partial(fitted, search, data)
+        yield (
+            f"{name} report {rules}",
+            partial(measured, metrics.fairness_report, data, rules=rules),
+        )
+    lazy = {key: None if a is None else da.from_array(a, 400) for key, a in plain.items()}
+    for rules, label in itertools.product([[MaxGap("selection_rate", 0.15)], RULES[2]], (0, 1)):
+        options = {"rules": rules, "confidence": 0.9, "pos_label": label}
+        for name, model in itertools.product(["plain", "proxy"], models):
+            yield f"{name} {model} {options}", partial(fitted, model, forms[name], **options)
+        yield f"dask {options}", partial(fitted, LINEAR[0], lazy, **options)
+
+
+def cases_of_regression() -> Iterator[Case]:
+    plain = generate(500)
+    plain["y"] = plain["X"][:, :2].sum(axis=1) + np.sin(np.arange(500))
+    forms = {
+        "plain": plain,
+        "weighted": plain | {"sample_weight": np.resize([1.0, 0.0, 2.5], 500)},
+        "sparse": plain | {"X": sparse.csr_array(plain["X"].clip(0))},
+    }
+    criteria = [None, "demographic_parity", "equalized_odds"]
+    for name, data in forms.items():
+        for model, constraint, gap in itertools.product(REGRESSORS, criteria, (0.0, 0.2)):
+            options = {"constraint": constraint, "max_gap": gap}
+            yield f"{name} {model} {options}", partial(fitted, model, data, **options)
+        search = fm.FairSearchCV(REGRESSORS[0], {"max_gap": [0.0, 1.0]}, cv=2)
+        yield f"{name} {search}", partial(fitted, search, data)
+        for function in (metrics.regression_gap, metrics.regression_report):
+            yield f"{name} {function.__name__}", partial(measured, function, data)
+    lazy = {key: None if a is None else da.from_array(a, 170) for key, a in plain.items()}
+    yield "dask ridge", partial(fitted, REGRESSORS[0], lazy)
+
+
 def exact_text(value: Any) -> str:
     if isinstance(value, dict):
         return str(sorted((repr(key), exact_text(each)) for key, each in value.items()))
@@ -193,7 +275,8 @@ def main() -> None:
     parser.add_argument("action", choices=["record", "compare"])
     parser.add_argument("file", type=Path)
     arguments = parser.parse_args()
-    found = {" ".join(name.split()): outcome(call) for name, call in cases()}
+    every = itertools.chain(cases(), cases_of_rules(), cases_of_regression())
+    found = {" ".join(name.split()): outcome(call) for name, call in every}
     if arguments.action == "record":
         arguments.file.write_text(json.dumps(found, indent=1))
         print(f"{len(found)} outputs recorded")
