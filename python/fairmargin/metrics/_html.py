@@ -5,10 +5,10 @@ import io
 import os
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, tostring
 
+from fairmargin._base.files import write_whole
 from fairmargin.metrics._layout import format_name
 
 Content = Element | str
@@ -70,4 +70,4 @@ def write_page(path: str | os.PathLike[str], title: str, contents: Iterable[Elem
     )
     body = element("body", element("h1", format_name(title)), *contents)
     page = tostring(element("html", head, body, lang="en"), "unicode", method="html")
-    Path(path).write_bytes(f"<!DOCTYPE html>\n{page}\n".encode())
+    write_whole(path, f"<!DOCTYPE html>\n{page}\n".encode())
