@@ -8,6 +8,7 @@ from sklearn.model_selection import KFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
 from fairmargin import (
+    FairClassifierCV,
     FairLogisticRegression,
     FairnessWarning,
     FairSearchCV,
@@ -51,15 +52,48 @@ def test_the_report_of_every_class():
     assert "class 2" in report._repr_html_()
 
 
-def test_a_class_of_one_group_is_passed_over_with_a_warning():
+def test_a_class_of_one_group_has_no_gap_and_does_not_pass():
     y = np.where((Y == 2) & (GROUPS == 0), 1, Y)
     expected = gaps_by_class(y, PREDICTIONS, GROUPS, "equal_opportunity").max()
     with pytest.warns(FairnessWarning, match="For class 2: There are no positive rows in group 0"):
         assert fairness_gap(y, PREDICTIONS, sensitive_features=GROUPS) == pytest.approx(expected)
     with pytest.warns(FairnessWarning, match="For class 2: There are no positive rows in group 0"):
-        assert (
-            FairLogisticRegression(max_gap=0.03).fit(X, y, sensitive_features=GROUPS).meets_rules_
-        )
+        model = FairLogisticRegression(max_gap=0.03).fit(X, y, sensitive_features=GROUPS)
+    assert model.meets_rules_ is False
+    assert gaps_by_class(y, model.predict(X), GROUPS, "equal_opportunity").max() <= 0.03
+
+
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+@pytest.mark.parametrize("lack", ["none", "absent", "too small", "absent in one column"])
+@pytest.mark.parametrize("pos_label", [None, 1, 2])
+def test_every_entry_point_agrees_on_a_class_that_cannot_be_measured(lack, pos_label):
+    y, groups, rule = Y.copy(), GROUPS, MaxGap("true_positive_rate", 0.9)
+    options = {"pos_label": pos_label, "intersect": False, "min_group_size": 0}
+    if lack != "none":
+        y[np.flatnonzero((Y == 2) & (GROUPS == 0))[4 * (lack == "too small") :]] = 1
+    if lack == "too small":
+        options["min_group_size"] = 5
+    if lack == "absent in one column":
+        groups = np.column_stack([GROUPS, np.arange(len(y)) % 2])
+    expected = lack == "none" or pos_label == 1
+    report = fairness_report(y, PREDICTIONS, sensitive_features=groups, rules=rule, **options)
+    assert report.meets_rules is expected
+    assert expected or (report.verdict == "undecided" and np.isnan(report.rules[rule].value))
+    for limit in ({"rules": [rule]}, {"max_gap": 0.9}):
+        for model in (
+            FairLogisticRegression(**limit, **options),
+            FairClassifierCV(LogisticRegression(), **{"max_gap": None} | limit, **options),
+            FairSearchCV(LogisticRegression(), {"C": [1.0]}, cv=KFold(3), **limit, **options),
+        ):
+            assert model.fit(X, y, sensitive_features=groups).meets_rules_ is expected, model
+
+
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+def test_a_class_that_breaks_a_rule_is_named_before_one_that_cannot_be_measured():
+    y, rule = np.where((Y == 2) & (GROUPS == 0), 1, Y), MaxGap("true_positive_rate", 0)
+    report = fairness_report(y, PREDICTIONS, sensitive_features=GROUPS, rules=rule)
+    expected = gaps_by_class(y, PREDICTIONS, GROUPS, "equal_opportunity").max()
+    assert report.rules[rule].value == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("label", [None, 1])

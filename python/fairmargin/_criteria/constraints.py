@@ -38,6 +38,8 @@ class Constraints:
     limits: FloatArray | None = None
     #: The criterion's bands, whose widest is `gap_`.
     gap_bands: tuple[Band, ...] = ()
+    #: Bands of too few groups to bound, on which a rule cannot be measured.
+    unusable_bands: tuple[Band, ...] = ()
     #: With many classes: those of each of the sample's views, and each band's class.
     by_view: tuple["Constraints", ...] = ()
     band_classes: NDArray[np.int64] | None = None
@@ -176,7 +178,7 @@ def _on_strata(
             "to fit them. Check for a misspelt name, and merge or drop such groups, or raise "
             "min_group_size."
         )
-    return constraints
+    return replace(constraints, unusable_bands=tuple(band for band in asked if band not in bands))
 
 
 def _assemble(

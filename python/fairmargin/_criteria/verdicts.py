@@ -55,29 +55,27 @@ def judge(rule: Rule, bands: Iterable[Band], tables: Tables) -> Verdict:
 
 
 def worst_of_views(views: Sequence[Sample], verdicts: Sequence[Sequence[Verdict]]) -> list[Verdict]:
-    """Return each rule's verdict on the class that comes off worst, from each view's verdicts.
-
-    A class in which a rule cannot be measured is passed over, unless all are such.
-    """
+    """Return each rule's verdict on the class that comes off worst, from each view's verdicts."""
     if views[0].singled_out is None:
         return list(verdicts[0])
     worst = []
     for of_rule in zip(*verdicts, strict=True):
-        place = worst_place(of_rule)
+        place = _worst_place(of_rule)
         text = f"for class {views[place].classes[1]!r}, {of_rule[place].text}"
         worst.append(of_rule[place]._replace(text=text))
     return worst
 
 
-def worst_place(verdicts: Sequence[Verdict]) -> int:
-    """Return the position of the worst of one rule's verdicts that could be measured."""
+def _worst_place(verdicts: Sequence[Verdict]) -> int:
+    """A class that cannot be measured is worse than any that keeps the rule. One that breaks it is
+    worse still, since its excess tells a fit or a search how near it came."""
 
     def badness(place: int) -> tuple[bool, bool, float]:
         rule, holds, value, excess, _ = verdicts[place]
         is_ratio = isinstance(rule, MinRatio) and not np.isnan(value)
         return (
-            bool(np.isfinite(excess)),
             not holds,
+            bool(np.isfinite(excess)),
             limits_of([rule]).min_ratio - value if is_ratio else excess,
         )
 

@@ -84,7 +84,8 @@ def warn_of_missed_rules(outcome: Outcome, max_gap: float | None) -> bool:
         warn_caller(f"The fit missed {misses}. It returns the nearest useful model. {advice}")
     allowed = _TOLERATED_EXCESS + 0.5 / np.sqrt(max(_fewest_rows(constraints), HANDFUL))
     for own, held_out in zip(outcome.own.verdicts, outcome.verdicts, strict=True):
-        if own.excess > max(held_out.excess, 0) + allowed:
+        excess, expected = np.nan_to_num([own.excess, held_out.excess], posinf=0)
+        if excess > max(expected, 0) + allowed:
             warn_caller(
                 f"On the training rows, predict is far from {_name(own.rule, max_gap)}: "
                 f"{own.text}. Out of fold it was {held_out.value:.4g}. So do not rely on gap_ or "

@@ -71,7 +71,8 @@ class Outcome:
                 partitions = dict.fromkeys(band.groups for band in (*own.bands, *own.gap_bands))
                 tables = {groups: count_table(view, groups, selected) for groups in partitions}
                 gaps += [spread(band.rates(tables[band.groups])) for band in own.gap_bands]
-                verdicts.append([judge(rule, own.bands, tables) for rule in own.rules])
+                bands = (*own.bands, *own.unusable_bands)
+                verdicts.append([judge(rule, bands, tables) for rule in own.rules])
             return Measures(
                 max(gaps, default=np.nan),
                 Merit(confusion_table(sample, predictions), class_weight[order]),

@@ -42,6 +42,7 @@ from fairmargin.selection._results import (
     parameter_columns,
     pooled_columns,
     pooled_overall,
+    pooled_tables,
     report_failures,
 )
 from fairmargin.selection._rows import GROUPS, Rows, make_folds, validate_rows
@@ -381,9 +382,11 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             self.meets_rules_: bool | None = bool(standings.meets_rules[self.best_index_])
         else:
             self._choose(rule, score, grid)
-            self.meets_rules_ = (
-                None if max_gap is None else bool(is_within(self.best_gap_, max_gap))
-            )
+            gap = self.best_gap_
+            if isinstance(gauge, RateGauge):  # A class that has no gap does not keep `max_gap`.
+                strict = replace(gauge.criterion, is_of_every_class=False)
+                gap = strict.gap(pooled_tables(grid[self.best_index_]))
+            self.meets_rules_ = None if max_gap is None else bool(is_within(gap, max_gap))
         rivals = [pooled_overall(row) for row in grid if not has_failed(row)]
         hollowness = gauge.hollowness(data.sample, pooled_overall(grid[self.best_index_]), rivals)
         if sample.groups is not None and hollowness:
