@@ -279,7 +279,10 @@ def test_report(weighting):
         "sample_weight": weights,
     }
     lazy = {name: None if values is None else chunked(values) for name, values in arguments.items()}
-    expected, report = (fairness_report(**each, intersect=False) for each in (arguments, lazy))
+    expected, report = (
+        fairness_report(**each, intersect=False, weights_are_counts=weighting == "counts")
+        for each in (arguments, lazy)
+    )
     assert report.weights_are_counts == expected.weights_are_counts
     assert report.delta_hat == pytest.approx(expected.delta_hat)
     assert report.by_group == {name: pytest.approx(row) for name, row in expected.by_group.items()}

@@ -3,10 +3,12 @@
 from functools import cache
 from itertools import product
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import stats
 
+from fairmargin._criteria.exact import ExactRates
 from fairmargin.metrics._intervals import Rates, effective_sizes, estimate_gap, estimate_ratio
 
 
@@ -30,6 +32,37 @@ def test_exact_coverage_of_a_rate():
         worst = min(worst, chances.sum(axis=1).min())
     print(f"rate: {worst:.3f}")
     assert worst >= 0.93
+
+
+@pytest.mark.parametrize("tail", [0.025, 1e-9])
+@pytest.mark.parametrize("fewer", [998, 999, 1000, 1999])
+def test_exact_limits_have_their_binomial_tails(fewer, tail):
+    more = np.concatenate([np.arange(9000.0, 9300), np.geomspace(1, 1e9, 300).round(), [698962437]])
+    low, _ = ExactRates(more, more + fewer).bounds(tail)
+    _, high = ExactRates(np.full_like(more, fewer), more + fewer).bounds(tail)
+    np.testing.assert_allclose(stats.binom.sf(more - 1, more + fewer, low), tail, rtol=1e-6)
+    # Near 1, the chance differs by more than the tolerance between two neighbouring floats.
+    most, least = (stats.binom.cdf(fewer, more + fewer, np.nextafter(high, end)) for end in (0, 1))
+    assert (least <= tail * (1 + 1e-6)).all()
+    assert (most >= tail * (1 - 1e-6)).all()
+
+
+@pytest.mark.parametrize("hits", [9100, 698962437])
+def test_an_exact_limit_equals_a_sum_in_high_precision(hits):
+    rows = hits + 999
+    (low,), _ = ExactRates(np.array([hits], float), np.array([rows], float)).bounds(0.05)
+    with mpmath.workdps(40):
+        p = mpmath.mpf(low)
+        tail = sum(mpmath.binomial(rows, k) * (1 - p) ** k * p ** (rows - k) for k in range(1000))
+    assert float(tail) == pytest.approx(0.05, rel=1e-7)
+
+
+def test_a_rates_interval_is_right_for_fractional_sizes():
+    hits, misses = np.arange(9000.0, 9300), 999.18
+    low, _ = Rates(hits / (hits + misses), hits + misses).bounds(0.025)
+    _, high = Rates(misses / (hits + misses), hits + misses).bounds(0.025)
+    for end in (low, 1 - high):
+        np.testing.assert_allclose(stats.beta.cdf(end, hits + 0.18, 1000), 0.025, rtol=1e-6)
 
 
 def test_a_rates_interval_is_inside_clopper_and_pearsons():

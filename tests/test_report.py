@@ -77,9 +77,9 @@ def test_delta_hat():
         report_of(scores=1 / (1 + np.exp(-scores)), **options)
 
 
-def test_whole_weights_repeat_rows_in_the_intervals_too():
+def test_counts_repeat_rows_in_the_intervals_too():
     weights = np.arange(200) % 4
-    weighted = report_of(sample_weight=weights)
+    weighted = report_of(sample_weight=weights, weights_are_counts=True)
     repeated = fairness_report(
         Y_TRUE.repeat(weights), Y_PRED.repeat(weights), sensitive_features=GROUPS.repeat(weights)
     )
@@ -87,7 +87,9 @@ def test_whole_weights_repeat_rows_in_the_intervals_too():
     assert "counts of repeated rows" in repr(weighted)
 
 
-@pytest.mark.parametrize(("scale", "are_counts"), [(1e-200, None), (0.5, None), (1e200, False)])
+@pytest.mark.parametrize(
+    ("scale", "are_counts"), [(1e-200, None), (0.5, None), (1e200, False), (1000, None)]
+)
 def test_the_scale_of_sampling_weights_is_ignored(scale, are_counts):
     report = report_of(sample_weight=np.full(200, scale), weights_are_counts=are_counts)
     np.testing.assert_allclose(list(report.gaps.values()), list(report_of().gaps.values()))

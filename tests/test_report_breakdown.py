@@ -53,11 +53,12 @@ def test_every_figure_is_scikit_learns(intersect):
                 assert gaps[key].value == pytest.approx(np.ptp(list(rates.values())))
 
 
-def test_the_default_reference_is_the_most_selected_group_that_is_not_tiny():
+def test_the_default_reference_is_the_most_selected_group_that_is_not_left_out():
     groups = np.where(np.arange(N) < 3, "tiny", columns["sex"])
     predictions = np.where(groups == "tiny", 1, new)
-    report = fairness_report(None, predictions, sensitive_features=groups)
-    assert report.by_column["group"].reference_group == "M"
+    for least, reference in ((0, "tiny"), (3, "tiny"), (4, "M")):
+        report = fairness_report(None, predictions, sensitive_features=groups, min_group_size=least)
+        assert report.by_column["group"].reference_group == reference
     report = fairness_report(y, new, sensitive_features=columns, reference_group={"age": "c"})
     assert [each.reference_group for each in report.by_column.values()] == ["M", "c", ("M", "c")]
 

@@ -70,6 +70,7 @@ def test_verdicts_equal_plain_loops(seed, positive, intersect, least):
         predictions,
         sensitive_features=groups,
         sample_weight=weights,
+        weights_are_counts=seed % 3 < 2,
         pos_label=positive,
         intersect=intersect,
         rules=RULES,
@@ -202,6 +203,7 @@ def test_dask(seed):
         predictions,
         sensitive_features=groups,
         sample_weight=weights,
+        weights_are_counts=seed < 2,
         rules=RULES,
         min_group_size=45,
     )

@@ -140,7 +140,9 @@ def test_weights_are_counts_or_else_must_be_even():
     rule, counts = MaxGap(RATE, 0.1), ((10, 10), (20, 20))
     repeated = report_on((1000, 1000), (2000, 2000), rule).rules[rule]
     assert repeated.verdict == "shown to hold"
-    assert report_on(*counts, rule, sample_weight=np.full(40, 100)).rules[rule] == repeated
+    options = {"sample_weight": np.full(40, 100)}
+    assert report_on(*counts, rule, weights_are_counts=True, **options).rules[rule] == repeated
+    assert report_on(*counts, rule, **options).rules == report_on(*counts, rule).rules
     by_group = report_on(*counts, rule, sample_weight=np.repeat([100.5, 7.5], 20))
     assert by_group.rules[rule] == report_on(*counts, rule).rules[rule]
     weights = np.resize([1.0, 1.5], 4000)

@@ -73,27 +73,39 @@ class Band:
 
 
 def group_bands(
-    strata: Iterable[Stratum], sample: Sample, intersect: bool, min_group_size: int
+    strata: Iterable[Stratum],
+    sample: Sample,
+    intersect: bool,
+    min_group_size: int,
+    weights_are_counts: bool | None = None,
 ) -> list[Band]:
     """Return a band for each stratum, or for each stratum and column if not `intersect`.
 
-    A band may have any number of groups, even none.
+    A band may have any number of groups, even none. `weights_are_counts` says whether a weight of
+    3 is three rows towards `min_group_size`. By default it is if all are whole, as in a fit.
     """
     partitions = sample.partitions(check_flag("intersect", intersect))
     least = check_integer("min_group_size", min_group_size, at_least=0)
-    return _bands(list(strata), partitions, sample, least)
+    is_counted = least > 0 and (
+        sample.has_whole_weights if weights_are_counts is None else weights_are_counts
+    )
+    return _bands(list(strata), partitions, sample, least, is_counted)
 
 
 def rule_bands(
-    rules: Sequence[Rule], sample: Sample, intersect: bool, min_group_size: int
+    rules: Sequence[Rule],
+    sample: Sample,
+    intersect: bool,
+    min_group_size: int,
+    weights_are_counts: bool | None = None,
 ) -> list[Band]:
     """Return the bands that the rules speak of."""
     by_group, overall = (
         dict.fromkeys(stratum_of(rule) for rule in rules if isinstance(rule, Overall) == wanted)
         for wanted in (False, True)
     )
-    bands = group_bands(by_group, sample, intersect, min_group_size)
-    return bands + _bands(list(overall), [None], sample, 0)
+    bands = group_bands(by_group, sample, intersect, min_group_size, weights_are_counts)
+    return bands + _bands(list(overall), [None], sample, 0, False)
 
 
 def bands_of(rule: Rule, bands: Iterable[Band]) -> list[Band]:
@@ -108,13 +120,15 @@ def warn_of_too_small(bands: Iterable[Band]) -> None:
 
 
 def _bands(
-    strata: list[Stratum], partitions: Iterable[Groups | None], sample: Sample, least: int
+    strata: list[Stratum],
+    partitions: Iterable[Groups | None],
+    sample: Sample,
+    least: int,
+    is_counted: bool,
 ) -> list[Band]:
     if not strata:
         return []
     rows = {groups: count_table(sample, groups, False, sample.row_counts) for groups in partitions}
-    # Whole weights count as repeated rows, here as everywhere that a result depends on a count.
-    is_counted = least > 0 and sample.has_whole_weights
     bands = []
     for stratum in strata:
         for groups, table in rows.items():

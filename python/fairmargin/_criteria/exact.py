@@ -16,7 +16,7 @@ from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import betaincinv, ndtr, ndtri
+from scipy.special import betainc, betaincinv, ndtr, ndtri
 
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._criteria.rates import share
@@ -30,6 +30,8 @@ _BEYOND_TAIL = 2.0
 _SLOPES = 32
 #: Past this, pairs would take long, and the spread of many rates dwarfs what corners save.
 MOST_GROUPS_IN_PAIRS = 16
+#: How far the chance below a quantile may be from the one wanted, as a share of that.
+_QUANTILE_TOLERANCE = 1e-7
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +83,28 @@ def ordered_pairs(count: int) -> tuple[Codes, Codes]:
     return i, j
 
 
+def beta_quantile(a: FloatArray, b: FloatArray, tail: float | FloatArray) -> FloatArray:
+    """Return the x that a Beta(a, b) variable is below with a chance of `tail`.
+
+    SciPy's inverse is far off for some shapes, such as (9100, 1000), where its distribution
+    function is right. So that checks each answer, and finds the wrong ones again by bisection.
+    """
+    x: FloatArray = betaincinv(a, b, tail)
+    is_right = np.abs(betainc(a, b, x) - tail) <= _QUANTILE_TOLERANCE * tail
+    if (is_wrong := ~(is_right | np.isnan(a + b))).any():
+        a, b, tail = (each[is_wrong] for each in np.broadcast_arrays(a, b, tail))
+        # Floats are in the order of their bits, of which those below 2 have 62.
+        bits = np.zeros(len(a), dtype=np.int64)
+        for place in reversed(range(62)):
+            higher = bits | (1 << place)
+            bits = np.where(betainc(a, b, higher.view(np.float64)) <= tail, higher, bits)
+        x[is_wrong] = bits.view(np.float64)
+    return x
+
+
 def _floor(hits: FloatArray, misses: FloatArray, tail: float | FloatArray) -> FloatArray:
     """Clopper and Pearson's lower limit."""
-    return np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, tail), 0.0)
+    return np.where(hits > 0, beta_quantile(np.maximum(hits, 1), misses + 1, tail), 0.0)
 
 
 @lru_cache(maxsize=1024)

@@ -17,7 +17,9 @@ _NAME = "group_probabilities"
 _ROUNDING = 0.005
 
 
-def encode_probabilities(values: Any, weights: FloatArray, is_positive: Mask) -> Groups:
+def encode_probabilities(
+    values: Any, weights: FloatArray, is_positive: Mask, weights_are_counts: bool
+) -> Groups:
     """Rows of weight 0 are not read. A column without any probability is no group."""
     probabilities, names = _read(values, len(weights))
     probabilities[weights == 0] = 0
@@ -30,7 +32,9 @@ def encode_probabilities(values: Any, weights: FloatArray, is_positive: Mask) ->
     codes = np.where(is_known | (weights == 0), probabilities.argmax(axis=1), len(names))
     if np.count_nonzero(probabilities) == np.count_nonzero(is_known):
         return Groups(codes, names)
-    return Groups(codes, names, proxy=Proxy.of(probabilities, names, weights, is_positive))
+    return Groups(
+        codes, names, proxy=Proxy.of(probabilities, names, weights, is_positive, weights_are_counts)
+    )
 
 
 def _read(values: Any, n_rows: int) -> tuple[FloatArray, tuple[Any, ...]]:

@@ -38,20 +38,27 @@ class Proxy:
     #: Whether the probabilities were evidently made with the label in hand, and so are taken to be
     #: calibrated within each label.
     knows_label: bool
+    #: Whether whole weights are repeated rows, to the tests of the probabilities.
+    weights_are_counts: bool = True
 
     @classmethod
     def of(
-        cls, probabilities: FloatArray, names: tuple[Any, ...], weights: FloatArray, labels: Mask
+        cls,
+        probabilities: FloatArray,
+        names: tuple[Any, ...],
+        weights: FloatArray,
+        labels: Mask,
+        weights_are_counts: bool,
     ) -> "Proxy":
-        counts = _as_counts(weights) * probabilities.any(axis=1)
+        counts = _as_counts(weights, weights_are_counts) * probabilities.any(axis=1)
         membership = _membership(probabilities, counts)
         _require_information(probabilities, membership, counts, names)
         if not _says_more(probabilities, membership, counts, labels):
-            return cls(probabilities, membership, knows_label=False)
+            return cls(probabilities, membership, False, weights_are_counts)
         for rows in (labels, ~labels):
             membership[rows] = _membership(probabilities[rows], counts[rows])
             _require_information(probabilities[rows], membership[rows], counts[rows], names)
-        return cls(probabilities, membership, knows_label=True)
+        return cls(probabilities, membership, True, weights_are_counts)
 
     def take(self, rows: Codes) -> "Proxy":
         """Keep the whole sample's membership, so that the totals of its parts add up."""
@@ -61,14 +68,14 @@ class Proxy:
 
     def says_more_of(self, outcome: Mask, weights: FloatArray, labels: Mask) -> bool:
         """Whether the probabilities evidently tell more of an outcome than the true group could."""
-        counts = _as_counts(weights) * self.probabilities.any(axis=1)
+        counts = _as_counts(weights, self.weights_are_counts) * self.probabilities.any(axis=1)
         parts = (counts * labels, counts * ~labels) if self.knows_label else (counts,)
         return any(_says_more(self.probabilities, self.membership, c, outcome) for c in parts)
 
 
-def _as_counts(weights: FloatArray) -> FloatArray:
-    """Leave whole weights, and scale others to add up to Kish's effective size."""
-    if (weights == np.rint(weights)).all() and weights.max() < 2**53:
+def _as_counts(weights: FloatArray, are_counts: bool) -> FloatArray:
+    """Leave whole counts, and scale other weights to add up to Kish's effective size."""
+    if are_counts and (weights == np.rint(weights)).all() and weights.max() < 2**53:
         return weights
     relative = weights / weights.max()
     counts: FloatArray = relative * (relative.sum() / (relative @ relative))

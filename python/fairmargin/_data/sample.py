@@ -201,6 +201,7 @@ def as_sample(
     most_classes: int = MAX_CLASSES,
     y_pred: Any = _NOT_GIVEN,
     incumbent: Any = None,
+    weights_are_counts: bool = True,
     **beside: Any,
 ) -> Sample:
     """Check and encode the arguments of a fit or, given `y_pred`, of a metric.
@@ -250,7 +251,9 @@ def as_sample(
                 f"group_probabilities are not supported with {len(classes)} classes, only with "
                 "two. Pass sensitive_features."
             )
-        groups = encode_probabilities(group_probabilities, weights, labels == positive)
+        groups = encode_probabilities(
+            group_probabilities, weights, labels == positive, weights_are_counts
+        )
     return Sample(
         labels,
         classes,

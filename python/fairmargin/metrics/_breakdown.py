@@ -1,12 +1,14 @@
 """Each sensitive column alone and their intersections, against a reference and an incumbent."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import narwhals as nw
 import numpy as np
 
-from fairmargin._base.arrays import FloatArray
+from fairmargin._base.arrays import FloatArray, Mask
+from fairmargin._criteria.bands import Band, group_bands
 from fairmargin._criteria.exact import ordered_pairs
 from fairmargin._criteria.rates import share
 from fairmargin._criteria.strata import ALL_ROWS, STRATA
@@ -21,17 +23,37 @@ from fairmargin.metrics._tally import Tally, as_rows, with_interval
 _ROWS_OF_A_LARGE_GROUP = 30
 
 
+class Partition(NamedTuple):
+    title: str
+    #: Which groups fit `reference_group`: all, if it names none.
+    may_be_reference: Mask
+
+
 class Comparison(NamedTuple):
     """What the report compares the groups with, and how."""
 
-    #: For each sensitive column: its title, and its reference group or None for the default.
-    references: dict[str, Any]
+    #: Each sensitive column, and then their intersections.
+    partitions: dict[Groups, Partition]
     min_group_size: int
     weights_are_counts: bool
     confidence: float
 
+    def selection_band(self, sample: Sample, groups: Groups) -> Band:
+        """Return the groups that a rule on selection rates would compare."""
+        (band,) = group_bands(
+            [ALL_ROWS],
+            replace(sample, groups=groups),
+            True,
+            self.min_group_size,
+            self.weights_are_counts,
+        )
+        return band
 
-def read_references(given: Any, groups: Groups, sensitive_features: Any) -> dict[str, Any]:
+
+def read_partitions(
+    given: Any, groups: Groups, sensitive_features: Any, intersect: bool
+) -> dict[Groups, Partition]:
+    """`given` is the caller's `reference_group`."""
     columns = groups.columns or (groups,)
     titles = column_titles(columns) if groups.columns else [_title_of(sensitive_features)]
     if given is None:
@@ -46,27 +68,32 @@ def read_references(given: Any, groups: Groups, sensitive_features: Any) -> dict
             f"reference_group must name a group in each of the columns {titles}, as a tuple or a "
             f"dict; got {given!r}."
         )
-    for value, column in zip(values, columns, strict=True):
+    partitions = {}
+    for title, value, column in zip(titles, values, columns, strict=True):
         if value is not None and (np.ndim(value) or value not in column.names):
             every = column.describe(np.arange(len(column.names)))
             raise ValueError(f"reference_group {value!r} is not among {every}.")
-    return dict(zip(titles, values, strict=True))
+        fits = [value is None or name == value for name in column.names]
+        partitions[column] = Partition(title, np.array(fits))
+    if groups.columns:
+        fits = [
+            all(value is None or part == value for part, value in zip(name, values, strict=True))
+            for name in groups.names
+        ]
+        if intersect and not any(fits):
+            raise ValueError(
+                f"No row is in the intersection that reference_group names, {given!r}."
+            )
+        partitions[groups] = Partition(" / ".join(titles), np.array(fits))
+    return partitions
 
 
 def break_down(sample: Sample, comparison: Comparison) -> tuple[dict[str, Breakdown], list[str]]:
     """Return a breakdown for each column and then for all together, and who loses in them."""
-    groups, given = sample.groups, comparison.references
-    assert groups is not None
     found = {
-        title: _of_partition(sample, column, reference, comparison)
-        for (title, reference), column in zip(
-            given.items(), groups.columns or [groups], strict=True
-        )
+        title: _of_partition(sample, groups, may_be_reference, comparison)
+        for groups, (title, may_be_reference) in comparison.partitions.items()
     }
-    if groups.columns:
-        is_given = any(each is not None for each in given.values())
-        together = tuple(each.reference_group for each, _ in found.values()) if is_given else None
-        found[" / ".join(given)] = _of_partition(sample, groups, together, comparison)
     losses = [text for _, texts in found.values() for text in texts]
     return {title: breakdown for title, (breakdown, _) in found.items()}, losses
 
@@ -74,7 +101,7 @@ def break_down(sample: Sample, comparison: Comparison) -> tuple[dict[str, Breakd
 def overall_row(sample: Sample, comparison: Comparison) -> dict[str, float]:
     """Return the figures of all rows together, those of unknown group too."""
     everyone = Groups(np.zeros(len(sample.labels), dtype=np.intp), ("all",))
-    return _of_partition(sample, everyone, None, comparison)[0].by_group["all"]
+    return _of_partition(sample, everyone, np.ones(1, dtype=bool), comparison)[0].by_group["all"]
 
 
 def _title_of(column: Any) -> str:
@@ -85,20 +112,15 @@ def _title_of(column: Any) -> str:
 
 
 def _of_partition(
-    sample: Sample, groups: Groups, reference: Any, comparison: Comparison
+    sample: Sample, groups: Groups, may_be_reference: Mask, comparison: Comparison
 ) -> tuple[Breakdown, list[str]]:
-    _, min_group_size, are_counts, confidence = comparison
+    _, _, are_counts, confidence = comparison
     tally, tail = Tally(sample, groups, are_counts), (1 - confidence) / 2
     rows, rates = groups.totals(sample.row_counts * 1.0), tally.rates()
     columns = {"rows": rows} | tally.counts()
-    is_large = (columns["count"] if are_counts else rows) >= max(
-        min_group_size, _ROWS_OF_A_LARGE_GROUP
-    )
-    if reference is not None and reference in groups.names:
-        place = groups.names.index(reference)
-    else:
-        selected = np.nan_to_num(rates[ALL_ROWS.key].values, nan=-1)
-        place = int(np.lexsort((-selected, ~is_large))[0])
+    is_kept = np.isin(np.arange(len(rows)), comparison.selection_band(sample, groups).codes)
+    selected = np.nan_to_num(rates[ALL_ROWS.key].values, nan=-1)
+    place = int(np.lexsort((-selected, ~is_kept, ~may_be_reference))[0])
     precision = {"precision": tally.precision()} if sample.has_labels else {}
     compared = {key: rates[key] for key in STRATA if key in rates}
     for key, each in (rates | precision).items():
@@ -109,7 +131,8 @@ def _of_partition(
     if sample.incumbent is not None:
         changes = Changes(sample, groups, rates, are_counts)
         columns |= changes.columns(tail)
-        losses = list(changes.describe(is_large, tail))
+        is_large = (columns["count"] if are_counts else rows) >= _ROWS_OF_A_LARGE_GROUP
+        losses = list(changes.describe(is_kept & is_large, tail))
     breakdown = Breakdown(
         dict(zip(groups.names, as_rows(columns), strict=True)),
         groups.names[place],

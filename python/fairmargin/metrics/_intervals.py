@@ -17,13 +17,13 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betaincinv
 
 from fairmargin._base.arrays import Codes, FloatArray, Mask
+from fairmargin._base.parameters import check_flag
 from fairmargin._criteria.estimated import EstimatedRates
+from fairmargin._criteria.exact import beta_quantile, ordered_pairs
 from fairmargin._criteria.means import Means
 from fairmargin._criteria.rates import share, spread
-from fairmargin._data.sample import Sample
 
 # A bound is a Beta quantile. A shift of 0 gives Clopper and Pearson's wide interval, and 1/2 gives
 # Jeffreys', whose coverage at 95% dips below 90%. At 0.2 it still dips below 93%, for 10 rows.
@@ -54,8 +54,8 @@ class Rates:
     def bounds(self, tail: float) -> tuple[FloatArray, FloatArray]:
         """Return lower and upper bounds that each fail with a probability of about `tail`."""
         hits, misses = self.values * self.sizes, (1 - self.values) * self.sizes
-        low = betaincinv(hits + _SHIFT, misses + 1 - _SHIFT, tail)
-        high = 1 - betaincinv(misses + _SHIFT, hits + 1 - _SHIFT, tail)
+        low = beta_quantile(hits + _SHIFT, misses + 1 - _SHIFT, tail)
+        high = 1 - beta_quantile(misses + _SHIFT, hits + 1 - _SHIFT, tail)
         return np.minimum(low, self.values), np.maximum(high, self.values)
 
     def difference_floors(self, tail: float) -> FloatArray:
@@ -79,11 +79,12 @@ class Rates:
 AnyRates = Rates | EstimatedRates
 
 
-def reads_as_counts(weights_are_counts: object, sample: Sample) -> bool:
-    """Whether a weight of 3 is three independent rows."""
-    if not isinstance(weights_are_counts, bool | np.bool_ | None):
-        raise ValueError(f"weights_are_counts must be a bool or None; got {weights_are_counts!r}.")
-    return sample.has_whole_weights if weights_are_counts is None else bool(weights_are_counts)
+def reads_as_counts(weights_are_counts: object, sample_weight: object) -> bool:
+    """Whether a weight of 3 is three independent rows. Unweighted rows each count as one."""
+    is_said = weights_are_counts is not None and check_flag(
+        "weights_are_counts", weights_are_counts
+    )
+    return is_said or sample_weight is None
 
 
 def effective_sizes(counts: FloatArray, squares: FloatArray) -> FloatArray:
@@ -106,7 +107,8 @@ def estimate_gap(comparisons: Sequence[AnyRates | Means], confidence: float) -> 
     comparisons = [rates.among(~np.isnan(rates.values)) for rates in comparisons]
     if not comparisons or any(len(rates.values) < 2 for rates in comparisons):
         return UNKNOWN
-    tail, shared_tail = _tails(comparisons, confidence)
+    n_ordered_pairs = sum(len(rates.values) * (len(rates.values) - 1) for rates in comparisons)
+    tail, shared_tail = _tails(n_ordered_pairs, confidence)
     lows = [rates.difference_floors(shared_tail).max() for rates in comparisons]
     highs = [-rates.difference_floors(tail).min() for rates in comparisons]
     return Estimate(
@@ -121,24 +123,31 @@ def smallest_ratio(comparisons: Sequence[AnyRates]) -> float:
     return float(share(extremes[:, 0], extremes[:, 1]).min())
 
 
-def estimate_ratio(comparisons: Sequence[AnyRates], confidence: float) -> Estimate:
-    """Estimate the smallest ratio between two rates of the same comparison."""
-    comparisons = [rates.among(~np.isnan(rates.values)) for rates in comparisons]
-    if not comparisons or any(len(rates.values) < 2 for rates in comparisons):
+def estimate_ratio(
+    comparisons: Sequence[AnyRates], confidence: float, references: Sequence[Mask] = ()
+) -> Estimate:
+    """Estimate the smallest ratio between two rates of the same comparison.
+
+    `references` has, for each comparison, the rates that may be divided by. By default all may.
+    """
+    known = [~np.isnan(rates.values) for rates in comparisons]
+    if not known or any(each.sum() < 2 for each in known):
         return UNKNOWN
-    tail, shared_tail = _tails(comparisons, confidence)
-    lows = [rates.ratio_floors(tail).min() for rates in comparisons]
-    inverse_highs = [rates.ratio_floors(shared_tail).max() for rates in comparisons]
-    return Estimate(
-        smallest_ratio(comparisons),
-        float(np.min(lows)),
-        float(1 / np.max([1.0, *inverse_highs])),
-    )
+    comparisons = [rates.among(each) for rates, each in zip(comparisons, known, strict=True)]
+    references = [may[each] for may, each in zip(references or known, known, strict=True)]
+    # For each ordered pair of rates: whether the first may be divided by, and the second.
+    pairs = [may[np.array(ordered_pairs(len(may)))] for may in references]
+    tail, shared_tail = _tails(sum(each.any(axis=0).sum() for each in pairs), confidence)
+    values, lows, inverse_highs = [], [], [1.0]
+    for rates, may, (first, second) in zip(comparisons, references, pairs, strict=True):
+        values.append(share(rates.values.min(keepdims=True), rates.values[may].max()))
+        lows.append(rates.ratio_floors(tail)[second].min(initial=1))
+        inverse_highs.append(rates.ratio_floors(shared_tail)[first].max())
+    return Estimate(float(np.min(values)), float(np.min(lows)), float(1 / np.max(inverse_highs)))
 
 
-def _tails(comparisons: Sequence[AnyRates | Means], confidence: float) -> tuple[float, float]:
+def _tails(n_ordered_pairs: int, confidence: float) -> tuple[float, float]:
     """Return the error rate of one bound alone, and of each when all pairs must hold."""
-    n_ordered_pairs = sum(len(rates.values) * (len(rates.values) - 1) for rates in comparisons)
     return (1 - confidence) / 2, (1 - confidence) / n_ordered_pairs
 
 

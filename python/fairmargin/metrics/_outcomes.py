@@ -21,6 +21,7 @@ def read_outcomes(
     scores: Any = None,
     incumbent: Any = None,
     needs_labels: bool = True,
+    weights_are_counts: bool = False,
 ) -> tuple[Sample, FloatArray | None]:
     """Return a sample with predictions and groups, and its scores if there are any."""
     if sensitive_features is None and group_probabilities is None:
@@ -51,6 +52,7 @@ def read_outcomes(
         group_probabilities=group_probabilities,
         y_pred=y_pred,
         incumbent=incumbent,
+        weights_are_counts=weights_are_counts,
         scores=scores,
         **options,
     )

@@ -54,7 +54,8 @@ def glossary(report: "FairnessReport") -> Iterator[Element]:
         terms = {"selection rate": terms["selection rate"]}
     terms["gap, ratio"] = (
         "The highest group's rate less the lowest, and the lowest divided by the highest. The "
-        "four-fifths rule asks for a ratio of selection rates of 0.8 or more."
+        "four-fifths rule asks that each group's selection rate be at least 0.8 times the highest, "
+        "or the reference group's if the summary names one."
     )
     if report.worst_cell is not None:
         terms["worst cell"] = (

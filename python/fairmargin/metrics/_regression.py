@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -92,7 +92,7 @@ class RegressionReport:
         Parameters
         ----------
         path : str or Path
-            The file to write or replace.
+            The file to write or replace. If that fails, it stays as it was.
         title : str, default="Fairness report"
         plots : list of Displays or matplotlib figures, default=()
             Further plots to include.
@@ -189,7 +189,7 @@ def regression_report(
     sample_weight: ArrayLike | None = None,
     intersect: bool = True,
     confidence: float = 0.95,
-    weights_are_counts: bool | None = None,
+    weights_are_counts: bool = False,
 ) -> RegressionReport:
     """Measure each group's mean prediction, residual and error, and the gaps between groups.
 
@@ -211,9 +211,9 @@ def regression_report(
         are named `(column, value)` and compared only within their column.
     confidence : float, default=0.95
         The level of each interval, from 0.5 up to but not including 1.
-    weights_are_counts : bool, default=None
-        If True, a weight of 3 is three independent rows. If False, weights are sampling weights. By
-        default they are counts if all are whole numbers.
+    weights_are_counts : bool, default=False
+        By default weights are sampling weights, whole or not: their scale is ignored, and uneven
+        ones widen the intervals. If True, a weight of 3 is three independent rows.
 
     Returns
     -------
@@ -227,7 +227,11 @@ def regression_report(
     """
     confidence = check_confidence(confidence)
     sample, predictions = _read(y_true, y_pred, sensitive_features, sample_weight)
-    are_counts = reads_as_counts(weights_are_counts, sample)
+    are_counts = reads_as_counts(weights_are_counts, sample_weight)
+    counts = [groups.totals(sample.weights) for groups in sample.partitions(intersect)]
+    if not are_counts:  # They are safe to square near 1, and a power of two rounds nothing.
+        _, exponent = np.frexp(sample.weights.max())
+        sample = replace(sample, weights=np.ldexp(sample.weights, -exponent))
     whole, by_bin = (
         binned(sample, each, n_bins) for each in ("demographic_parity", "equalized_odds")
     )
@@ -240,7 +244,7 @@ def regression_report(
             _HEADINGS, (predictions - centre, residuals, np.abs(residuals)), strict=True
         )
     }
-    columns = {"count": np.concatenate([table[0, :, 0] for table in tables["mean_residual"]])}
+    columns = {"count": np.concatenate(counts)}
     for name, own in tables.items():
         means = Means.of(np.concatenate([table[0] for table in own]))
         values = means.values + centre * (name == "mean_prediction")
@@ -286,6 +290,8 @@ def regression_report(
 def _read(y_true: Any, y_pred: Any, groups: Any, sample_weight: Any) -> tuple[Sample, FloatArray]:
     if groups is None:
         raise ValueError("sensitive_features is None, but a fairness metric needs the groups.")
+    if y_true is None:
+        raise ValueError("y_true is None, but a regression's metrics need the true values.")
     sample = as_regression_sample(y_true, sample_weight, groups, name="y_true", predictions=y_pred)
     return sample, as_targets(y_pred, len(sample.weights), sample.is_present, "y_pred")
 

@@ -32,14 +32,20 @@ from fairmargin._data.groups import Groups, group_names
 from fairmargin._data.labels import EVERY_CLASS
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import collect_warnings, warn_caller
-from fairmargin.metrics._breakdown import Comparison, break_down, overall_row, read_references
+from fairmargin.metrics._breakdown import (
+    Comparison,
+    Partition,
+    break_down,
+    overall_row,
+    read_partitions,
+)
 from fairmargin.metrics._delta_hat import delta_hat_of
+from fairmargin.metrics._four_fifths import Selections, impact_ratio
 from fairmargin.metrics._intervals import (
     AnyRates,
     estimate_gap,
     estimate_ratio,
     reads_as_counts,
-    smallest_ratio,
 )
 from fairmargin.metrics._outcomes import read_outcomes
 from fairmargin.metrics._result import Cell, FairnessReport
@@ -60,7 +66,7 @@ def fairness_report(
     pos_label: Any = None,
     intersect: bool = True,
     confidence: float = 0.95,
-    weights_are_counts: bool | None = None,
+    weights_are_counts: bool = False,
     rules: Sequence[Rule] | Rule | None = None,
     min_group_size: int = 0,
     reference_group: Any = None,
@@ -95,22 +101,21 @@ def fairness_report(
         are named `(column, value)` and compared only within their column.
     confidence : float, default=0.95
         The level of each interval and of the rules' tests, from 0.5 up to but not including 1.
-    weights_are_counts : bool, default=None
-        How weights enter the intervals. If True, a weight of 3 is three independent rows. If
-        False, weights are sampling weights: their scale is ignored, and uneven ones widen the
-        intervals. By default they are counts if all are whole numbers, so pass False for survey
-        weights that happen to be whole.
+    weights_are_counts : bool, default=False
+        How weights enter the intervals, the rules' tests and `min_group_size`. By default they are
+        sampling weights, whole or not: their scale is ignored, and uneven ones widen the
+        intervals. If True, a weight of 3 is three independent rows.
     rules : list of rules from `fairmargin.rules`, default=None
         The report says of each whether it holds on these rows, for the positive class. It also
         tests whether it holds on the population: shown to hold, shown to fail, or undecided.
         Uneven sampling weights leave that undecided.
     min_group_size : int, default=0
-        A rule leaves out the groups that have fewer of the rows which its rate is a share of, and
-        the report names them. The rates, gaps and ratios still cover all groups.
+        The rules, and the four-fifths rule, leave out the groups that have fewer of the rows which
+        the rate is a share of. The report names them, and its tables still cover all groups.
     reference_group : group, default=None
-        The group that `by_column` and `to_html` divide the others' rates by. With several columns
-        it is a tuple of a value for each, or a dict by column. By default it is the group with the
-        highest selection rate, among those with 30 rows and `min_group_size` if there are any.
+        The group that the four-fifths rule, `by_column` and `to_html` divide the others' rates by.
+        With several columns it is a tuple of a value for each, or a dict by column. By default it
+        is the group with the highest selection rate that `min_group_size` does not leave out.
     incumbent : array-like of shape (n_samples,), default=None
         The labels that the model in use predicts for the same rows. The report then says who
         loses by the change, and `by_column` and `to_html` have each group's.
@@ -127,6 +132,7 @@ def fairness_report(
     """
     confidence = check_confidence(confidence)
     rules = check_rules(rules)
+    are_counts = reads_as_counts(weights_are_counts, sample_weight)
     sample, values = read_outcomes(
         y_true,
         y_pred,
@@ -137,15 +143,15 @@ def fairness_report(
         scores=scores,
         incumbent=incumbent,
         needs_labels=False,
+        weights_are_counts=are_counts,
     )
     if not sample.has_labels:
         _check_unlabelled(sample, rules, values)
     if values is not None and sample.has_many_classes:
         raise ValueError("scores, and Delta-hat, are for two classes only. Leave them out.")
-    are_counts = reads_as_counts(weights_are_counts, sample)
     assert sample.groups is not None
-    references = read_references(reference_group, sample.groups, sensitive_features)
-    options = _Options(rules, intersect, min_group_size, are_counts, confidence, references)
+    partitions = read_partitions(reference_group, sample.groups, sensitive_features, intersect)
+    options = _Options(rules, intersect, min_group_size, are_counts, confidence, partitions)
     if sample.positive == EVERY_CLASS:
         report = _of_every_class(sample, options)
     else:
@@ -167,7 +173,13 @@ class _Options(NamedTuple):
     min_group_size: int
     weights_are_counts: bool
     confidence: float
-    references: dict[str, Any]
+    partitions: dict[Groups, Partition]
+
+    @property
+    def comparison(self) -> Comparison:
+        return Comparison(
+            self.partitions, self.min_group_size, self.weights_are_counts, self.confidence
+        )
 
 
 class _Findings(NamedTuple):
@@ -175,6 +187,7 @@ class _Findings(NamedTuple):
     #: By criterion.
     comparisons: dict[str, list[AnyRates]]
     verdicts: list[Verdict]
+    selections: list[Selections]
 
 
 def _check_unlabelled(sample: Sample, rules: tuple[Rule, ...], scores: FloatArray | None) -> None:
@@ -263,6 +276,8 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
         weights_are_counts=None,
         _rules=tuple(zip(options.rules, results, strict=True)),
         _caveats=tuple(dict.fromkeys(text for each in by_class.values() for text in each._caveats)),
+        _impact_ratio=impact_ratio([own for each in found for own in each.selections], confidence),
+        _impact_scope=found[0].report._impact_scope,
         by_class=by_class,
         _losses=tuple(
             f"For class {label!r}: {text}"
@@ -291,7 +306,7 @@ def _of_one_class(
 ) -> _Findings:
     rules, intersect, min_group_size, weights_are_counts, confidence, _ = options
     partitions = sample.partitions(intersect)
-    bands = rule_bands(rules, sample, intersect, min_group_size)
+    bands = rule_bands(rules, sample, intersect, min_group_size, weights_are_counts)
     delta_hat = None if values is None else delta_hat_of(values, sample, partitions)
     criteria = CRITERIA if sample.has_labels else {"demographic_parity": (ALL_ROWS,)}
 
@@ -309,12 +324,11 @@ def _of_one_class(
     rows = [row for tally in tallies for row in tally.rows(confidence)]
     classes = sample.classes.tolist()
     positive = classes[sample.positive] if len(classes) == 2 else pos_label
+    selections, scope = _selections(sample, comparisons["demographic_parity"], options)
     other_outcome = None
     if pos_label is None:
-        rest = [
-            replace(rates, values=1 - rates.values) for rates in comparisons["demographic_parity"]
-        ]
-        other_outcome = (classes[0], smallest_ratio(rest))
+        rest = [each.of_other_outcome() for each in selections]
+        other_outcome = (classes[0], impact_ratio(rest, confidence).value)
     tables: dict[Groups | None, FloatArray] = {None: count_table(sample, None, sample.is_selected)}
     tables.update(zip(partitions, (tally.table for tally in tallies), strict=True))
     verdicts = [judge(rule, bands, tables) for rule in rules]
@@ -333,25 +347,42 @@ def _of_one_class(
         confidence=confidence,
         weights_are_counts=None,
         pos_label=positive.item() if isinstance(positive, np.generic) else positive,
+        _impact_ratio=impact_ratio(selections, confidence),
+        _impact_scope=scope,
         _other_outcome=other_outcome,
         _rules=tuple(zip(rules, results, strict=True)),
         _caveats=tuple(filter(None, caveats)),
         _is_estimated=any(groups.proxy for groups in partitions),
     )
-    return _Findings(report, comparisons, verdicts)
+    return _Findings(report, comparisons, verdicts, selections)
+
+
+def _selections(
+    sample: Sample, rates: list[AnyRates], options: _Options
+) -> tuple[list[Selections], tuple[str, ...]]:
+    """Return what the four-fifths rule compares, and sentences on how that differs from all."""
+    selections, scope = [], []
+    for groups, own in zip(sample.partitions(options.intersect), rates, strict=True):
+        band = options.comparison.selection_band(sample, groups)
+        may_be_reference = options.partitions[groups].may_be_reference
+        selections.append(Selections(own.among(band.codes), may_be_reference[band.codes]))
+        if not may_be_reference.all():
+            named = np.flatnonzero(may_be_reference)
+            highest = "the highest of " * (len(named) > 1)
+            scope.append(f"Its reference is {highest}{groups.describe(named)}.")
+        if len(band.too_small):
+            scope.append(f"It leaves out {groups.describe(band.too_small)}, for too few rows.")
+    return selections, tuple(scope)
 
 
 def _with_details(report: FairnessReport, sample: Sample, options: _Options) -> FairnessReport:
     """Add what no verdict depends on, and so is not needed when a rule is tested again."""
-    comparison = Comparison(
-        options.references, options.min_group_size, options.weights_are_counts, options.confidence
-    )
-    by_column, losses = break_down(sample, comparison)
+    by_column, losses = break_down(sample, options.comparison)
     return replace(
         report,
         by_column=by_column,
         _losses=tuple(losses),
-        _overall=overall_row(sample, comparison),
+        _overall=overall_row(sample, options.comparison),
         _intersects=bool(options.intersect),
         _is_hollow=_is_hollow(sample),
     )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from fairmargin._criteria.rule_sets import Rule
 from fairmargin._criteria.significance import SHOWN_TO_FAIL, SHOWN_TO_HOLD, UNDECIDED
+from fairmargin.metrics._four_fifths import FOUR_FIFTHS, is_below_four_fifths
 from fairmargin.metrics._html import pictures, write_page
 from fairmargin.metrics._intervals import Estimate
 from fairmargin.metrics._layout import (
@@ -31,7 +32,6 @@ _RATE_HEADINGS = {
     "false_positive_rate": "FPR",
     "accuracy": "accuracy",
 }
-_FOUR_FIFTHS = 0.8
 
 
 class Cell(NamedTuple):
@@ -70,7 +70,7 @@ class FairnessReport:
         reference group's under its name plus "_ratio". An incumbent adds "_before" and "_change".
     gaps, ratios : dict
         For each criterion, a named tuple `(value, low, high)`: the largest minus the smallest
-        rate, and the smallest divided by the largest.
+        rate, and the smallest divided by the largest, among all groups.
     worst_cell : named tuple of (group, label, accuracy)
         The group and true label whose rows are classified worst. None without true labels.
     delta_hat : float or None
@@ -113,6 +113,10 @@ class FairnessReport:
     _losses: tuple[str, ...] = ()
     #: Whether the predictions hardly beat a constant.
     _is_hollow: bool = False
+    #: What the four-fifths rule judges. A saved report may lack it.
+    _impact_ratio: Estimate | None = None
+    #: Sentences on its reference, and on the groups that it leaves out.
+    _impact_scope: tuple[str, ...] = ()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"by_column": {}} | state)  # Saved reports may lack it.
@@ -140,9 +144,18 @@ class FairnessReport:
 
     @property
     def passes_four_fifths(self) -> bool | None:
-        """Whether each selection rate is at least 4/5 of the largest; None if that is undefined."""
-        ratio = self.ratios["demographic_parity"].value
-        return None if math.isnan(ratio) else not _is_below_four_fifths(ratio)
+        """Whether each selection rate is at least 4/5 of the reference group's.
+
+        It compares the groups that the rules do: `min_group_size` and `intersect` apply. It is
+        None if nothing fails but a column or a class has no ratio, for want of two groups or of a
+        reference group that is kept and has a rate above 0.
+        """
+        ratio = self._judged_ratio.value
+        return None if math.isnan(ratio) else not is_below_four_fifths(ratio)
+
+    @property
+    def _judged_ratio(self) -> Estimate:
+        return self._impact_ratio or self.ratios["demographic_parity"]
 
     def to_frame(self) -> Any:
         """Return `by_group` as a pandas DataFrame with a row for each group."""
@@ -162,7 +175,7 @@ class FairnessReport:
         Parameters
         ----------
         path : str or Path
-            The file to write or replace.
+            The file to write or replace. If that fails, it stays as it was.
         title : str, default="Fairness report"
         plots : list of Displays or matplotlib figures, default=()
             Further plots to include, such as a model's frontier.
@@ -213,19 +226,23 @@ class FairnessReport:
 
     def _four_fifths(self) -> str:
         verdict = {True: "passed", False: "failed", None: "undefined"}[self.passes_four_fifths]
-        ratio = self.ratios["demographic_parity"]
-        if self.passes_four_fifths is not None and ratio.low < _FOUR_FIFTHS < ratio.high:
+        ratio = self._judged_ratio
+        if self.passes_four_fifths is not None and ratio.low < FOUR_FIFTHS < ratio.high:
             verdict += ", but the ratio's interval includes 0.8"
         favoured = "the positive class" if self.pos_label is None else repr(self.pos_label)
         if self.by_class:
             favoured = "each class in turn"
-        return f"Four-fifths rule: {verdict}. It counts {favoured} as the favourable outcome."
+        text = f"Four-fifths rule: {verdict}. It counts {favoured} as the favourable outcome."
+        if self._impact_scope:  # Then no table has this ratio.
+            scope = format_name(" ".join(self._impact_scope))
+            text += f" {scope} The lowest ratio is then {format_estimate(ratio)}."
+        return text
 
     def _doubts(self) -> list[str]:
         """Why good verdicts may not mean a fair model."""
         doubts = []
         other, other_ratio = self._other_outcome or (None, math.nan)
-        if self.passes_four_fifths is not False and _is_below_four_fifths(other_ratio):
+        if self.passes_four_fifths is not False and is_below_four_fifths(other_ratio):
             doubts.append(
                 f"If {other!r} is the favourable one, the ratio is {other_ratio:.3f}, which is too "
                 f"low: pass pos_label={other!r}."
@@ -254,7 +271,3 @@ class FairnessReport:
         if self.delta_hat is not None:
             notes.append(f"Delta-hat: {self.delta_hat:.3f}.")
         return notes
-
-
-def _is_below_four_fifths(ratio: float) -> bool:
-    return ratio < _FOUR_FIFTHS - 1e-12  # The slack is for rounding: 0.6 / 0.75 is just below 0.8.
