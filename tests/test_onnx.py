@@ -6,12 +6,19 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import BaggingClassifier, StackingClassifier
 from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from fairmargin import (
     FairLinearSVC,
@@ -145,3 +152,151 @@ def test_refusals():
     model.support_vectors_ = sparse.csr_array((len(model.support_), 10**7))
     with pytest.raises(ValueError, match="holds 2 GB"):
         to_onnx(model, X[:1])
+
+
+def sessions(model, rows, folder):
+    """Of the saved graph as it is, fully optimised, and saved again after that."""
+    path, optimised = str(folder / "model.onnx"), str(folder / "optimised.onnx")
+    options = {id(model): {"zipmap": False}} if hasattr(model, "predict_proba") else None
+    onnx.save(to_onnx(model, rows[:1], options=options), path)
+    levels = onnxruntime.GraphOptimizationLevel
+    for source, level, copy in [
+        (path, levels.ORT_DISABLE_ALL, ""),
+        (path, levels.ORT_ENABLE_ALL, optimised),
+        (optimised, levels.ORT_ENABLE_ALL, ""),
+    ]:
+        settings = onnxruntime.SessionOptions()
+        settings.graph_optimization_level, settings.optimized_model_filepath = level, copy
+        settings.log_severity_level, settings.intra_op_num_threads = 4, 1
+        yield onnxruntime.InferenceSession(source, settings)
+
+
+def own_outputs(model, rows):
+    if hasattr(model, "transform"):
+        return [model.transform(rows)]
+    if not hasattr(model, "classes_"):
+        return [model.predict(rows)[:, np.newaxis]]
+    scores = getattr(model, "predict_proba", model.decision_function)(rows)
+    return [model.predict(rows), by_class(scores)]
+
+
+def assert_refuses(session, rows, fault="X_contains_NaN_or_infinity"):
+    for output in session.get_outputs():
+        with pytest.raises(Exception, match=fault):
+            session.run([output.name], {"X": rows})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("model", "classes"),
+    [
+        *[(model, classes) for model in CLASSIFIERS for classes in (2, 3)],
+        (FairSVC(kernel="precomputed"), 2),
+        (FairRidge(), 2),
+        (FairSVR(), 2),
+        (FairSVR(epsilon=10, constraint=None), 2),  # It has no support vectors.
+        (FairProjection(), 2),
+        (FairProjection("pivot"), 2),
+        (FairProjection(constraint=None), 2),
+    ],
+    ids=repr,
+)
+def test_no_output_is_given_for_nan_or_infinity(model, classes, dtype, tmp_path):
+    rows = np.column_stack([X, np.zeros(len(X))])  # The last column's weight is 0.
+    rows = (rbf_kernel(rows) if "precomputed" in repr(model) else rows).astype(dtype)
+    labels = y if classes == 2 else np.unique(THREE, return_inverse=True)[1]
+    model = fitted(model, rows, labels)
+    for session in sessions(model, rows, tmp_path):
+        for columns in [0], [-1], [0, 1]:
+            for values in [np.nan, np.nan], [np.inf, -np.inf], [-np.inf, -np.inf]:
+                bad = rows[:3].copy()
+                bad[1, columns] = values[: len(columns)]
+                assert_refuses(session, bad)
+        found, empty = session.run(None, {"X": rows}), session.run(None, {"X": rows[:0]})
+        for ours, none, own in zip(found, empty, own_outputs(model, rows), strict=True):
+            assert none.shape == own[:0].shape
+            if own.ndim == 1:
+                assert_array_equal(ours, own)
+            else:  # transform works in float32 if the rows do.
+                is_single = dtype == np.float32 and hasattr(model, "transform")
+                assert_allclose(ours, own, rtol=2e-7, atol=1e-6 if is_single else 1e-9)
+
+
+def test_scores_that_overflow_are_refused_but_large_rows_are_not(tmp_path):
+    rows = X.astype(np.float64)
+    for session in sessions(fitted(FairSVC(kernel="poly"), rows, y), rows, tmp_path):
+        assert_refuses(session, rows[:2] * 1e120, "scores_overflow")
+    largest = np.full((1, 4), np.finfo(np.float64).max)
+    for session in sessions(fitted(FairProjection(constraint=None), rows, y), rows, tmp_path):
+        assert_array_equal(session.run(None, {"X": largest})[0], largest)
+
+
+def test_a_pipeline_may_impute_before_our_step(tmp_path):
+    rows = X.copy()
+    rows[::7, 1] = np.nan
+    model = make_pipeline(SimpleImputer(), FairSVC())
+    model.fit(rows, y, fairsvc__sensitive_features=groups)
+    for session in sessions(model, rows, tmp_path):
+        assert_array_equal(session.run(None, {"X": rows})[0], model.predict(rows))
+        assert_refuses(session, np.where(np.isnan(rows), np.inf, rows))
+
+
+SVM, LOGISTIC = FairSVC(constraint=None), FairLogisticRegression(constraint=None)
+TWO_LABELS = np.column_stack([y, X[:, 2] > 0])
+
+
+def scaled(model):
+    return make_pipeline(StandardScaler(), model)
+
+
+def stack(*members, final=None, **options):
+    """A tree reads its columns by position, and so does not notice that there are too many."""
+    final = final or DecisionTreeClassifier(max_depth=2, random_state=0)
+    return StackingClassifier(list(zip("ab", members, strict=False)), final, cv=2, **options)
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "labels", "is_raw"),
+    [
+        (OneVsRestClassifier(SVM), y, False),
+        (OneVsRestClassifier(FairLinearSVC(constraint=None)), THREE, False),
+        (OneVsRestClassifier(scaled(SVM)), y, False),
+        (OneVsRestClassifier(GridSearchCV(SVM, {"C": [1]}, cv=2)), y, False),
+        (scaled(OneVsRestClassifier(SVM)), y, False),
+        (OneVsRestClassifier(SVM), TWO_LABELS, True),
+        (OneVsRestClassifier(LOGISTIC), TWO_LABELS, True),
+        (stack(SVM), y, False),
+        (stack(scaled(SVM), LogisticRegression()), y, False),
+        (stack(OneVsRestClassifier(SVM)), y, False),
+        (stack(LOGISTIC, stack_method="decision_function"), y, False),
+        (stack(LOGISTIC, stack_method="predict"), THREE, False),
+        (BaggingClassifier(SVM, 3, random_state=0), y, True),
+    ],
+)
+def test_a_wrapper_that_would_misread_the_model_is_refused(wrapper, labels, is_raw):
+    wrapper = clone(wrapper).fit(X, labels)
+    with pytest.raises(ValueError, match="would misread"):
+        to_onnx(wrapper, X[:1], options={id(wrapper): {"raw_scores": is_raw, "zipmap": False}})
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "labels", "is_raw"),
+    [
+        (OneVsRestClassifier(SVM), y, True),
+        (OneVsRestClassifier(scaled(SVM)), THREE, True),
+        (OneVsRestClassifier(scaled(LOGISTIC)), y, True),
+        (OneVsRestClassifier(LOGISTIC), TWO_LABELS, False),
+        (OneVsRestClassifier(CalibratedClassifierCV(SVM, cv=2)), y, False),
+        (MultiOutputClassifier(SVM), TWO_LABELS, False),
+        (CalibratedClassifierCV(scaled(LOGISTIC), cv=2), y, False),
+        (stack(SVM, LOGISTIC), THREE, False),
+        (stack(CalibratedClassifierCV(SVM, cv=2), scaled(LOGISTIC)), y, False),
+        (stack(LOGISTIC, final=SVM), y, False),
+        (BaggingClassifier(CalibratedClassifierCV(SVM, cv=2), 3, random_state=0), y, False),
+    ],
+)
+def test_other_wrappers_give_their_own_decisions(wrapper, labels, is_raw):
+    wrapper = clone(wrapper).fit(X, labels)
+    options = {"zipmap": False} | ({"raw_scores": True} if is_raw else {})
+    found = served(wrapper, X, options={id(wrapper): options})[0]
+    assert_array_equal(found, wrapper.predict(X))

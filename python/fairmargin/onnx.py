@@ -6,6 +6,8 @@ They cover `FairLogisticRegression`, `FBIClassifier`, `FairLinearSVC`, `FairSVC`
 The first two give labels and probabilities, and take skl2onnx's options `zipmap` and `raw_scores`.
 The SVMs give labels and a tensor of scores. Scores have a column for each class, so with two
 classes the second is `decision_function` and the first is its negative.
+
+The runtime raises if NaN or infinity reaches one of these steps, as `predict` does.
 """
 
 from typing import Any

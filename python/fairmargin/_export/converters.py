@@ -9,6 +9,7 @@ from fairmargin._backend.records import Kernel
 from fairmargin._base.arrays import FloatArray
 from fairmargin._export.graph import Graph
 from fairmargin._export.kernel_sums import kernel_sums
+from fairmargin._export.wrappers import gives_scores
 
 
 def convert_classifier(scope: Any, operator: Any, container: Any) -> None:
@@ -20,8 +21,7 @@ def convert_classifier(scope: Any, operator: Any, container: Any) -> None:
     winners = graph.node("ArgMax", scores, axis=1, keepdims=0)
     labels = np.array(classes, dtype=object if isinstance(classes[0], str) else np.int64)
     graph.node("Gather", labels, winners, output=operator.outputs[0].full_name)
-    is_raw = container.get_options(model, {"raw_scores": False})["raw_scores"]
-    if hasattr(model, "predict_proba") and not is_raw:
+    if not gives_scores(scope, container, model):
         # The two columns differ by twice the log-odds.
         logits = graph.node("Mul", scores, 0.5) if is_binary else scores
         scores = graph.node("Softmax", logits, axis=1)
@@ -60,4 +60,5 @@ def _scores(graph: Graph, model: Any, columns: FloatArray) -> str:
     else:
         coefficients = model.dual_coef_.T @ columns
         sums = kernel_sums(graph, rows, kernel, model.support_vectors_, coefficients)
-    return graph.node("Add", sums, np.atleast_1d(model.intercept_) @ columns)
+    scores = graph.node("Add", sums, np.atleast_1d(model.intercept_) @ columns)
+    return graph.finite(scores, columns.shape[1], "scores_overflow_so_X_needs_scaling")

@@ -16,11 +16,13 @@ class Graph:
     def name(self, hint: str) -> str:
         return str(self._scope.get_unique_variable_name(hint))
 
-    def node(self, kind: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
+    def node(
+        self, kind: str, *inputs: Any, output: str = "", label: str = "", **attributes: Any
+    ) -> str:
         """Return the output's name. An input is such a name, or an array to store."""
         names = [each if isinstance(each, str) else self._constant(each) for each in inputs]
         output = output or self.name(kind)
-        name = self._scope.get_unique_operator_name(kind)
+        name = self._scope.get_unique_operator_name(label or kind)
         self._container.add_node(kind, names, [output], name=name, **attributes)
         return output
 
@@ -32,7 +34,20 @@ class Graph:
                 f"{type(model).__name__} was fitted on {model.n_features_in_} columns, but its "
                 f"ONNX input has the shape {shape}."
             )
-        return self.node("Cast", rows.full_name, to=TensorProto.DOUBLE)
+        doubles = self.node("Cast", rows.full_name, to=TensorProto.DOUBLE)
+        return self.finite(doubles, model.n_features_in_, "X_contains_NaN_or_infinity")
+
+    def finite(self, values: str, width: int, fault: str) -> str:
+        """Return the same values, by way of a node named `fault` that fails unless all are finite.
+
+        ONNX has no assertion, but an index out of range is an error. The result depends on that
+        look-up, so a runtime cannot prune it, whichever output is asked for.
+        """
+        # Half a row's mean cannot overflow, so it is finite just if the whole row is.
+        means = self.node("MatMul", values, np.full((width, 1), 0.5 / width))
+        is_bad = self.node("Not", self.node("Less", self.node("Abs", means), np.inf))
+        places = self.node("Cast", is_bad, to=TensorProto.INT64)
+        return self.node("Mul", values, self.node("Gather", np.ones(1), places, label=fault))
 
     def write_numbers(self, values: str) -> None:
         """Make them the operator's last output."""
