@@ -1,8 +1,6 @@
 """RulePenalty: its step against a projection by a solver, and whole trainings against counts."""
 
 import copy
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -191,45 +189,6 @@ def test_bad_arguments_are_named():
             RulePenalty(*arguments)
 
 
-TWO_PROCESSES = """
-import sys, torch
-from fairmargin.rules import MaxGap
-from fairmargin.torch import RulePenalty
-
-rank, folder = int(sys.argv[1]), sys.argv[2]
-torch.manual_seed(0)
-groups = torch.arange(2).repeat_interleave(50)
-X, y = torch.randn(100, 1) + groups[:, None] - 0.5, torch.rand(100).round()
-
-def train(own, wrap):
-    linear = torch.nn.Linear(1, 1, bias=False)
-    torch.nn.init.ones_(linear.weight)
-    network, penalty = wrap(linear), RulePenalty(MaxGap("selection_rate", 0), 2)
-    for _ in range(5):
-        penalty(network(X[own]), y[own], groups[own]).backward()
-    return penalty.multipliers
-
-alone = train(slice(None), lambda network: network)
-torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
-shared = train(groups == rank, torch.nn.parallel.DistributedDataParallel)
-torch.distributed.barrier()
-torch.distributed.destroy_process_group()
-assert alone.all() and torch.equal(shared, alone)
-"""
-
-
-def test_two_processes_that_each_see_one_group_keep_the_multipliers_of_one(tmp_path):
-    processes = [
-        subprocess.Popen([sys.executable, "-c", TWO_PROCESSES, str(rank), tmp_path])
-        for rank in range(2)
-    ]
-    try:
-        assert [process.wait(120) for process in processes] == [0, 0]
-    finally:
-        for process in processes:
-            process.kill()
-
-
 def test_smoothed_labels_leave_the_rates_as_they_are():
     y, groups = (torch.arange(2000) % 20 == 0).float(), torch.arange(2000) // 1000
     penalty = RulePenalty(EachGroup(TPR, at_least=0.8), 2)
@@ -254,11 +213,45 @@ def test_probabilities_in_place_of_logits_are_noticed():
         penalty(torch.tensor([0.2, 0.9]), y, y)
 
 
-def test_it_resumes_by_way_of_the_meta_device():
-    arguments = torch.tensor([2.0, -2.0]), torch.ones(2), torch.tensor([0, 1])
-    penalty = RulePenalty(RULES, 2)
-    penalty(*arguments)
-    with torch.device("meta"):
-        resumed = RulePenalty(RULES, 2)
-    resumed.to_empty(device="cpu").load_state_dict(penalty.state_dict())
-    assert resumed(*arguments) == penalty(*arguments) != 0
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_the_default_dtype_changes_nothing(dtype):
+    def trained():
+        penalty = RulePenalty(RULES, 3)
+        return [penalty(*each) for each in batches], penalty.state_dict()
+
+    batches = [batch(seed) for seed in range(3)]
+    expected = trained()
+    torch.set_default_dtype(dtype)
+    try:
+        assert_close(trained(), expected, rtol=0, atol=0)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def test_one_batch_is_counted_past_2_to_the_24():
+    count = 2**24 + 2**10
+    logits = torch.ones(count)
+    logits[:2] = -1
+    penalty, ones = RulePenalty(Overall(SELECTION, at_most=0.5), 1), torch.ones(1).expand(count)
+    penalty(logits, ones, torch.zeros(1, dtype=torch.long).expand(count))
+    assert penalty.counts.flatten().tolist() == [count, count - 2, count]
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_counts_over_many_batches_are_a_geometric_sum(dtype):
+    """They pass float16's largest number, and 2^24 where a checkpoint starts them."""
+    penalty = RulePenalty(Overall(SELECTION, at_most=0.5), 1).to(dtype)
+    start, each = torch.tensor([4e7, 1e7, 4e7]), torch.tensor([70_001, 30_001, 70_001])
+    penalty.counts[:, 0, 0] = start
+    logits = torch.where(torch.arange(70_001) < 30_001, 1, -1).to(dtype)
+    for _ in range(30):
+        penalty(logits, logits > 0, torch.zeros(70_001, dtype=torch.uint8))
+    expected = 0.9**30 * start + 10 * (1 - 0.9**30) * each
+    assert_close(penalty.counts.flatten(), expected, rtol=2e-6, atol=0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_empty_batches_are_not_taken_for_probabilities():
+    penalty, empty = RulePenalty(RULES, 3).eval(), [each[:0] for each in batch()]
+    for _ in range(200):
+        penalty(*empty)

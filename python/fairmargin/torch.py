@@ -19,6 +19,7 @@ from fairmargin._backend.loss_kernel import (
 from fairmargin._backend.softmax_kernel import SoftmaxOptions, check_class_shapes, check_smoothing
 from fairmargin._base.parameters import check_integer
 from fairmargin._data.weights import as_numbers
+from fairmargin._torch.buffers import KeepsBuffers, values_of
 from fairmargin._torch.fused import (
     BINARY,
     fused_operator,
@@ -32,7 +33,6 @@ from fairmargin._torch.fused import (
 )
 from fairmargin._torch.penalty import RulePenalty
 from fairmargin._torch.plain import plain_losses, reduce
-from fairmargin._torch.precision import KeepsPrecision
 from fairmargin._torch.softmax import SOFTMAX, plain_softmax
 
 __all__ = ["FBICrossEntropyLoss", "FBILoss", "RulePenalty", "fbi_loss"]
@@ -167,7 +167,7 @@ class FBILoss(torch.nn.Module):
         return f"xi={self.xi}, reduction={self.reduction!r}, class_ratios={self.class_ratios}"
 
 
-class FBICrossEntropyLoss(KeepsPrecision):
+class FBICrossEntropyLoss(KeepsBuffers):
     """The FBI-loss of a softmax, `ratio ** (xi * error) * cross_entropy`.
 
     It is called as `CrossEntropyLoss` is, on logits of shape (N, C) or (N, C, d1, ...), with
@@ -221,11 +221,12 @@ class FBICrossEntropyLoss(KeepsPrecision):
         self.ignore_index = check_integer("ignore_index", ignore_index, at_least=-(2**63))
         self.label_smoothing = check_smoothing(label_smoothing)
         self.check_values = check_values
-        self.register_buffer("class_ratios", _by_class(class_ratios, "class_ratios", False))
-        self.register_buffer("weight", _by_class(weight, "weight", True))
+        self._initial = {}
+        self._register_by_class("class_ratios", class_ratios, may_be_zero=False)
+        self._register_by_class("weight", weight, may_be_zero=True)
 
     def forward(self, input: Tensor, target: Tensor, ratios: Tensor | None = None) -> Tensor:
-        by_class = [self._buffers["class_ratios"], self._buffers["weight"]]
+        by_class = [self.class_ratios, self.weight]
         if (ratios is None) == (by_class[0] is None):
             raise ValueError("Give either ratios or class_ratios, computed on the training set.")
         _check_tensors(input, target=target, ratios=ratios)
@@ -263,19 +264,25 @@ class FBICrossEntropyLoss(KeepsPrecision):
     def extra_repr(self) -> str:
         return f"xi={self.xi}, reduction={self.reduction!r}, label_smoothing={self.label_smoothing}"
 
-
-def _by_class(values: Any, name: str, may_be_zero: bool) -> Tensor | None:
-    if values is None:
-        return None
-    if not isinstance(values, Tensor) or not values.is_floating_point():
-        numbers = as_numbers(values.cpu() if isinstance(values, Tensor) else values, name)
-        values = torch.tensor(numbers.tolist(), dtype=torch.get_default_dtype())
-    is_allowed = values.isfinite() & ((values >= 0) if may_be_zero else (values > 0))
-    if values.ndim != 1 or not is_allowed.all():
-        lowest = "not negative" if may_be_zero else "positive"
-        raise ValueError(f"{name} must have a number for each class, finite and {lowest}.")
-    copy: Tensor = values.detach().clone()
-    return copy
+    def _register_by_class(self, name: str, values: Any, may_be_zero: bool) -> None:
+        if values is None:
+            self.register_buffer(name, None)
+            return
+        if isinstance(values, Tensor) and (values.is_floating_point() or values.is_meta):
+            dtype, device = values.dtype, values.device
+        else:
+            numbers = as_numbers(values.cpu() if isinstance(values, Tensor) else values, name)
+            dtype, device = torch.get_default_dtype(), None
+            # The default device may be meta, where nothing can be checked.
+            values = torch.tensor(numbers.tolist(), dtype=torch.float64, device="cpu")
+        values = values.detach().to(torch.promote_types(dtype, torch.float32))
+        is_allowed = values.isfinite() & ((values >= 0) if may_be_zero else (values > 0))
+        if values.ndim != 1 or not (values.is_meta or is_allowed.all()):
+            lowest = "not negative" if may_be_zero else "positive"
+            raise ValueError(f"{name} must have a number for each class, finite and {lowest}.")
+        self._initial[name] = values_of(values)
+        buffer = torch.empty(len(values), dtype=values.dtype, device=device)
+        self.register_buffer(name, buffer.copy_(values))
 
 
 def _check_class_ratios(class_ratios: Any) -> tuple[float, float]:

@@ -22,16 +22,14 @@ _MARGIN = 0.002
 _TINY = 1e-12
 
 
-def band_table(rules: Sequence[Rule]) -> Tensor:
+def band_table(rules: Sequence[Rule]) -> list[list[float]]:
     """Return a row for each band: whether it counts negative rows, positive rows, and each group
     apart; and then its `Limits`."""
     bands: dict[tuple[bool, ...], list[Rule]] = {}
     for rule in rules:
         labels = stratum_of(rule).labels
         bands.setdefault((0 in labels, 1 in labels, not isinstance(rule, Overall)), []).append(rule)
-    return torch.tensor(
-        [[*kind, *_tightened(limits_of(own))] for kind, own in bands.items()], dtype=torch.float32
-    )
+    return [[*kind, *_tightened(limits_of(own))] for kind, own in bands.items()]
 
 
 def _tightened(limits: Limits) -> Limits:

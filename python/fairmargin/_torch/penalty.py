@@ -8,9 +8,9 @@ from torch import Tensor
 from fairmargin._base.parameters import check_integer, check_number
 from fairmargin._criteria.rule_sets import check_rules
 from fairmargin._data.groups import MAX_GROUPS
+from fairmargin._torch.buffers import KeepsBuffers
 from fairmargin._torch.fused import is_traced
 from fairmargin._torch.multipliers import band_table, moved_multipliers
-from fairmargin._torch.precision import KeepsPrecision
 from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap, MinRatio
 
@@ -22,7 +22,7 @@ _STEPS_AHEAD = 60.0
 _CALLS_THAT_SHOW_PROBABILITIES = 200
 
 
-class RulePenalty(KeepsPrecision):
+class RulePenalty(KeepsBuffers):
     """A term to add to a network's loss, so that its predictions keep rules on their rates.
 
     A row is predicted positive where its logit is above 0. In training mode, each call moves the
@@ -42,8 +42,9 @@ class RulePenalty(KeepsPrecision):
         How fast the multipliers move. Lower it if the rates swing, as they do where the network
         learns slowly. Raise it if training ends before they reach their limits.
     process_group : torch.distributed.ProcessGroup, default=None
-        Where `torch.distributed` is initialised, these processes pool their counts in each training
-        call, and so must all make it. None means all processes.
+        Where `torch.distributed` is initialised, these processes pool their counts, so that the
+        mean of their gradients is that of one process with all their rows. All must make each call
+        that trains or carries a gradient, even with an empty batch. None means all processes.
 
     Attributes
     ----------
@@ -77,13 +78,21 @@ class RulePenalty(KeepsPrecision):
         if self.n_groups == 1 and any(isinstance(rule, MaxGap | MinRatio) for rule in self.rules):
             raise ValueError("A gap or a ratio needs n_groups of at least 2.")
         self.process_group = process_group
-        self._step_size = check_number("step_size", step_size, above=0)
-        step = torch.tensor(self._step_size, dtype=torch.float32)
-        self.register_buffer("step", step, persistent=False)
-        self.register_buffer("bands", band_table(self.rules), persistent=False)
-        self.register_buffer("multipliers", step.new_zeros(len(self.bands), self.n_groups))
+        step = check_number("step_size", step_size, above=0)
+        self._initial = {"step": step, "bands": band_table(self.rules)}
+        for name, values in self._initial.items():
+            self.register_buffer(name, torch.tensor(values, dtype=torch.float32), persistent=False)
+        self.register_buffer("multipliers", self.step.new_zeros(len(self.bands), self.n_groups))
         # Of recent batches, fading: each rate's rows, those of them selected, and all rows.
-        self.register_buffer("counts", step.new_zeros(3, len(self.bands), self.n_groups))
+        self.register_buffer("counts", self.step.new_zeros(3, len(self.bands), self.n_groups))
+        self.register_load_state_dict_post_hook(_complete_state)  # type: ignore[no-untyped-call]
+
+    def reset_parameters(self) -> None:
+        """Forget all batches, as a new penalty has seen none."""
+        super().reset_parameters()
+        self.multipliers.zero_()
+        self.counts.zero_()
+        self._calls_without_logits = 0
 
     def forward(self, logits: Tensor, target: Tensor, groups: Tensor) -> Tensor:
         """Return the term, given each row's logit, label from 0 to 1, and integer group code.
@@ -94,29 +103,46 @@ class RulePenalty(KeepsPrecision):
         with bad values, or with NaN among its logits, moves nothing.
         """
         logits, target, groups = self._flat(logits, target, groups)
-        is_valid = ((target >= 0) & (target <= 1) & (groups >= 0) & (groups < self.n_groups)).all()
-        if logits.is_cpu and not is_traced() and not is_valid:
-            raise ValueError(
-                f"target must be from 0 to 1, and groups be codes from 0 to {self.n_groups - 1}."
-            )
-        if logits.is_cpu and not is_traced():
-            self._warn_of_probabilities(logits)
-        negative, positive, is_grouped = self.bands[:, :3, None].unbind(1)
+        is_known = (target >= 0) & (target <= 1) & (groups >= 0) & (groups < self.n_groups)
+        negative, positive, is_grouped = self.bands[:, :3, None].long().unbind(1)
         members = torch.where(target >= 0.5, positive, negative)
-        codes = groups.clamp(0, self.n_groups - 1) * is_grouped.long()
+        codes = groups.clamp(0, self.n_groups - 1) * is_grouped
 
-        def totals(values: Tensor) -> Tensor:
-            return values.new_zeros(self.multipliers.shape).scatter_add(1, codes, values)
+        # In integers, since a float32 sum of ones stops at 2^24.
+        zeros = members.new_zeros(self.multipliers.shape)
+        counts = torch.stack(
+            [
+                zeros.scatter_add(1, codes, members),
+                zeros.scatter_add(1, codes, members * (logits > 0)),
+                zeros + len(logits),
+                zeros + (~is_known).any(),
+                zeros + logits.isnan().any(),
+            ]
+        )
+        processes = 1
+        if torch.is_grad_enabled() and (self.training or logits.requires_grad):
+            processes = self._pool(counts)
+        is_valid, has_nan = counts[3, 0, 0] == 0, counts[4, 0, 0] > 0
+        if logits.is_cpu and not is_traced():
+            if not is_valid:
+                raise ValueError(
+                    "target must be from 0 to 1, and groups be codes from 0 to "
+                    f"{self.n_groups - 1}."
+                )
+            self._warn_of_probabilities(logits)
 
-        rows = totals(members)
-        forces = self.multipliers.clone()
+        forces = self.multipliers
         if self.training and torch.is_grad_enabled():
-            counts = torch.stack(
-                [rows, totals(members * (logits > 0)), torch.full_like(rows, len(logits))]
-            )
-            forces = self._move(torch.where(is_valid & ~logits.isnan().any(), counts, 0))
-        pushes = members * (forces / rows.clamp(min=1)).gather(1, codes)
-        return (pushes.sum(0) * logits.sigmoid()).sum() * torch.where(is_valid, 1.0, torch.nan)
+            forces = self._move(torch.where(is_valid & ~has_nan, counts[:3], 0).float())
+        # Each process holds a part of a sum, and DistributedDataParallel takes their mean.
+        pushes = members * (processes * forces / counts[0].clamp(min=1)).gather(1, codes)
+        term = (pushes.sum(0) * logits.sigmoid()).sum()
+        return term * term.new_ones(()).masked_fill(~is_valid, torch.nan)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_initial" not in state:
+            self.register_load_state_dict_post_hook(_complete_state)  # type: ignore[no-untyped-call]
 
     def extra_repr(self) -> str:
         return f"rules={list(self.rules)}, n_groups={self.n_groups}"
@@ -143,6 +169,8 @@ class RulePenalty(KeepsPrecision):
         return logits.flatten(), target.detach().flatten().float(), groups.flatten().long()
 
     def _warn_of_probabilities(self, logits: Tensor) -> None:
+        if not len(logits):
+            return
         is_within = bool(((logits >= 0) & (logits <= 1)).all())
         self._calls_without_logits = (self._calls_without_logits + 1) * is_within
         if self._calls_without_logits == _CALLS_THAT_SHOW_PROBABILITIES:
@@ -152,12 +180,17 @@ class RulePenalty(KeepsPrecision):
                 "sigmoid."
             )
 
+    def _pool(self, counts: Tensor) -> int:
+        """Add the other processes' counts, and return the number of processes."""
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+            return 1
+        torch.distributed.all_reduce(counts, group=self.process_group)
+        return max(torch.distributed.get_world_size(self.process_group), 1)  # -1 outside the group
+
     def _move(self, counts: Tensor) -> Tensor:
         """Return the multipliers as they would be some steps on, which damps their swings."""
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
-            torch.distributed.all_reduce(counts, group=self.process_group)
         has_rows = counts[2] > 0
-        self.counts.copy_(torch.where(counts[0] > 0, _MEMORY, 1) * self.counts + counts)
+        self.counts.copy_(torch.where(counts[0] > 0, _MEMORY * self.counts, self.counts) + counts)
         rows, selected, all_rows = self.counts
         rates = selected / rows.clamp(min=1e-30)
         moved = moved_multipliers(
@@ -167,11 +200,18 @@ class RulePenalty(KeepsPrecision):
         self.multipliers.add_(change)
         return self.multipliers + _STEPS_AHEAD * change
 
-    def _apply(self, fn: Any, recurse: bool = True) -> Any:
-        """Leaving the meta device gives empty buffers, and no `state_dict` has these two."""
-        was_meta = self.step.is_meta
-        super()._apply(fn, recurse)
-        if was_meta:
-            self.step.fill_(self._step_size)
-            self.bands.copy_(band_table(self.rules))
-        return self
+
+def _complete_state(penalty: RulePenalty, _: Any) -> None:
+    """No `state_dict` has the step or the limits, so they may be empty or on another device.
+
+    Pickles name this function.
+    """
+    # With assign=True the state comes in the checkpoint's dtype.
+    penalty.multipliers, penalty.counts = penalty.multipliers.float(), penalty.counts.float()
+    for name in ("step", "bands"):
+        held, values = (
+            getattr(penalty, name),
+            penalty.multipliers.new_tensor(penalty._initial[name]),
+        )
+        # A captured CUDA graph reads the old memory.
+        setattr(penalty, name, held.copy_(values) if held.device == values.device else values)
