@@ -18,7 +18,6 @@ from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
-from sklearn.tree import DecisionTreeClassifier
 
 from fairmargin import (
     FairLinearSVC,
@@ -250,8 +249,7 @@ def scaled(model):
 
 
 def stack(*members, final=None, **options):
-    """A tree reads its columns by position, and so does not notice that there are too many."""
-    final = final or DecisionTreeClassifier(max_depth=2, random_state=0)
+    final = LogisticRegression() if final is None else final
     return StackingClassifier(list(zip("ab", members, strict=False)), final, cv=2, **options)
 
 
