@@ -1,11 +1,14 @@
 import math
 import pickle
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 torch = pytest.importorskip("torch")
 
+import fairmargin  # noqa: E402
 from fairmargin._torch.plain import plain_losses  # noqa: E402
 from fairmargin.torch import FBILoss, fbi_loss  # noqa: E402
 from reference.losses import exact_terms  # noqa: E402
@@ -178,3 +181,11 @@ def test_bad_arguments_are_refused(change, message):
     arguments = {"input": torch.zeros(2), "target": torch.ones(2), "ratios": torch.ones(2)}
     with pytest.raises(ValueError, match=message):
         fbi_loss(**{**arguments, **change})
+
+
+def test_no_private_name_of_pytorch_is_used():
+    """`Module._apply` is overridden, since nothing public tells a module of a cast."""
+    package = Path(fairmargin.__file__).parent
+    for path in [package / "torch.py", *package.glob("_torch/*.py")]:
+        pattern = r"\b(?:torch|forward_ad|proxy_tensor)(?:\.\w+)*\._[a-zA-Z]\w*|\._buffers"
+        assert not re.findall(pattern, path.read_text()), path.name

@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch import eager_transforms
-from torch.autograd import forward_ad
 
 from fairmargin._backend.loss_kernel import (
     FBI,
@@ -90,8 +88,8 @@ def fbi_loss(
     logits = input if input.dtype in _WORKING_TYPES else input.float()
     tensors = (logits, target, ratios, weight)
 
-    if is_in_graph():
-        if torch.compiler.is_dynamo_compiling() and in_forward_mode():
+    if is_in_graph(logits):
+        if torch.compiler.is_dynamo_compiling() and in_forward_mode(logits):
             _check_tangents_are_traced(tensors)
         if logits.is_cpu:
             loss: Tensor = fused_operator(*tensors, xi, *pair, reduction)[0]
@@ -103,7 +101,7 @@ def fbi_loss(
 
     options = LossOptions(FBI, xi, pair, None, check_values)
     # The kernel would silently drop a forward-mode tangent.
-    is_dual = in_forward_mode() and has_tangent(*tensors)
+    is_dual = has_tangent(*tensors)
     if not is_dual and (logits.is_cpu or has_gpu_kernel(logits)):
         return run_fused(BINARY, tensors, options, reduction)
 
@@ -250,11 +248,9 @@ class FBICrossEntropyLoss(KeepsBuffers):
         options = SoftmaxOptions(
             self.xi, self.label_smoothing, self.ignore_index, self.check_values
         )
-        if is_traced():
+        if is_traced(logits):
             return plain_softmax(tensors, options, self.reduction)
-        if not (in_forward_mode() and has_tangent(*tensors)) and (
-            logits.is_cpu or has_gpu_kernel(logits)
-        ):
+        if not has_tangent(*tensors) and (logits.is_cpu or has_gpu_kernel(logits)):
             return run_fused(SOFTMAX, tensors, options, self.reduction)
         loss = plain_softmax(tensors, options, self.reduction)
         if self.check_values and not logits.is_meta and loss.isnan().any():
@@ -314,20 +310,19 @@ def _check_tensors(logits: Tensor, **constants: Tensor | None) -> None:
             raise ValueError(f"The loss is not differentiated with respect to {name}: detach it.")
 
 
+# Through a lambda, since PyTorch 2.4 stores the result in a global of the function's name.
+_compiles_a_transform = torch.compiler.assume_constant_result(lambda: is_transformed())  # type: ignore[no-untyped-call]
+
+
 def _check_tangents_are_traced(tensors: tuple[Tensor | None, ...]) -> None:
     """Compiled code is blind to tangents made outside it, and would return stale ones."""
-    if eager_transforms.JVP_NESTING:  # An inner transform can hide the tangent.
-        return
-    for tensor in tensors:
-        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
-            return
-    _refuse_untraced(*tensors)
-
-
-def _refuse_tangents(*tensors: Tensor | None) -> None:
-    if has_tangent(*tensors):
-        raise RuntimeError("Make dual tensors inside the compiled function, or use torch.func.jvp.")
+    # An inner transform can hide a tangent that was made inside.
+    if not (_compiles_a_transform() or has_tangent(*tensors)):
+        _refuse_tangents(*tensors)
 
 
 # Breaks the graph, so as to see the real tensors.
-_refuse_untraced = torch._disable_dynamo(_refuse_tangents)  # type: ignore[attr-defined]
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _refuse_tangents(*tensors: Tensor | None) -> None:
+    if has_tangent(*tensors):
+        raise RuntimeError("Make dual tensors inside the compiled function, or use torch.func.jvp.")

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.fx.experimental import proxy_tensor
 
 from fairmargin._backend.array_libraries import NUMPY, TORCH
 from fairmargin._backend.gpu import cuda_module
@@ -19,8 +20,6 @@ from fairmargin._torch.plain import plain_losses, reduce
 
 # Two for each block of threads that a large GPU may launch.
 _GPU_PARTS = 4096
-_PRE_DISPATCH = torch._C.DispatchKey.PreDispatch
-_PROXY_MODE = torch._C._TorchDispatchModeKey.PROXY
 
 
 class Kernel(NamedTuple):
@@ -32,22 +31,36 @@ class Kernel(NamedTuple):
     differentiable_gradient: Callable[..., Tensor]
 
 
-def is_in_graph() -> bool:
+def is_in_graph(logits: Tensor) -> bool:
     """A graph would record the results of a direct call of the kernel as constants."""
-    return (
-        torch.compiler.is_compiling()
-        or torch._C._dispatch_tls_is_dispatch_key_included(_PRE_DISPATCH)
-        or torch._C._get_dispatch_mode(_PROXY_MODE) is not None
-    )
+    if torch.compiler.is_compiling():
+        return True
+    if hasattr(proxy_tensor, "get_proxy_mode"):
+        return proxy_tensor.get_proxy_mode() is not None
+    return torch.overrides.has_torch_function((logits,))  # PyTorch 2.4, where make_fx sets this.
+
+
+class _NotForTransforms(torch.autograd.Function):
+    """torch.func refuses a function that has no `setup_context`."""
+
+    @staticmethod
+    def forward(ctx: Any) -> None:
+        pass
 
 
 def is_transformed() -> bool:
     """torch.func's tensors have no memory to read, and a TorchScript trace runs without Python."""
-    return torch._C._are_functorch_transforms_active() or torch._C._is_tracing()
+    if torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return True
+    try:
+        _NotForTransforms.apply()  # type: ignore[no-untyped-call]
+    except RuntimeError:
+        return True
+    return False
 
 
-def is_traced() -> bool:
-    return is_in_graph() or is_transformed()
+def is_traced(logits: Tensor) -> bool:
+    return is_in_graph(logits) or is_transformed()
 
 
 def gpu_parts(logits: Tensor, check_values: bool) -> Tensor | None:
@@ -65,15 +78,14 @@ def has_gpu_kernel(logits: Tensor) -> bool:
     return cuda_module() is not None and TORCH.holds(logits)
 
 
-def in_forward_mode() -> bool:
-    return forward_ad._current_level >= 0
+def in_forward_mode(tensor: Tensor) -> bool:
+    """Outside a dual level, a tensor is its own primal."""
+    return forward_ad.unpack_dual(tensor).primal is not tensor  # type: ignore[no-untyped-call]
 
 
-def has_tangent(*tensors: Tensor | None) -> bool:
-    # There is one level. It is named because a compiled graph enters it unknown to `forward_ad`.
-    return any(
-        tensor is not None and torch._unpack_dual(tensor, 0)[1] is not None for tensor in tensors
-    )
+def has_tangent(*tensors: Tensor | None, level: int | None = None) -> bool:
+    unpack: Any = forward_ad.unpack_dual
+    return any(t is not None and unpack(t, level=level).tangent is not None for t in tensors)
 
 
 def run_kernel(
@@ -123,7 +135,7 @@ def as_array(tensor: Tensor | None) -> Any:
 
 def run_fused(kernel: Kernel, tensors: tuple[Any, ...], options: Any, reduction: str) -> Tensor:
     if tensors[0].requires_grad and torch.is_grad_enabled():
-        loss: Tensor = _apply_fused(tensors[0], (kernel, tensors, options, reduction))
+        loss: Tensor = FusedLoss.apply(tensors[0], (kernel, tensors, options, reduction))  # type: ignore[no-untyped-call]
         return loss
     return kernel.run(tensors, options, reduction, False)[0]
 
@@ -155,17 +167,13 @@ class FusedLoss(torch.autograd.Function):
         try:
             # Reading a GPU's factor would wait for it. In forward mode, even 1 may have a tangent.
             is_readable = (
-                upstream.ndim == 0 and not has_gpu_kernel(upstream) and not in_forward_mode()
+                upstream.ndim == 0 and not has_gpu_kernel(upstream) and not has_tangent(upstream)
             )
             return gradient if is_readable and upstream.item() == 1.0 else gradient.mul_(
                 upstream
             ), None
         except RuntimeError:  # Under vmap, `upstream` is a batch: no single value, and too large.
             return gradient * upstream, None
-
-
-# `Function.apply` first looks for torch.func's wrappers, which the callers have ruled out.
-_apply_fused: Any = super(torch.autograd.Function, FusedLoss).apply
 
 
 def _plain_gradient(
@@ -225,24 +233,23 @@ def _plain_outputs(*arguments: Any) -> tuple[Tensor, Tensor]:
     return reduce(losses, reduction).contiguous(), gradient.contiguous()
 
 
-def _differentiable_outputs(*arguments: Any) -> Any:
+def _differentiable_outputs(keys: Any, *arguments: Any) -> Any:
     """Run the kernel, unless more than reverse mode in the logits is asked for."""
     tensors = arguments[:4]
     is_tracked = [t is not None and t.requires_grad and torch.is_grad_enabled() for t in tensors]
-    if has_tangent(*tensors) or any(is_tracked[1:]):
+    # There is one level. It is named because a compiled graph enters it unknown to `forward_ad`.
+    if has_tangent(*tensors, level=0) or any(is_tracked[1:]):
         return _plain_outputs(*arguments)
-    return _FusedOperator.apply(*arguments) if is_tracked[0] else _below_autograd(*arguments)  # type: ignore[no-untyped-call]
-
-
-def _below_autograd(*arguments: Any) -> Any:
-    with torch._C._AutoDispatchBelowAutograd():
-        return fused_operator(*arguments)
+    below_autograd = keys.remove(keys.highestPriorityTypeId())
+    if is_tracked[0]:
+        return _FusedOperator.apply(below_autograd, *arguments)  # type: ignore[no-untyped-call]
+    return fused_operator.redispatch(below_autograd, *arguments)
 
 
 class _FusedOperator(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
-        loss, gradient = _below_autograd(*arguments)
+    def forward(ctx: Any, keys: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        loss, gradient = fused_operator.redispatch(keys, *arguments)
         tensors, ctx.options, ctx.reduction = _parse(arguments)
         # Autograd refuses to save a tensor that was made in inference mode.
         savable = [t.clone() if t is not None and t.is_inference() else t for t in tensors]
@@ -267,7 +274,7 @@ class _FusedOperator(torch.autograd.Function):
                 0
             ]
             result = second if result is None else result + second
-        return result, *[None] * 7
+        return None, result, *[None] * 7
 
 
 torch.library.register_fake("fairmargin::fbi_loss", _outputs_like, lib=_library)
@@ -276,4 +283,5 @@ for _key, _function in [
     ("Autograd", _differentiable_outputs),
     ("FuncTorchDynamicLayerFrontMode", _plain_outputs),  # Ahead of every `torch.func` transform.
 ]:
-    _library.impl("fbi_loss", torch._disable_dynamo(_function), _key)  # type: ignore[attr-defined]
+    _uncompiled = torch.compiler.disable(_function)  # type: ignore[no-untyped-call]
+    _library.impl("fbi_loss", _uncompiled, _key, with_keyset=_key == "Autograd")

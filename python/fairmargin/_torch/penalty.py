@@ -123,7 +123,7 @@ class RulePenalty(KeepsBuffers):
         if torch.is_grad_enabled() and (self.training or logits.requires_grad):
             processes = self._pool(counts)
         is_valid, has_nan = counts[3, 0, 0] == 0, counts[4, 0, 0] > 0
-        if logits.is_cpu and not is_traced():
+        if logits.is_cpu and not is_traced(logits):
             if not is_valid:
                 raise ValueError(
                     "target must be from 0 to 1, and groups be codes from 0 to "
