@@ -6,8 +6,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch import eager_transforms
-from torch.autograd import forward_ad
 
 from fairmargin._backend.loss_kernel import (
     FBI,
@@ -19,6 +17,7 @@ from fairmargin._backend.loss_kernel import (
 from fairmargin._backend.softmax_kernel import SoftmaxOptions, check_class_shapes, check_smoothing
 from fairmargin._base.parameters import check_integer
 from fairmargin._data.weights import as_numbers
+from fairmargin._torch.buffers import KeepsBuffers, values_of
 from fairmargin._torch.fused import (
     BINARY,
     fused_operator,
@@ -32,7 +31,6 @@ from fairmargin._torch.fused import (
 )
 from fairmargin._torch.penalty import RulePenalty
 from fairmargin._torch.plain import plain_losses, reduce
-from fairmargin._torch.precision import KeepsPrecision
 from fairmargin._torch.softmax import SOFTMAX, plain_softmax
 
 __all__ = ["FBICrossEntropyLoss", "FBILoss", "RulePenalty", "fbi_loss"]
@@ -90,8 +88,8 @@ def fbi_loss(
     logits = input if input.dtype in _WORKING_TYPES else input.float()
     tensors = (logits, target, ratios, weight)
 
-    if is_in_graph():
-        if torch.compiler.is_dynamo_compiling() and in_forward_mode():
+    if is_in_graph(logits):
+        if torch.compiler.is_dynamo_compiling() and in_forward_mode(logits):
             _check_tangents_are_traced(tensors)
         if logits.is_cpu:
             loss: Tensor = fused_operator(*tensors, xi, *pair, reduction)[0]
@@ -103,7 +101,7 @@ def fbi_loss(
 
     options = LossOptions(FBI, xi, pair, None, check_values)
     # The kernel would silently drop a forward-mode tangent.
-    is_dual = in_forward_mode() and has_tangent(*tensors)
+    is_dual = has_tangent(*tensors)
     if not is_dual and (logits.is_cpu or has_gpu_kernel(logits)):
         return run_fused(BINARY, tensors, options, reduction)
 
@@ -167,7 +165,7 @@ class FBILoss(torch.nn.Module):
         return f"xi={self.xi}, reduction={self.reduction!r}, class_ratios={self.class_ratios}"
 
 
-class FBICrossEntropyLoss(KeepsPrecision):
+class FBICrossEntropyLoss(KeepsBuffers):
     """The FBI-loss of a softmax, `ratio ** (xi * error) * cross_entropy`.
 
     It is called as `CrossEntropyLoss` is, on logits of shape (N, C) or (N, C, d1, ...), with
@@ -221,11 +219,12 @@ class FBICrossEntropyLoss(KeepsPrecision):
         self.ignore_index = check_integer("ignore_index", ignore_index, at_least=-(2**63))
         self.label_smoothing = check_smoothing(label_smoothing)
         self.check_values = check_values
-        self.register_buffer("class_ratios", _by_class(class_ratios, "class_ratios", False))
-        self.register_buffer("weight", _by_class(weight, "weight", True))
+        self._initial = {}
+        self._register_by_class("class_ratios", class_ratios, may_be_zero=False)
+        self._register_by_class("weight", weight, may_be_zero=True)
 
     def forward(self, input: Tensor, target: Tensor, ratios: Tensor | None = None) -> Tensor:
-        by_class = [self._buffers["class_ratios"], self._buffers["weight"]]
+        by_class = [self.class_ratios, self.weight]
         if (ratios is None) == (by_class[0] is None):
             raise ValueError("Give either ratios or class_ratios, computed on the training set.")
         _check_tensors(input, target=target, ratios=ratios)
@@ -249,11 +248,9 @@ class FBICrossEntropyLoss(KeepsPrecision):
         options = SoftmaxOptions(
             self.xi, self.label_smoothing, self.ignore_index, self.check_values
         )
-        if is_traced():
+        if is_traced(logits):
             return plain_softmax(tensors, options, self.reduction)
-        if not (in_forward_mode() and has_tangent(*tensors)) and (
-            logits.is_cpu or has_gpu_kernel(logits)
-        ):
+        if not has_tangent(*tensors) and (logits.is_cpu or has_gpu_kernel(logits)):
             return run_fused(SOFTMAX, tensors, options, self.reduction)
         loss = plain_softmax(tensors, options, self.reduction)
         if self.check_values and not logits.is_meta and loss.isnan().any():
@@ -263,19 +260,25 @@ class FBICrossEntropyLoss(KeepsPrecision):
     def extra_repr(self) -> str:
         return f"xi={self.xi}, reduction={self.reduction!r}, label_smoothing={self.label_smoothing}"
 
-
-def _by_class(values: Any, name: str, may_be_zero: bool) -> Tensor | None:
-    if values is None:
-        return None
-    if not isinstance(values, Tensor) or not values.is_floating_point():
-        numbers = as_numbers(values.cpu() if isinstance(values, Tensor) else values, name)
-        values = torch.tensor(numbers.tolist(), dtype=torch.get_default_dtype())
-    is_allowed = values.isfinite() & ((values >= 0) if may_be_zero else (values > 0))
-    if values.ndim != 1 or not is_allowed.all():
-        lowest = "not negative" if may_be_zero else "positive"
-        raise ValueError(f"{name} must have a number for each class, finite and {lowest}.")
-    copy: Tensor = values.detach().clone()
-    return copy
+    def _register_by_class(self, name: str, values: Any, may_be_zero: bool) -> None:
+        if values is None:
+            self.register_buffer(name, None)
+            return
+        if isinstance(values, Tensor) and (values.is_floating_point() or values.is_meta):
+            dtype, device = values.dtype, values.device
+        else:
+            numbers = as_numbers(values.cpu() if isinstance(values, Tensor) else values, name)
+            dtype, device = torch.get_default_dtype(), None
+            # The default device may be meta, where nothing can be checked.
+            values = torch.tensor(numbers.tolist(), dtype=torch.float64, device="cpu")
+        values = values.detach().to(torch.promote_types(dtype, torch.float32))
+        is_allowed = values.isfinite() & ((values >= 0) if may_be_zero else (values > 0))
+        if values.ndim != 1 or not (values.is_meta or is_allowed.all()):
+            lowest = "not negative" if may_be_zero else "positive"
+            raise ValueError(f"{name} must have a number for each class, finite and {lowest}.")
+        self._initial[name] = values_of(values)
+        buffer = torch.empty(len(values), dtype=values.dtype, device=device)
+        self.register_buffer(name, buffer.copy_(values))
 
 
 def _check_class_ratios(class_ratios: Any) -> tuple[float, float]:
@@ -307,20 +310,19 @@ def _check_tensors(logits: Tensor, **constants: Tensor | None) -> None:
             raise ValueError(f"The loss is not differentiated with respect to {name}: detach it.")
 
 
+# Through a lambda, since PyTorch 2.4 stores the result in a global of the function's name.
+_compiles_a_transform = torch.compiler.assume_constant_result(lambda: is_transformed())  # type: ignore[no-untyped-call]
+
+
 def _check_tangents_are_traced(tensors: tuple[Tensor | None, ...]) -> None:
     """Compiled code is blind to tangents made outside it, and would return stale ones."""
-    if eager_transforms.JVP_NESTING:  # An inner transform can hide the tangent.
-        return
-    for tensor in tensors:
-        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:  # type: ignore[no-untyped-call]
-            return
-    _refuse_untraced(*tensors)
-
-
-def _refuse_tangents(*tensors: Tensor | None) -> None:
-    if has_tangent(*tensors):
-        raise RuntimeError("Make dual tensors inside the compiled function, or use torch.func.jvp.")
+    # An inner transform can hide a tangent that was made inside.
+    if not (_compiles_a_transform() or has_tangent(*tensors)):
+        _refuse_tangents(*tensors)
 
 
 # Breaks the graph, so as to see the real tensors.
-_refuse_untraced = torch._disable_dynamo(_refuse_tangents)  # type: ignore[attr-defined]
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _refuse_tangents(*tensors: Tensor | None) -> None:
+    if has_tangent(*tensors):
+        raise RuntimeError("Make dual tensors inside the compiled function, or use torch.func.jvp.")
