@@ -203,6 +203,7 @@ def test_frames_keep_their_names():
         model.predict(X[list("dcba")])
 
 
+@pytest.mark.filterwarnings("ignore:.*only because it sorts after")
 def test_outputs_are_lazy_and_keep_the_model_of_their_call():
     X, y, groups = base()
     labels = np.array(["no", "yes"])[y]

@@ -33,7 +33,7 @@ def rates(selected, rows=True, groups=GROUPS, weights=None):
 def fit(model, rules, y=Y, weights=None, groups=GROUPS, X=X, **options):
     return (
         clone(model)
-        .set_params(rules=rules, **options)
+        .set_params(rules=rules, **{"pos_label": 1} | options)
         .fit(X, y, weights, sensitive_features=groups)
     )
 
@@ -186,3 +186,19 @@ def test_a_ratio_out_of_reach_does_not_cost_the_quota():
         model = fit(FairLogisticRegression(), LENDER, groups=np.r_[9, GROUPS[1:]])
     assert 0.69 <= model.predict(X).mean() <= 0.71
     assert model.score(X, Y) > 0.65
+
+
+@pytest.mark.parametrize(
+    ("rules", "options", "compared"),
+    [
+        (LENDER, {}, True),
+        ([MaxGap("selection_rate", 0.1)], {"constraint": None}, True),
+        (SCREENER, {}, Y == 0),
+        ([EachGroup("false_positive_rate", at_most=0.2)], {}, Y == 0),
+        ([Overall("selection_rate", at_most=0.3)], {}, True),
+    ],
+    ids=["ratio", "no criterion", "gap beside a floor", "ceiling", "quota"],
+)
+def test_the_gap_is_of_the_rate_that_the_rules_bound(rules, options, compared):
+    model = fit(FairLogisticRegression(), rules, **options)
+    assert model.gap_ == pytest.approx(np.ptp(rates(model.predict(X), compared)))

@@ -227,6 +227,7 @@ def test_offsets_past_32_bits(name, axis, tmp_path):
 
 
 @every_estimator
+@pytest.mark.filterwarnings("ignore:.*only because it sorts after")
 def test_labels_in_any_coding(name):
     expected = fit(name, X, Y, GROUPS)
     for classes in [-1, 1], [0, 2], [False, True], ["no", "yes"]:
@@ -353,6 +354,7 @@ def test_as_many_constraints_as_features_warn_of_a_constant(name):
     ],
 )
 @pytest.mark.parametrize("name", ["rbf", "logistic", "search"])
+@pytest.mark.filterwarnings("ignore:.*only because it sorts after")
 def test_score_takes_the_labels_that_fit_takes(name, recode):
     X, y, groups = base()
     expected = (fit(name, X, y, groups).predict(X) == y).mean()

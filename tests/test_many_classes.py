@@ -242,7 +242,7 @@ def test_rules_speak_of_pos_label_alone():
     assert 0.49 <= selected.mean() <= 0.51
     assert min(rates) >= 0.9 * max(rates)
     assert model.gap_ == pytest.approx(
-        gaps_by_class(Y, model.predict(X), GROUPS, "equal_opportunity")[2]
+        gaps_by_class(Y, model.predict(X), GROUPS, "demographic_parity")[2]
     )
 
 

@@ -100,6 +100,7 @@ def test_the_projection(method, constraint):
     ids=["bool", "float", "text", "nullable", "category"],
 )
 @pytest.mark.parametrize("model", [FairLogisticRegression(), FairSVC()], ids=repr)
+@pytest.mark.filterwarnings("ignore:.*only because it sorts after")
 def test_labels_of_any_coding(model, labels):
     model = fitted(model, X, labels)
     assert_array_equal(served(model, X)[0], model.predict(X))

@@ -125,7 +125,9 @@ def test_plots_name_their_criterion():
         model, X, y, sensitive_features=groups, param_grid={"epsilon": [0, 1]}
     )
     assert display.ax_.get_xlabel() == "validation gap in false positive rate (predictive equality)"
-    fair = FairClassifierCV(LogisticRegression(), rules=[MinRatio("selection_rate", 0.9)])
+    fair = FairClassifierCV(
+        LogisticRegression(), rules=[MinRatio("selection_rate", 0.9)], pos_label=1
+    )
     display = TradeOffDisplay.from_frontier(fair.fit(X, y, sensitive_features=groups))
     assert display.ax_.get_xlabel() == "validation gap in selection rate (demographic parity)"
     model.fit(X, y, sensitive_features=groups)

@@ -387,3 +387,15 @@ def test_an_svr_that_only_recites_its_rows_says_so():
     X, y, groups = real()
     with pytest.warns(FairnessWarning, match="Lower gamma"):
         FairSVR(C=10, gamma=1e3).fit(X, y, sensitive_features=groups)
+
+
+def test_the_constraint_is_blamed_for_taking_most_of_a_small_skill():
+    rng = np.random.default_rng(0)
+    groups = rng.random(30_000) < 0.3
+    rows = rng.normal(size=(30_000, 2)) + np.outer(groups, [3, 0])
+    claims = rng.poisson(0.11 * np.exp(rows @ [0.17, 0.08]))
+    assert FairRidge(constraint=None).fit(rows, claims).score(rows, claims) < 0.03
+    with pytest.warns(FairnessWarning, match="The constraint is the cause"):
+        FairRidge().fit(rows, claims, sensitive_features=groups)
+    with pytest.warns(FairnessWarning, match="The constraint is not the cause"):
+        FairRidge().fit(rows, rng.permutation(claims), sensitive_features=groups)

@@ -125,7 +125,9 @@ def test_the_latest_fixtures_cover_every_estimator():
 def test_pickle_joblib_and_skops_open_in_a_new_process(tmp_path):
     skops_io = pytest.importorskip("skops.io")
     models = {name: fit(name, X, Y, GROUPS) for name in ESTIMATORS}
-    models["sparse"] = fit("rbf", sparse.csr_array(X), np.array(["no", "yes"])[Y], GROUPS)
+    models["sparse"] = fit(
+        "rbf", sparse.csr_array(X), np.array(["no", "yes"])[Y], GROUPS, pos_label="yes"
+    )
     np.save(tmp_path / "X.npy", X)
     for name, model in models.items():
         (tmp_path / f"model_{name}.pickle").write_bytes(pickle.dumps(model))

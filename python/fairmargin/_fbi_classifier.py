@@ -64,8 +64,9 @@ class FBIClassifier(LogitClassifier):
     coef_, intercept_ : ndarray
         The weights of the columns and the intercept: one row, or one for each of many classes.
     gap_ : float
-        The largest minus the smallest of the groups' rates under `constraint`, on the training
-        rows, or under `confidence` on the held-out ones. NaN if there are none.
+        The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
+        compare. It is of the training rows, or under `confidence` of the held-out ones, and NaN if
+        there are no such rates.
     meets_rules_ : bool or None
         Whether all of `rules` and `max_gap` hold on the training rows or, under `confidence`, were
         shown to hold on the population. None if there are none.

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.special import log_expit, log_softmax
 
 from fairmargin._backend import core
+from fairmargin._backend.class_order import ClassOrder
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import LinearResult, LinearSettings, Problem
 from fairmargin._base.arrays import FloatArray
@@ -76,21 +77,22 @@ class LinearClassifier(FairClassifier):
         """Return the core's name for the loss, and the rows' strengths if it has any."""
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
+        order = ClassOrder(problem, sample)
+        problem, threads, rows = order.problem, execution(self.n_jobs), problem.X
         with showing_progress(self, self._settings(sample, problem)) as settings:
-            return self._solve_with(settings, sample, problem)
-
-    def _solve_with(self, settings: LinearSettings, sample: Sample, problem: Problem) -> Solution:
-        threads = execution(self.n_jobs)
-        if sample.has_many_classes:
-            return self._store_classes(core.fit_linear_classes(problem, settings, threads), problem)
-        if isinstance(rows := problem.X, DistributedRows):
-            run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
-            cells = problem._replace(X=rows.typical_rows())
-            result = core.fit_linear_in_blocks(cells, run, settings, threads)
-            predictions: Any = selected_shares(rows, result["weights"], result["intercept"])
-        else:
-            result = core.fit_linear(problem, settings, threads)
-            predictions = result["scores"] > 0
+            if sample.has_many_classes:
+                results = core.fit_linear_classes(problem, settings, threads)
+                return self._store_classes(order.restore(results), problem)
+            if isinstance(rows, DistributedRows):
+                run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
+                cells = problem._replace(X=rows.typical_rows())
+                result = core.fit_linear_in_blocks(cells, run, settings, threads)
+            else:
+                result = core.fit_linear(problem, settings, threads)
+        (result,) = order.restore([result])
+        predictions: Any = result["scores"] > 0
+        if isinstance(rows, DistributedRows):
+            predictions = selected_shares(rows, result["weights"], result["intercept"])
         self.coef_ = result["weights"][np.newaxis]
         self.intercept_ = np.array([result["intercept"]])
         return Solution(result["certificate"], predictions, scores=result["scores"])
@@ -222,8 +224,9 @@ class FairLogisticRegression(LogitClassifier):
     coef_, intercept_ : ndarray
         The weights of the columns and the intercept: one row, or one for each of many classes.
     gap_ : float
-        The largest minus the smallest of the groups' rates under `constraint`, on the training
-        rows, or under `confidence` on the held-out ones. NaN if there are none.
+        The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
+        compare. It is of the training rows, or under `confidence` of the held-out ones, and NaN if
+        there are no such rates.
     meets_rules_ : bool or None
         Whether all of `rules` and `max_gap` hold on the training rows or, under `confidence`, were
         shown to hold on the population. None if there are none.
@@ -301,8 +304,9 @@ class FairLinearSVC(LinearClassifier):
     coef_, intercept_ : ndarray
         The weights of the columns and the intercept: one row, or one for each of many classes.
     gap_ : float
-        The largest minus the smallest of the groups' rates under `constraint`, on the training
-        rows, or under `confidence` on the held-out ones. NaN if there are none.
+        The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
+        compare. It is of the training rows, or under `confidence` of the held-out ones, and NaN if
+        there are no such rates.
     meets_rules_ : bool or None
         Whether all of `rules` and `max_gap` hold on the training rows or, under `confidence`, were
         shown to hold on the population. None if there are none.

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._backend import core
+from fairmargin._backend.class_order import ClassOrder
 from fairmargin._backend.records import Kernel, KernelSvmResult, Problem
 from fairmargin._base.arrays import FloatArray
 from fairmargin._criteria.merit import Merit
@@ -116,8 +117,9 @@ class FairSVC(KernelModel, FairClassifier):
     constraint_residual_ : float
         By how much the groups' mean scores differ beyond `epsilon`.
     gap_ : float
-        The largest minus the smallest of the groups' rates under `constraint`, on the rows on which
-        `rules` would be measured, or without any on the training rows. NaN if there are none.
+        The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
+        compare. It is of the rows on which `rules` are measured, or without any of the training
+        rows, and NaN if there are no such rates.
     meets_rules_ : bool or None
         Whether all of `rules` and `max_gap` hold: out of fold or, with the linear kernel, on the
         training rows. Under `confidence`, whether that was shown of the population, and `gap_` is
@@ -182,15 +184,17 @@ class FairSVC(KernelModel, FairClassifier):
         self.device = device
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
-        settings = self._settings(sample, problem)
+        order = ClassOrder(problem, sample)
+        settings = self._settings(sample, order.problem)
         if sample.has_many_classes and self.device == "cuda":
             raise ValueError("More than two classes are not supported on a GPU. Set device='cpu'.")
         where = self._execution(settings.kernel)
         with showing_progress(self, settings) as shown:
             if sample.has_many_classes:
-                results = core.fit_kernel_classes(problem, shown, where)
+                results = core.fit_kernel_classes(order.problem, shown, where)
             else:
-                results = [core.fit_kernel_svm(problem, shown, where)]
+                results = [core.fit_kernel_svm(order.problem, shown, where)]
+        results = order.restore(results)
         if settings.kernel.kind == "rbf" and problem.constraints.bands:
             _warn_if_it_recites(results, sample)
         return self._store(sample, problem, settings.kernel, results)

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._criteria.bands import Band, group_bands, rule_bands, warn_of_too_small
+from fairmargin._criteria.favourable import warn_if_positive_is_alphabetical
 from fairmargin._criteria.means import bin_strata
-from fairmargin._criteria.rule_sets import Limits, Rule, limits_of, stratum_of
+from fairmargin._criteria.rule_sets import Limits, Rule, compared_strata, limits_of, stratum_of
 from fairmargin._criteria.strata import Stratum, strata_of
 from fairmargin._data.groups import HANDFUL
 from fairmargin._data.sample import Sample
@@ -34,9 +35,9 @@ class Constraints:
     #: What the bands stand for, for messages. A block's part of the constraints has none.
     bands: tuple[Band, ...] = ()
     rules: tuple[Rule, ...] = ()
-    #: Under rules: each band's `Limits`, and whether `classes_[0]` is the positive class, in a row.
+    #: Under rules: each band's `Limits`, in a row. `ClassOrder` makes the core's table of them.
     limits: FloatArray | None = None
-    #: The criterion's bands, whose widest is `gap_`.
+    #: Those of the rates that the rules or the criterion compare. The widest is `gap_`.
     gap_bands: tuple[Band, ...] = ()
     #: Bands of too few groups to bound, on which a rule cannot be measured.
     unusable_bands: tuple[Band, ...] = ()
@@ -55,14 +56,12 @@ class Constraints:
 
     def band_limits(self) -> list[Limits]:
         """Return what the rules ask of each band."""
-        return [Limits(*row[:-1]) for row in self._limits_table().tolist()]
+        limits = np.empty(0) if self.limits is None else self.limits
+        return [Limits(*row) for row in limits.reshape(-1, len(Limits._fields)).tolist()]
 
     def with_limits(self, limits: Sequence[Limits]) -> "Constraints":
         """Return the same bands under other limits, one for each."""
-        if self.limits is None:
-            return self
-        table = np.column_stack([limits, self._limits_table()[:, -1]])
-        return replace(self, limits=table.ravel())
+        return self if self.limits is None else replace(self, limits=np.ravel(limits))
 
     def within(self, part: Sample) -> "Constraints":
         """Return the same comparisons on a part of the sample, without a warning."""
@@ -86,9 +85,17 @@ class Constraints:
         apart = _assemble([band for band, _ in pairs], self.rules, list(self.gap_bands), sample)
         return apart.with_limits([limits for _, limits in pairs])
 
-    def _limits_table(self) -> FloatArray:
-        limits = np.empty(0) if self.limits is None else self.limits
-        return limits.reshape(-1, len(Limits._fields) + 1)
+    def in_order(self, bands: Codes) -> "Constraints":
+        """Return the matrix with its bands in this order, and nothing that describes them."""
+        means = np.concatenate([np.arange(*self.band_starts[band : band + 2]) for band in bands])
+        spans = [slice(*self.starts[self.band_starts[band : band + 2]]) for band in bands]
+        return Constraints(
+            np.cumsum(np.append(0, np.diff(self.starts)[means])),
+            np.concatenate([self.rows[span] for span in spans]),
+            np.concatenate([self.coefficients[span] for span in spans]),
+            np.cumsum(np.append(0, np.diff(self.band_starts)[bands])),
+            rules=self.rules,
+        )
 
     def describe_small_groups(self, enough_rows: float) -> str:
         """Name the groups with fewer compared rows. The text is empty if there are none."""
@@ -114,12 +121,15 @@ def build_constraints(
 ) -> Constraints:
     """Build the bands of `rules`, which are checked, or else those of the criterion."""
     strata = () if constraint is None else strata_of(constraint)
+    strata = compared_strata(rules) or strata
     if sample.groups is None:
         _warn_of_no_groups(constraint, rules)
     parts = sample.for_each_view(
         lambda view: _on_strata(strata, view, intersect, rules, min_group_size)
     )
     if not sample.has_many_classes:
+        if parts[0].bands:
+            warn_if_positive_is_alphabetical(sample, strata, rules)
         return parts[0]
     owners = [
         view.singled_out for view, part in zip(sample.views, parts, strict=True) for _ in part.bands
@@ -185,7 +195,7 @@ def _assemble(
     bands: list[Band], rules: tuple[Rule, ...], gap_bands: list[Band], sample: Sample
 ) -> Constraints:
     means = [mean for band in bands for mean in _means(band, sample)]
-    limits = [[*limits_of(_rules_on(band, rules)), sample.positive == 0] for band in bands]
+    limits = [limits_of(_rules_on(band, rules)) for band in bands]
     return Constraints(
         starts=np.cumsum([0, *(len(rows) for rows, _ in means)], dtype=np.int64),
         rows=_concatenate([rows for rows, _ in means], np.int64),

@@ -39,6 +39,14 @@ def stratum_of(rule: Rule) -> Stratum:
     return STRATA[rule.rate]
 
 
+def compared_strata(rules: Sequence[Rule]) -> tuple[Stratum, ...]:
+    """Return those whose gap speaks of the rules: of gaps and ratios first, of quotas last."""
+    kinds: tuple[Any, ...] = (MaxGap | MinRatio, EachGroup, Overall)
+    by_kind = ({stratum_of(rule) for rule in rules if isinstance(rule, kind)} for kind in kinds)
+    found: set[Stratum] = next(filter(None, by_kind), set())
+    return tuple(stratum for stratum in STRATA.values() if stratum in found)
+
+
 def check_rules(rules: Any, max_gap: Any = None, constraint: Any = None) -> tuple[Rule, ...]:
     """Return `rules`, which may be None or one rule, and those that `max_gap` is short for."""
     given = [] if rules is None else list(rules) if isinstance(rules, list | tuple) else [rules]

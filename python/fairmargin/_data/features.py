@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
-from fairmargin._data.containers import refuse_dask
+from fairmargin._data.containers import is_dask, refuse_dask
 from fairmargin._data.sparse import as_csr
 
 _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
@@ -36,6 +36,20 @@ def check_features(estimator: Any, X: Any) -> None:
             "The feature names should match those that were passed during fit, in the same order: "
             f"expected {reprlib.repr(expected)}, got {reprlib.repr(names)}."
         )
+
+
+def check_columns(wrapper: Any, X: Any) -> None:
+    """The same for an estimator that hands `X` on, to a learner that may not look at names."""
+    is_flat = getattr(X, "ndim", 2) == 1  # Texts, or a mistake that the learner names.
+    if not is_flat and not is_dask(X) and getattr(wrapper, "_knows_columns_", True):
+        check_features(wrapper, X)
+
+
+def with_learners_names(state: dict[str, Any]) -> dict[str, Any]:
+    """In format 1 a wrapper has its learner's names. LightGBM's have "_" for a space, or are its
+    own invention, such as "Column_0"."""
+    names = state.get("feature_names_in_", ["_"])
+    return state | {"_knows_columns_": not any("_" in name for name in names)}
 
 
 def _foreign_names(X: Any) -> list[str]:

@@ -1,7 +1,5 @@
 """The one encoder of `sensitive_features`."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +18,7 @@ from fairmargin._data.containers import (
 )
 from fairmargin._data.factorize import TooManyValuesError, factorize
 from fairmargin._data.proxy import Proxy
-from fairmargin._warnings import warn_caller
+from fairmargin._data.spelling import is_fractional, warn_of_suspect_names
 
 MAX_GROUPS = 1024
 #: A rate over fewer rows than this says next to nothing.
@@ -30,13 +28,6 @@ _MAX_NAMES_SHOWN = 10
 # Below these counts, a handful of one-row groups is as likely as a measurement or an identifier.
 _MIN_DISTINCT_MEASUREMENTS = 10
 _MIN_DISTINCT_IDENTIFIERS = 100
-_MISSING_VALUES_AS_TEXT = ("", "nan", "NaN", "<NA>", "NaT")
-# UTF-8's mark, read as Latin-1.
-_MISREAD_BYTE_ORDER_MARK = "\xef\xbb\xbf"
-# Variation selectors and fillers, which Unicode files under marks and letters.
-_BLANK_LETTERS = re.compile("[\u034f\u115f\u1160\u2800\ufe00-\ufe0f]")
-# The dashes and quotes that word processors put in.
-_LOOKALIKES = str.maketrans("\u2010\u2013\u2014\u2212\u2018\u2019\u201c\u201d", "----''\"\"")
 _BINNING_HINT = "Bin it into a few groups first, for example with pandas.qcut or numpy.digitize."
 
 
@@ -142,7 +133,7 @@ def _encode_column(
         rank = {name: position for position, name in enumerate(order)}
         by_rank = np.argsort([rank.get(name, len(rank)) for name in names], kind="stable")
         codes, names = np.argsort(by_rank)[codes], tuple(names[code] for code in by_rank)
-    _warn_of_suspect_names(names, subject)
+    warn_of_suspect_names(names, subject, "group", "groups")
     return Groups(restore_rows(codes, present), names, title=title)
 
 
@@ -164,41 +155,8 @@ def _intersect(columns: tuple[Groups, ...], present: Mask | None) -> Groups:
     return Groups(restore_rows(codes, present), tuple(names), columns)
 
 
-def _is_fractional(name: object) -> bool:
-    return isinstance(name, float) and not name.is_integer()
-
-
 def _looks_continuous(names: tuple[Any, ...], n_rows: int) -> bool:
     if len(names) >= _MIN_DISTINCT_IDENTIFIERS and len(names) > 0.9 * n_rows:
         return True
     is_mostly_distinct = len(names) >= _MIN_DISTINCT_MEASUREMENTS and len(names) > 0.5 * n_rows
-    return is_mostly_distinct and any(map(_is_fractional, names))
-
-
-def _spelling_key(name: Any) -> Any:
-    """Erase differences of case, spacing, Unicode form, stray marks and rounding."""
-    if isinstance(name, bytes):
-        name = name.decode(errors="surrogateescape")
-    if isinstance(name, str):
-        text = unicodedata.normalize("NFKC", name.removeprefix(_MISREAD_BYTE_ORDER_MARK))
-        text = _BLANK_LETTERS.sub("", "".join(text.translate(_LOOKALIKES).casefold().split()))
-        visible = "".join(c for c in text if unicodedata.category(c) not in ("Cc", "Cf"))
-        return visible.lstrip("'\"").rstrip(".,;'\"")
-    return float(f"{name:.7g}") if _is_fractional(name) else name
-
-
-def _warn_of_suspect_names(names: tuple[Any, ...], subject: str) -> None:
-    spellings: dict[Any, list[Any]] = {}
-    for name in names:
-        spellings.setdefault(_spelling_key(name), []).append(name)
-        if isinstance(name, str) and name.strip() in _MISSING_VALUES_AS_TEXT:
-            warn_caller(
-                f"{subject} contains the text {name!r}, which looks like a missing value that "
-                "was converted to text. It is treated as a group."
-            )
-    clashes = [" and ".join(map(repr, alike)) for alike in spellings.values() if len(alike) > 1]
-    if clashes:
-        warn_caller(
-            f"{subject} has values that differ only in case, spacing, stray or invisible marks, or "
-            f"rounding: {'; '.join(clashes[:5])}. They are kept as separate groups."
-        )
+    return is_mostly_distinct and any(map(is_fractional, names))

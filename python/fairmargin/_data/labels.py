@@ -10,6 +10,7 @@ from sklearn.exceptions import DataConversionWarning
 from fairmargin._base.arrays import Codes, Mask
 from fairmargin._data.containers import check_length, restore_rows, select_rows, split_columns
 from fairmargin._data.factorize import Factors, TooManyValuesError, check_one_kind, factorize
+from fairmargin._data.spelling import warn_of_suspect_names
 from fairmargin._warnings import warn_caller
 
 _BINARY_ONLY = "Only binary classification is supported."
@@ -51,6 +52,7 @@ def encode_labels(
     Rows where `present` is false are not read: they add no class, and get code 0.
     """
     codes, classes = _encode_classes(y, "y", n_rows, present, takes_many, most_classes)
+    warn_of_suspect_labels(classes.tolist(), "y")
     if len(classes) < 2:
         where = "" if present is None else " among the rows of positive sample_weight"
         raise ValueError(
@@ -61,14 +63,19 @@ def encode_labels(
     return codes, classes
 
 
-def plain_labels(y: Any, n_rows: int, present: Mask | None) -> NDArray[Any]:
+def warn_of_suspect_labels(classes: list[Any], subject: str) -> None:
+    warn_of_suspect_names(dict.fromkeys(classes), subject, "class", "classes")
+
+
+def plain_labels(y: Any, n_rows: int, present: Mask | None, known: list[Any]) -> NDArray[Any]:
     """Return labels of any number of classes as an array that scikit-learn's metrics can read.
 
-    Rows where `present` is false are not read, and get the first class.
+    Rows where `present` is false are not read, and get the first class. `known` are a model's.
     """
     column = label_column(y, "y")
     check_length(column, n_rows, "y")
     codes, classes = factorize_labels(select_rows(column, present), "y")
+    warn_of_suspect_labels([*known, *classes.tolist()], "y, with the model's classes,")
     return classes[restore_rows(codes, present)]
 
 
@@ -109,6 +116,7 @@ def encode_outcomes(
             f"{reprlib.repr(pred_names)}: together {len(classes)} classes. Code both in the same "
             "way, and pass labels, not scores."
         )
+    warn_of_suspect_labels(classes, "y_pred" if y_true is None else "y_true, with y_pred,")
     if len(classes) > 2 and strangers:
         warn_caller(
             f"y_pred has classes that y_true lacks: {reprlib.repr(strangers)}. Check that both are "

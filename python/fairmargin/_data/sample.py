@@ -67,10 +67,20 @@ class Sample:
     #: For a regression.
     targets: FloatArray | None = None
     bin_edges: FloatArray | None = None
+    #: Whether the caller has said which class is positive.
+    is_positive_named: bool = False
 
     @property
     def has_many_classes(self) -> bool:
         return len(self.classes) > 2
+
+    @cached_property
+    def class_ranks(self) -> Codes:
+        """Each class's place from the commonest on. Ties go by first row, and never by name."""
+        totals = np.bincount(self.labels, self.weights, len(self.classes))
+        present = self.labels[self.is_present]
+        first_rows = [np.argmax(present == label) for label in range(len(self.classes))]
+        return np.argsort(np.lexsort((first_rows, -totals)))
 
     @cached_property
     def _against_the_rest(self) -> tuple["Sample", ...]:
@@ -84,6 +94,7 @@ class Sample:
                 predictions=_is_class(self.predictions, k),
                 incumbent=_is_class(self.incumbent, k),
                 singled_out=k,
+                is_positive_named=True,
             )
             for k in judged
         )
@@ -263,6 +274,7 @@ def as_sample(
         predictions,
         incumbent=incumbent,
         has_labels=is_labelled,
+        is_positive_named=pos_label is not None,
     )
 
 

@@ -170,7 +170,9 @@ def warn_if_hollow(outcome: Outcome, model: Any, fit_freely: Callable[[], Outcom
         cause = _improve_the_learner(merit, advice, class_weight)
     else:
         free = fit_freely().merit
-        is_to_blame = not free.is_hollow and free.lift > merit.lift + _MATERIAL_LIFT
+        is_to_blame = free.lift > merit.lift + _MATERIAL_LIFT and (
+            not free.is_hollow or free.lift > 2 * merit.lift + _MATERIAL_LIFT
+        )
         cause = (
             "So a small gap does not show that it is fair. The constraint "
             f"{'is' if is_to_blame else 'is not'} the cause: without it the balanced accuracy "

@@ -12,7 +12,7 @@ from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._criteria.merit import Merit
 from fairmargin._criteria.rates import confusion_table, count_table, spread
-from fairmargin._criteria.verdicts import Verdict, judge, worst_of_views
+from fairmargin._criteria.verdicts import Tables, Verdict, judge, worst_of_views
 from fairmargin._data.sample import Sample
 
 
@@ -54,6 +54,8 @@ class Measures(NamedTuple):
     gap: float
     merit: Merit
     verdicts: list[Verdict]
+    #: Of the last view, which of two classes is the only one.
+    tables: Tables
 
 
 class Outcome:
@@ -77,6 +79,7 @@ class Outcome:
                 max(gaps, default=np.nan),
                 Merit(confusion_table(sample, predictions), class_weight[order]),
                 worst_of_views(sample.views, verdicts),
+                tables,
             )
 
         self.constraints = constraints
@@ -86,4 +89,4 @@ class Outcome:
         self.judged = [view.singled_out for view in sample.views if view.singled_out is not None]
         self.own = measure(solution.predictions)
         self.held_out = None if solution.held_out is None else measure(solution.held_out)
-        self.gap, self.merit, self.verdicts = self.held_out or self.own
+        self.gap, self.merit, self.verdicts, self.tables = self.held_out or self.own

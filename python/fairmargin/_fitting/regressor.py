@@ -169,7 +169,8 @@ class FairRegressor(RegressorMixin, Certified, ABC):  # type: ignore[misc]
             unbound = problem._replace(constraints=build_constraints(None, sample))
             with collect_warnings():
                 free_r_squared = r_squared(free._solve(sample, unbound, scale))
-            _warn_of_hollow_regression(own, free_r_squared)
+            by_chance = self.n_features_in_ / sample.row_counts.sum()
+            _warn_of_hollow_regression(own, free_r_squared, by_chance)
 
 
 def _widest_band(constraints: Constraints, predictions: FloatArray) -> float:
@@ -180,8 +181,9 @@ def _widest_band(constraints: Constraints, predictions: FloatArray) -> float:
     return max(map(spread, np.split(means, constraints.band_starts[1:-1])))
 
 
-def _warn_of_hollow_regression(own: float, free: float) -> None:
-    is_to_blame = free > own + NEGLIGIBLE_R2
+def _warn_of_hollow_regression(own: float, free: float, by_chance: float) -> None:
+    """`by_chance` is about the R² that a linear model reaches on noise."""
+    is_to_blame = free > own + NEGLIGIBLE_R2 or free > 2 * (max(own, 0) + 2 * by_chance)
     remedy = "Raise max_gap, merge groups, or add features that predict within each group."
     warn_caller(
         f"The fitted model is constant, or hardly better: its R² on the training rows is "

@@ -15,6 +15,7 @@ from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_confidence
 from fairmargin._criteria.bands import rule_bands
 from fairmargin._criteria.constraints import Constraints, build_constraints
+from fairmargin._criteria.favourable import warn_if_other_outcome_fails
 from fairmargin._criteria.rates import warn_if_proxy_misleads
 from fairmargin._criteria.rule_sets import Rule, check_rules
 from fairmargin._criteria.significance import SHOWN_TO_HOLD, Trial
@@ -125,6 +126,9 @@ class RuledClassifier(Classifier, ABC):
 
     def _fit(self, rows: Any, sample: Sample) -> None:
         outcome, sample, problem = self._fit_and_judge(rows, sample)
+        warn_if_other_outcome_fails(
+            sample, outcome.verdicts, outcome.constraints.bands, outcome.tables
+        )
         warn_if_hollow(outcome, self, partial(self._free_outcome, outcome, sample, problem))
 
     def _fit_and_judge(self, rows: Any, sample: Sample) -> Fitted:

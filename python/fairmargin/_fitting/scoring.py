@@ -27,6 +27,6 @@ class Classifier(ClassifierMixin, Estimator):  # type: ignore[misc]
             labels, sample_weight = cells.columns["y"], cells.weights
             predictions = label_column(cells.columns["y_pred"], "y_pred")
         weights, present = validate_sample_weight(sample_weight, len(predictions))
-        labels = plain_labels(labels, len(predictions), present)
+        labels = plain_labels(labels, len(predictions), present, np.asarray(self.classes_).tolist())
         check_one_kind([*labels[:1].tolist(), *predictions[:1].tolist()], "y and the classes")
         return float(np.average(labels == predictions, weights=weights))
