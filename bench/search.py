@@ -84,7 +84,8 @@ def main() -> None:
         print(f"{theirs / ours:.1f}x as fast as GridSearchCV over {name}'s SVC")
 
     print("Agreement with a cold-started GridSearchCV over FairSVC:")
-    warm = FairSearchCV(FairSVC(), grid, cv=folds).fit(X, y, sensitive_features=groups)
+    warm = FairSearchCV(FairSVC(), grid, cv=folds, refit=FairestNearBest())
+    warm.fit(X, y, sensitive_features=groups)
     with config_context(enable_metadata_routing=True):
         scoring = {"score": "accuracy", "gap": fairness_scorer()}
         cold = GridSearchCV(FairSVC(), grid, scoring=scoring, refit=FairestNearBest(), cv=folds)

@@ -9,8 +9,10 @@ import pytest
 from numpy.testing import assert_allclose
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import GridSearchCV
 
 from fairmargin import FairClassifierCV
+from fairmargin._any_learner import export
 
 lightgbm = pytest.importorskip("lightgbm")
 xgboost = pytest.importorskip("xgboost")
@@ -61,10 +63,10 @@ def fit(learner, **options):
     return model
 
 
-def predict(booster, raw=False, contributions=False):
+def predict(booster, raw=False, contributions=False, rows=NEW):
     if isinstance(booster, lightgbm.Booster):
-        return booster.predict(NEW, raw_score=raw, pred_contrib=contributions)
-    rows = xgboost.DMatrix(NEW, enable_categorical=True)
+        return booster.predict(rows, raw_score=raw, pred_contrib=contributions)
+    rows = xgboost.DMatrix(rows, enable_categorical=True)
     return booster.predict(rows, output_margin=raw, pred_contribs=contributions)
 
 
@@ -96,7 +98,12 @@ def test_a_saved_booster_gives_our_scores_without_fairmargin(tmp_path):
         light(boosting_type="rf", subsample=0.6, subsample_freq=1),
         light(linear_tree=True),
         light(reg_lambda=3000.0),
-        light(class_weight="balanced", sigmoid=2.0, monotone_constraints=[1, 0, 0, 0]),
+        light(class_weight="balanced", sigmoid=2.0),
+        light(boost="rf", subsample=0.6, subsample_freq=1),
+        light(boosting_type="RF", subsample=0.6, subsample_freq=1),
+        light(n_estimators=100, num_round=20, zero_as_missing=True),
+        GridSearchCV(light(), {"num_leaves": [4, 8]}, cv=2),
+        extreme(rate_drop=0.2, n_estimators=8),
         extreme(booster="dart", rate_drop=0.2, n_estimators=8),
         extreme(base_score=0.2, scale_pos_weight=2, num_parallel_tree=2, subsample=0.7),
         extreme(xgboost.XGBRFClassifier),
@@ -107,11 +114,17 @@ def test_a_saved_booster_gives_our_scores_without_fairmargin(tmp_path):
         "linear",
         "regularised",
         "weighted",
+        "forest_by_alias",
+        "forest_in_capitals",
+        "rounds_by_alias",
+        "searched",
+        "xgboost_dropout",
         "xgboost_dart",
         "xgboost_weighted",
         "xgboost_forest",
     ],
 )
+@pytest.mark.filterwarnings("ignore:(?s).*(rate_drop|num_round)")
 def test_other_kinds_of_booster(learner):
     assert_exported(model := fit(learner))
     free = model.select(int(model.frontier_["is_free"].argmax()))
@@ -139,6 +152,64 @@ def test_frozen_boosters_keep_their_early_stop():
         assert_exported(model)
         free = model.select(int(model.frontier_["is_free"].argmax()))
         assert_allclose(free.predict_proba(NEW), fitted.predict_proba(NEW), atol=1e-6)
+
+
+@pytest.mark.parametrize("make", [light, extreme])
+def test_a_batch_with_other_categories_gets_the_models_scores(make):
+    model = fit(make())
+    batch = NEW[NEW.job.isin(list("abce"))].astype({"job": str}).astype({"job": "category"})
+    assert_allclose(
+        predict(model.to_booster(), True, rows=batch), model.decision_function(batch), atol=1e-5
+    )
+
+
+def test_a_code_for_missing_values_is_refused():
+    model = FairClassifierCV(extreme(missing=-999), max_gap=0.1)
+    model.fit(X.fillna({"b": -999}), Y, sensitive_features=GROUPS)
+    with pytest.raises(ValueError, match="can't hold missing=-999"):
+        model.to_booster()
+
+
+def spoil_xgboost(spoil):
+    whole = export.xgboost_document
+
+    def document(*arguments):
+        spoil((found := whole(*arguments))["learner"]["gradient_booster"]["model"])
+        return found
+
+    return "xgboost_document", document
+
+
+def flip_missing(model):
+    for tree in model["trees"]:
+        tree["default_left"] = [1 - each for each in tree["default_left"]]
+
+
+def lose_categories(model):
+    pytest.importorskip("xgboost", minversion="3.1")  # Earlier ones hold no names.
+    model["cats"] = {"enc": [], "feature_segments": [], "sorted_idx": []}
+
+
+@pytest.mark.parametrize(
+    ("make", "fault"),
+    [
+        (extreme, spoil_xgboost(flip_missing)),
+        (extreme, spoil_xgboost(lose_categories)),
+        (light, ("_scale_lightgbm_tree", lambda tree, *_: tree)),
+    ],
+    ids=["missing values", "categories", "weights"],
+)
+def test_a_faulty_export_is_never_returned(make, fault, monkeypatch):
+    model = fit(make())
+    monkeypatch.setattr(export, *fault)
+    with pytest.raises(ValueError, match="scores differ from the model's"):
+        model.to_booster()
+
+
+def test_the_file_claims_no_setting_of_one_part():
+    text = fit(light(sigmoid=2.0)).to_booster().model_to_string()
+    assert "sigmoid: 2" not in text
+    assert "monotone" not in text
 
 
 def test_a_given_learner_of_the_groups_must_be_of_the_same_library():

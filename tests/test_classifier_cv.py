@@ -33,7 +33,7 @@ from confidence import noisy_proxy
 from fairmargin import FairClassifierCV, FairnessWarning, FairSearchCV
 from fairmargin._data.holdout import draw_held_out
 from fairmargin.plots import TradeOffDisplay
-from fairmargin.rules import EachGroup, MinRatio, Overall
+from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
 
 PARITY = "demographic_parity"
 
@@ -256,9 +256,31 @@ def test_a_lenders_rules_and_frontier_keep_the_quota():
     selected = model.predict(NEW) == 0
     assert selected.mean() == pytest.approx(0.3, abs=0.025)
     assert rates(selected).min() > 0.74 * rates(selected).max()
-    table = pd.DataFrame(model.frontier_).query("not is_free")
+    table = pd.DataFrame(model.frontier_)
     assert table.selection_rate.between(0.29, 0.31).all()
     assert table.ratio.min() < 0.5 < 0.95 < table.ratio.max()
+    free = model.select(int(table.is_free.argmax()))
+    assert np.corrcoef(free.decision_function(NEW), model.estimator_.decision_function(NEW))[
+        0, 1
+    ] == pytest.approx(1)
+    assert free.status_ == "searched"
+    assert np.diff(np.sort(table.ratio)).max() < 0.2
+    assert np.mean(model.select(max_gap=1).predict(NEW) == 0) == pytest.approx(0.3, abs=0.025)
+
+
+@pytest.mark.parametrize(
+    "rules",
+    [
+        [Overall("true_positive_rate", at_least=0.95)],
+        [EachGroup("true_positive_rate", at_least=0.95)],
+        [EachGroup("true_positive_rate", at_least=0.95), MaxGap("selection_rate", 0.1)],
+    ],
+    ids=repr,
+)
+def test_a_looser_gap_keeps_the_floors(rules):
+    model = fit(max_gap=None, rules=rules)
+    assert model.estimator_.predict(NEW)[NEW_Y == 1].mean() < 0.9
+    assert model.select(max_gap=1).predict(NEW)[NEW_Y == 1].mean() > 0.93
 
 
 def test_a_floor_in_many_groups():

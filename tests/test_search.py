@@ -151,8 +151,15 @@ def test_weights_repeat_rows_in_every_step():
     repeated = FairSearchCV(model, grid, cv=folds)
     repeated.fit(X[rows], y[rows], sensitive_features=groups[rows])
     assert_same_results(weighted, repeated)
+
+
+def test_whole_weights_add_no_rows_to_an_interval():
+    plain, surveyed = (
+        search(LogisticRegression(C=1 / each), {}, sample_weight=np.full(len(y), each))
+        for each in (1, 1000)
+    )
     key = "pooled_test_gap_high"
-    assert_allclose(weighted.cv_results_[key], repeated.cv_results_[key])
+    assert_allclose(surveyed.cv_results_[key], plain.cv_results_[key])
 
 
 def test_kernels_sparse_matrices_and_frames_agree():

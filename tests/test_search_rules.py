@@ -3,10 +3,11 @@ import pytest
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import ParameterGrid, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import KFold, ParameterGrid, StratifiedKFold, cross_val_predict
 
 from fairmargin import FairLogisticRegression, FairnessWarning, FairSearchCV
 from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
+from fairmargin.selection import FairestNearBest
 
 SELECTION, TPR, FPR = "selection_rate", "true_positive_rate", "false_positive_rate"
 
@@ -166,7 +167,8 @@ class Ruled(FairLogisticRegression):
     [
         ("equal_opportunity", None, Y == 1),
         ("equal_opportunity", [MinRatio(SELECTION, 0.8), EachGroup(TPR, at_least=0.5)], Y >= 0),
-        ("predictive_equality", [MinRatio(SELECTION, 0.8)], Y == 0),
+        ("predictive_equality", None, Y == 0),
+        ("predictive_equality", [MinRatio(SELECTION, 0.8)], Y >= 0),
     ],
 )
 def test_the_gap_follows_the_estimators_rules(constraint, rules, compared):
@@ -179,3 +181,35 @@ def test_an_estimator_with_rules_for_the_other_class_is_named():
     found = FairSearchCV(Ruled([MaxGap(TPR, 0.1)], None), {}, pos_label=0, refit=False)
     with pytest.warns(FairnessWarning, match="same pos_label"):
         found.fit(X, Y, sensitive_features=GROUPS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"max_gap": 0.9}, {"rules": [MaxGap("true_positive_rate", 0.9)]}, {"scoring": "roc_auc"}],
+    ids=repr,
+)
+@pytest.mark.parametrize("cut", [1.8, 3.0], ids=["rare", "so rare that all are nearly constant"])
+@pytest.mark.filterwarnings("ignore:The chosen candidate")
+def test_a_constant_is_never_chosen_over_a_useful_model(options, cut):
+    rng = np.random.default_rng(0)
+    groups = rng.integers(2, size=6000)
+    rows = rng.normal(size=(6000, 2)) - np.outer(groups, [0.5, 0])
+    y = (rows.sum(axis=1) + 1.3 * rng.normal(size=6000) > cut) * 1
+    search = FairSearchCV(LogisticRegression(), {"C": [1e-7, 1]}, **options)
+    assert search.fit(rows, y, sensitive_features=groups).best_params_ == {"C": 1}
+    if not options:
+        search.set_params(refit=FairestNearBest()).fit(rows, y, sensitive_features=groups)
+        assert search.best_params_ == {"C": 1e-7}
+
+
+def test_the_searchs_gap_is_of_the_rate_that_its_rules_bound():
+    rng = np.random.default_rng(0)
+    groups = rng.integers(2, size=2000)
+    rows = rng.normal(size=(2000, 2)) + np.outer(groups, [1, 0])
+    y = (rows.sum(axis=1) + rng.normal(size=2000) > 0) * 1
+    search = FairSearchCV(
+        LogisticRegression(), {}, rules=[MaxGap("selection_rate", 0.9)], cv=KFold(2)
+    )
+    selected = cross_val_predict(LogisticRegression(), rows, y, cv=KFold(2))
+    expected = selected[groups == 1].mean() - selected[groups == 0].mean()
+    assert search.fit(rows, y, sensitive_features=groups).best_gap_ == pytest.approx(expected)

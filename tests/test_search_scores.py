@@ -58,6 +58,7 @@ def by_hand(model, is_positive, rows):
 
 @pytest.mark.parametrize("classes", [(0, 1), (1, 2), ("no", "yes"), (False, True)])
 @pytest.mark.parametrize("positive", [None, 0])
+@pytest.mark.filterwarnings("ignore:.*only because it sorts after")
 def test_scorers_follow_the_positive_class_and_the_weights(classes, positive):
     labels = np.array(classes)[y]
     is_positive = y == (1 if positive is None else 0)

@@ -246,32 +246,7 @@ class BoostedClassifier(Classifier, ABC):
         return tags
 
     def _encode_evaluation_sets(self, fit_params: dict[str, Any], classes: list[Any]) -> list[int]:
-        """Check the sets and recode their labels, in `fit_params`. Return their sizes."""
-
-        def encode(position: int, X: Any, y: Any) -> Codes:
-            inputs = {f"evaluation set {position}'s X": X, f"evaluation set {position}'s y": y}
-            for name in self._EVALUATION_COLUMNS:
-                inputs[f"{name}[{position}]"] = entry(fit_params.get(name), position)
-            check_same_index(**inputs)
-            name = f"The y of evaluation set {position}"
-            codes, seen = factorize_labels(label_column(y, name), name)
-            if any(label not in classes for label in seen.tolist()):
-                raise ValueError(f"An evaluation set has labels other than {classes}.")
-            return np.array([classes.index(label) for label in seen.tolist()], np.intp)[codes]
-
-        encoded = []
-        rows, labels = fit_params.get("eval_X"), fit_params.get("eval_y")
-        if sets := fit_params.get("eval_set"):
-            pairs = [sets] if _is_one_pair(sets) else list(sets)
-            encoded = [encode(i, X, y) for i, (X, y) in enumerate(pairs)]
-            fit_params["eval_set"] = [(X, y) for (X, _), y in zip(pairs, encoded, strict=True)]
-        elif isinstance(rows, tuple) and isinstance(labels, tuple):
-            encoded = [encode(i, entry(rows, i), y) for i, y in enumerate(labels)]
-            fit_params["eval_y"] = tuple(encoded)
-        elif labels is not None:
-            encoded = [encode(0, rows, labels)]
-            fit_params["eval_y"] = encoded[0]
-        return [len(codes) for codes in encoded]
+        return encode_evaluation_sets(fit_params, classes, self._EVALUATION_COLUMNS)
 
     @abstractmethod
     def _prepare(self, booster: Any) -> Any:
@@ -289,6 +264,40 @@ class BoostedClassifier(Classifier, ABC):
 
     @abstractmethod
     def _raw_scores(self, X: Any) -> Any: ...
+
+
+def encode_evaluation_sets(
+    fit_params: dict[str, Any], classes: list[Any], columns: tuple[str, ...] = ()
+) -> list[int]:
+    """Check the sets and recode their labels, in `fit_params`. Return their sizes.
+
+    `columns` name the further arguments that have an entry for each of a set's rows.
+    """
+
+    def encode(position: int, X: Any, y: Any) -> Codes:
+        inputs = {f"evaluation set {position}'s X": X, f"evaluation set {position}'s y": y}
+        for name in columns:
+            inputs[f"{name}[{position}]"] = entry(fit_params.get(name), position)
+        check_same_index(**inputs)
+        name = f"The y of evaluation set {position}"
+        codes, seen = factorize_labels(label_column(y, name), name)
+        if any(label not in classes for label in seen.tolist()):
+            raise ValueError(f"An evaluation set has labels other than {classes}.")
+        return np.array([classes.index(label) for label in seen.tolist()], np.intp)[codes]
+
+    encoded = []
+    rows, labels = fit_params.get("eval_X"), fit_params.get("eval_y")
+    if sets := fit_params.get("eval_set"):
+        pairs = [sets] if _is_one_pair(sets) else list(sets)
+        encoded = [encode(i, X, y) for i, (X, y) in enumerate(pairs)]
+        fit_params["eval_set"] = [(X, y) for (X, _), y in zip(pairs, encoded, strict=True)]
+    elif isinstance(rows, tuple) and isinstance(labels, tuple):
+        encoded = [encode(i, entry(rows, i), y) for i, y in enumerate(labels)]
+        fit_params["eval_y"] = tuple(encoded)
+    elif labels is not None:
+        encoded = [encode(0, rows, labels)]
+        fit_params["eval_y"] = encoded[0]
+    return [len(codes) for codes in encoded]
 
 
 def probabilities(scores: Any) -> FloatArray:

@@ -4,52 +4,43 @@ import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import MetaEstimatorMixin
-from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import (
-    FixedThresholdClassifier,
-    StratifiedKFold,
-    TunedThresholdClassifierCV,
-)
-from sklearn.utils import Tags, _safe_indexing, get_tags
+from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from fairmargin._any_learner import frontier
-from fairmargin._any_learner.crossfit import cross_fit, group_lessons, label_lesson
+from fairmargin._any_learner.crossfit import cross_fit
 from fairmargin._any_learner.export import merge_boosters
-from fairmargin._any_learner.libraries import (
-    derive_response_learner,
-    own_class_weight,
-    seeded,
-    thawed,
-)
-from fairmargin._any_learner.outputs import mean_of
+from fairmargin._any_learner.export_check import categories_of, check_export
+from fairmargin._any_learner.libraries import is_booster, is_lightgbm
+from fairmargin._any_learner.outputs import Output, mean_of
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Problem
-from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_integer, check_max_gap
 from fairmargin._criteria.bands import group_bands
 from fairmargin._criteria.constraints import Constraints
 from fairmargin._criteria.rule_sets import Rule, check_rules
 from fairmargin._criteria.strata import ALL_ROWS
 from fairmargin._data.containers import refuse_dask
+from fairmargin._data.features import check_columns, record_features, with_learners_names
 from fairmargin._data.sample import Sample
 from fairmargin._fitting.diagnosis import Advice
 from fairmargin._fitting.outcome import Solution, decisions, probabilities_of
 from fairmargin._fitting.ruled import Fitted, RuledClassifier
 from fairmargin._warnings import warn_caller
-from fairmargin.selection._rows import WEIGHTS, Rows, make_folds, validate_rows
+from fairmargin.rules import EachGroup, Overall
+from fairmargin.selection._folds import Fold, make_folds
+from fairmargin.selection._rows import WEIGHTS, Rows, take_rows, validate_rows
 from fairmargin.selection._structure import final_step
 
 _DEFAULT_MAX_GAP = 0.02
 #: The attributes that `select` changes.
 _OF_A_POINT = ("best_index_", "_weights_", "gap_", "status_", "meets_rules_", "_rule_results_")
-_THRESHOLDED = (FixedThresholdClassifier, TunedThresholdClassifierCV)
 
 
 def _has_probabilities(model: "FairClassifierCV") -> bool:
@@ -67,14 +58,15 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     ----------
     estimator : classifier, Pipeline or FrozenEstimator
         It needs `decision_function` or `predict_proba`. A frozen one is not refitted, so give
-        `fit` rows that it has not seen. A `random_state` of None is taken as 0. Its `class_weight`,
-        `scale_pos_weight` or `is_unbalance` also say what mistakes cost in the combination.
+        `fit` rows that it has not seen. A `random_state` of None is taken as 0. What mistakes cost
+        to it, by class weights or resampling, is read from its decisions. Monotone constraints are
+        refused if groups are compared.
     response_estimator : regressor, classifier or Pipeline, default=None
-        Learns membership of each group. By default it is `estimator` without its settings for
-        the labels, and for LightGBM and XGBoost the matching regressor.
+        Learns membership of each group. By default it reads what the last step of `estimator`
+        reads. It is of that step's kind if that is a common one, and else an additive model.
     constraint : str or None, default="equal_opportunity"
         Or "predictive_equality", "equalized_odds" or "demographic_parity": the rates that
-        `max_gap` bounds and `gap_` reports.
+        `max_gap` bounds.
     max_gap : float, default=None
         Short for a `MaxGap` on each rate of `constraint`, in addition to `rules`. Without
         `rules`, None means 0.02.
@@ -106,11 +98,12 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         The trade-off out of fold, with an entry for each model in rising order of "gap". Its keys
         are "gap", its 95% interval "gap_low" and "gap_high", "ratio", "accuracy",
         "balanced_accuracy", "selection_rate", "meets_rules", "is_hollow" and "is_free". The gap
-        and the ratio are the worst among the rates that the rules compare.
+        and the ratio are the worst among the rates that the rules compare. "is_free" marks the
+        classifier's own score, at the threshold that keeps any quota beside those rules.
     best_index_ : int
         This model's place in `frontier_`.
     gap_ : float
-        The gap under `constraint`, out of fold or, under `confidence`, on the held-out rows.
+        The gap of `frontier_`, out of fold or, under `confidence`, on the held-out rows.
     meets_rules_ : bool or None
         Whether the rules hold out of fold or, under `confidence`, were shown to hold.
     rule_results_ : dict
@@ -118,7 +111,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     status_ : {"optimal", "searched"}
         "optimal" if this is the free model.
     classes_, class_weight_ : ndarray
-        The sorted labels, and what a mistake costs in each.
+        The sorted labels, and what a mistake costs in each, as the classifier's decisions show it.
     n_features_in_, feature_names_in_
         The number of columns of `X`, and their names if it had any.
 
@@ -194,7 +187,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
             In place of `sensitive_features`: each row's calibrated probability of each group, or
             all zeros if its group is unknown.
         groups : array-like of shape (n_samples,), default=None
-            For a splitter such as `GroupKFold`. These are not the sensitive groups.
+            Each row's person or case, whose rows stay in one fold. These are not the sensitive
+            groups.
         **fit_params
             For the classifier's `fit`. The responses get only those that describe `X`, such as
             `categorical_feature`.
@@ -211,11 +205,6 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
                 "estimator must be a classifier with decision_function or predict_proba; got "
                 f"{self.estimator!r}."
             )
-        if isinstance(thawed(final_step(thawed(self.estimator))[1]), _THRESHOLDED):
-            raise ValueError(
-                "FairClassifierCV chooses its own threshold, so pass the classifier inside this "
-                "one. Say what mistakes cost with its class_weight, or set a rate with rules."
-            )
         data = validate_rows(
             X, y, sample_weight, sensitive_features, group_probabilities, self.pos_label
         )
@@ -230,7 +219,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
         with self._draft() as draft:
             draft.classes_ = data.sample.classes
-            draft._check_frozen_classes()
+            record_features(draft, X)
             draft._fit((replace(data, fit_params=fit_params), groups), data.sample)
             draft._fitted_index_ = draft.best_index_
             draft._as_fitted_ = {key: vars(draft)[key] for key in _OF_A_POINT if key in vars(draft)}
@@ -243,6 +232,10 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         """
         self._require_fit()
         refuse_dask(X, "X")
+        check_columns(self, X)
+        return self._combined(X)
+
+    def _combined(self, X: Any) -> FloatArray:
         if self._weights_.ndim > 1:
             columns = np.column_stack([mean_of(outputs, X) for outputs in self._outputs_])
             return frontier.combined(columns, self._weights_)
@@ -272,7 +265,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         index : int, default=None
             A place in `frontier_`.
         max_gap : float, default=None
-            Instead, take the most accurate model whose "gap" is at most this.
+            Instead, take the most accurate model whose "gap" is at most this, among those that
+            keep the floors and quotas of `rules`.
 
         Returns
         -------
@@ -283,10 +277,13 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         if (index is None) == (max_gap is None):
             raise ValueError("select takes either an index or max_gap.")
         if max_gap is not None:
-            if not (within := table["gap"] <= check_max_gap(max_gap)).any():
+            gaps = np.where(self._frontier_keeps_ranges_, table["gap"], np.inf)
+            if not (within := gaps <= check_max_gap(max_gap)).any():
                 raise ValueError(
-                    f"The smallest gap on the frontier is {table['gap'].min():.4g}, which is not "
-                    f"within max_gap={max_gap:g}."
+                    f"The smallest gap on the frontier is {gaps.min():.4g}, which is not within "
+                    f"max_gap={max_gap:g}."
+                    if self._frontier_keeps_ranges_.any()
+                    else "No model on the frontier keeps the floors and quotas. Select by index."
                 )
             index = int(np.where(within, self._frontier_errors_, np.inf).argmin())
         count = len(table["gap"])
@@ -297,7 +294,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
             return other
         other.best_index_, other._weights_ = place, self._frontier_weights_[place]
         other.gap_ = self._frontier_gaps_[place]
-        other.status_ = "optimal" if table["is_free"][place] else "searched"
+        other.status_ = "optimal" if frontier.is_free(other._weights_) else "searched"
         other.__dict__.pop("_rule_results_", None)
         other.meets_rules_ = bool(table["meets_rules"][place]) and not self._needs_proof_
         if table["is_hollow"][place]:
@@ -311,13 +308,16 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         """Return one native booster whose raw score is `decision_function`.
 
         It is a `lightgbm.Booster` or an `xgboost.Booster`, and needs no fairmargin. Its `predict`
-        gives the second column of `predict_proba`. Other learners, pipelines and more than two
-        classes raise a `ValueError`.
+        gives the second column of `predict_proba`. It is saved, loaded and compared with this
+        model before it is returned. A difference raises a `ValueError`, as do other learners,
+        pipelines and more than two classes.
         """
         self._require_fit()
         if len(self.classes_) > 2:
             raise ValueError("to_booster is not supported with more than two classes.")
-        return merge_boosters(self._outputs_, self._weights_)
+        booster = merge_boosters(self._outputs_, self._weights_)
+        check_export(booster, self._outputs_[0][0].learner, self._categories_, self._combined)
+        return booster
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -330,57 +330,57 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         rules = super()._rules()
         return rules or check_rules(None, self.constraint and _DEFAULT_MAX_GAP, self.constraint)
 
-    def _class_weights(self, sample: Sample) -> FloatArray:
-        return own_class_weight(self.estimator, sample)
+    @staticmethod
+    def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+        if "_outputs_" not in state:
+            return state
 
-    def _check_frozen_classes(self) -> None:
-        if isinstance(self.estimator, FrozenEstimator):
-            own = np.asarray(getattr(self.estimator, "classes_", self.classes_)).tolist()
-            if own != self.classes_.tolist():
-                raise ValueError(
-                    f"The frozen estimator's classes are {own}, but y has {self.classes_.tolist()}."
-                )
+        def linked(output: Output) -> Output:
+            """As the weights were fitted: by these settings, and not by their aliases."""
+            own = output.learner.get_params() if is_lightgbm(output.learner) else {}
+            is_forest = own.get("boosting", own.get("boosting_type")) in ("rf", "random_forest")
+            return output._replace(sigmoid=float(own.get("sigmoid", 1.0)), is_average=is_forest)
+
+        # Only the free model could leave a range, unless ranges were the only rules.
+        rules, table = (
+            check_rules(state["rules"], state["max_gap"], state["constraint"]),
+            state["frontier_"],
+        )
+        is_range = [isinstance(rule, EachGroup | Overall) for rule in rules]
+        may_leave = (table["is_free"] | all(is_range)) & any(is_range)
+        return with_learners_names(state) | {
+            "_outputs_": [list(map(linked, mean)) for mean in state["_outputs_"]],
+            "_frontier_keeps_ranges_": table["meets_rules"] | ~may_leave,
+            "_categories_": None,
+        }
+
+    def _class_weights(self, sample: Sample) -> FloatArray:
+        return self.class_weight_
 
     def _problem(self, rows: tuple[Rows, Any], sample: Sample, constraints: Constraints) -> Problem:
         """Fit the learners. The columns are their outputs on rows that are new to them."""
         whole, split_groups = rows
         data = replace(whole, sample=sample)
-        problem = self._weighed(None, sample, constraints)
-        is_frozen = isinstance(self.estimator, FrozenEstimator)
-        lessons = [
-            label_lesson(
-                self.estimator if is_frozen else seeded(self.estimator), data, problem.costs
-            )
-        ]
         folds = self._folds(data, split_groups) if constraints.bands else []
-        if any(len(band.codes) + len(band.too_small) > 1 for band in constraints.bands):
-            bands = constraints.bands
-            if sample.has_many_classes:  # One response a group serves all classes.
-                bands = tuple(group_bands([ALL_ROWS], sample, self.intersect, self.min_group_size))
-            learner = self.response_estimator
-            learner = derive_response_learner(self.estimator) if learner is None else learner
-            lessons += group_lessons(
-                seeded(thawed(learner)),
-                data,
-                bands,
-                folds,
-                self.response_estimator is None,
-            )
-        self._outputs_, columns, self._start_ = cross_fit(lessons, folds, self.n_jobs, self.verbose)
-        self.estimator_ = self._outputs_[0][0].model
-        for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(self.estimator_, name):
-                setattr(self, name, getattr(self.estimator_, name))
+        # Those of the commoner class come last, so that the labels' names make no difference.
+        commoner = (int(sample.class_ranks[sample.positive] == 0),)
+        bands = sorted(constraints.bands, key=lambda band: band.stratum.labels == commoner)
+        if sample.has_many_classes and any(band.groups for band in bands):
+            # One response a group serves all classes.
+            bands = group_bands([ALL_ROWS], sample, self.intersect, self.min_group_size)
+        self.estimator_, self._outputs_, columns, self._start_, self.class_weight_ = cross_fit(
+            self.estimator, self.response_estimator, data, bands, folds, self.n_jobs, self.verbose
+        )
+        self._categories_ = (
+            categories_of(data.X) if is_booster(self._outputs_[0][0].model) else None
+        )
         if len(held := np.flatnonzero(whole.sample.is_present & ~sample.is_present)):
-            X = _safe_indexing(data.X, held)
+            X = take_rows(data.X, held)
             columns[held] = np.column_stack([mean_of(outputs, X) for outputs in self._outputs_])
-        return problem._replace(X=columns)
+        return self._weighed(columns, sample, constraints)
 
-    def _folds(self, data: Rows, split_groups: Any) -> list[tuple[Codes, Codes]]:
-        cv = self.cv
-        if isinstance(cv, Integral):
-            cv = StratifiedKFold(check_integer("cv", cv, at_least=2), shuffle=True, random_state=0)
-        folds = make_folds(cv, data, split_groups)
+    def _folds(self, data: Rows, split_groups: Any) -> list[Fold]:
+        folds = make_folds(self.cv, data, split_groups, shuffle=True)
         visits = np.bincount(np.concatenate([test for _, test in folds]), minlength=len(data.y))
         if (visits != data.sample.is_present).any() or any(np.isin(*fold).any() for fold in folds):
             raise ValueError(
@@ -411,10 +411,8 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
 
     def _trace_frontier(self, sample: Sample, problem: Problem, given: FloatArray | None) -> None:
         """Find the frontier, and take its best model unless one is given."""
-        weights = [frontier.free_weights(problem)]
-        if problem.constraints.bands:
-            limits = [problem.constraints.band_limits(), *frontier.frontier_limits(problem, sample)]
-            weights += list(frontier.search(problem, self._start_, limits, execution(self.n_jobs)))
+        where = execution(self.n_jobs)
+        weights = frontier.trace(problem, sample, self._start_, self.class_weight_, where)
         if given is not None and not np.array_equal(given, weights[0]):
             weights.append(given)
         found = frontier.Frontier(np.array(weights), problem, sample, self.class_weight_)
@@ -426,17 +424,17 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         self._compared_ = found.compared
         self.best_index_ = kept.tolist().index(chosen)
         self._weights_, self._frontier_weights_ = found.weights[chosen], found.weights[kept]
-        self._frontier_gaps_ = [found.criterion_gaps[k] for k in kept]
+        self._frontier_gaps_ = self.frontier_["gap"].tolist()
+        self._frontier_keeps_ranges_ = found.keeps_ranges[kept]
         self._frontier_errors_ = found.errors[kept]
 
     def _solve(self, sample: Sample, problem: Problem) -> Solution:
         self._weights_ = frontier.free_weights(problem)
         if limits := problem.constraints.band_limits():
             where = execution(self.n_jobs)
-            # The free model stays whole if it can. Alone, it is only ever moved by a threshold.
-            alone = problem._replace(X=problem.X[:, : problem.classes or 1])
-            if (frontier.search(alone, 0, [limits], where) != frontier.free_weights(alone)).any():
-                (self._weights_,) = frontier.search(problem, self._start_, [limits], where)
+            # The free model stays whole if it can.
+            if not frontier.is_free(frontier.by_threshold(problem, sample, limits, where)):
+                (self._weights_,) = frontier.search(problem, sample, self._start_, [limits], where)
         return frontier.solution_of(problem, self._weights_)
 
     def _scores(self, X: Any) -> FloatArray:

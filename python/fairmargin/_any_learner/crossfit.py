@@ -1,197 +1,128 @@
-"""Fits the free model and the responses, and scores every row without its own fold."""
+"""Fits the learner and the responses, and scores every row without its own fold."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import expit, softmax
-from sklearn import config_context, get_config
-from sklearn.base import clone, is_classifier
+from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.utils import _safe_indexing, get_tags
+from sklearn.utils import get_tags
 
-from fairmargin._any_learner.libraries import is_xgboost, with_leaves_within
-from fairmargin._any_learner.outputs import STAGES, Output, gives_scores
-from fairmargin._base.arrays import Codes, FloatArray, Mask
+from fairmargin._any_learner.costs import implied_costs
+from fairmargin._any_learner.fold_fits import FoldFit, Runner, best_stage, gathered, scored, thinned
+from fairmargin._any_learner.libraries import (
+    in_own_labels,
+    seeded,
+)
+from fairmargin._any_learner.outputs import STAGES, Output, check_decisions
+from fairmargin._any_learner.response_kinds import is_monotone, refuse_lost_constraints
+from fairmargin._any_learner.responses import Responses, groups_to_learn
+from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._criteria.bands import Band
-from fairmargin._fitting.progress import bar_of_fits
-from fairmargin._warnings import Notice, collect_warnings
-from fairmargin.selection._jobs import in_parallel, warn_once_each
+from fairmargin._data.sample import Sample
+from fairmargin.selection._folds import Fold
 from fairmargin.selection._metadata import fit_whole
-from fairmargin.selection._rows import WEIGHTS, Rows
-from fairmargin.selection._structure import final_step
+from fairmargin.selection._rows import Rows, take_rows
 
-#: A group needs this many rows outside every fold, and as many of other groups, to be learnt.
-_FEWEST_TO_LEARN = 3
-#: On so many rows, the scale of a fold's scores is compared with the refit's.
-_COMPARED_ROWS = 2000
-#: Between these ratios it is left alone. With fewer rows a fold overfits more, which spreads its
-#: scores on those rows, but not on new ones.
+#: Between these ratios a fold's scale is left alone. With fewer rows a fold overfits more, which
+#: spreads its scores on those rows, but not on new ones.
 _LIKE_SCALES = (0.8, 1.05)
-#: The arguments of `fit` that describe X, and so hold for the responses too.
-_ABOUT_X = ("categorical_feature", "feature_name", "cat_features", "text_features")
-
-
-@dataclass(frozen=True, eq=False)
-class Lesson:
-    """A learner, and what it is to learn from which rows."""
-
-    learner: Any
-    data: Rows
-    rows: Mask
-    #: From 0 to 1, or for many classes a row with a 1 among zeros. `data.y` is this in the
-    #: learner's own terms.
-    target: FloatArray
-    #: What a mistake on each row costs.
-    costs: FloatArray
-    is_score: bool
-
-    def run(
-        self, train: Codes, test: Codes, config: dict[str, Any]
-    ) -> tuple[Output, FloatArray, list[Notice]]:
-        """Return the model of the `train` rows, and its stages' outputs on the `test` rows."""
-        with config_context(**config), collect_warnings() as notices:
-            classes = self.target.shape[1] if self.target.ndim > 1 else 0
-            output = Output(self.learner, self.is_score, classes=classes)
-            if not isinstance(self.learner, FrozenEstimator):
-                rows = train[self.rows[train]]
-                columns = rows if get_tags(self.learner).input_tags.pairwise else None
-                is_all = len(rows) == len(self.target) and columns is None
-                model = fit_whole(
-                    clone(self.learner), self.data if is_all else self.data.take(rows, columns)
-                )
-                output = Output(model, self.is_score, columns, classes=classes)
-            values = np.empty((0, len(STAGES), *output.shape))
-            if len(test):
-                values = output.at_stages(_safe_indexing(self.data.X, test), STAGES)
-        return output, values, notices
-
-    def best_stage(self, values: FloatArray) -> int:
-        """Boosters overfit small tables, and a rule magnifies the noise. So fewer rounds may do."""
-        chances = values[self.rows]
-        if self.is_score:
-            chances = expit(chances) if self.target.ndim == 1 else softmax(chances, axis=2)
-        errors = np.atleast_3d(np.square(chances - self.target[self.rows, np.newaxis])).sum(axis=2)
-        return int(np.argmin(self.costs[self.rows] @ errors))
 
 
 class CrossFit(NamedTuple):
-    #: The free model; unless it is frozen, the same at its best stage; and the responses.
+    #: The learner, fitted on all rows.
+    estimator: Any
+    #: That learner; unless it is frozen, the same at its best stage; and the responses.
     #: Each is a mean of outputs.
     outputs: list[list[Output]]
     #: A column for each, or for each of its classes: its value on each row, out of fold.
     columns: FloatArray
     #: The column that a search starts from. Those before it take no part.
     start: int
-
-
-def label_lesson(learner: Any, data: Rows, costs: FloatArray) -> Lesson:
-    if is_xgboost(final_step(learner)[1]):  # It takes no other labels than 0 and 1.
-        data = replace(data, y=data.sample.labels)
-    sample = data.sample
-    target = (
-        np.eye(len(sample.classes))[sample.labels] if sample.has_many_classes else sample.labels
-    )
-    return Lesson(learner, data, sample.is_present, target.astype(float), costs, is_score=True)
-
-
-def group_lessons(
-    learner: Any,
-    data: Rows,
-    bands: tuple[Band, ...],
-    folds: list[tuple[Codes, Codes]],
-    is_derived: bool,
-) -> Iterator[Lesson]:
-    """Learn membership within each band's stratum, of all its groups but the largest."""
-    sample, is_labelled = data.sample, is_classifier(learner)
-    data = replace(
-        data,
-        metadata={name: each for name, each in data.metadata.items() if name == WEIGHTS},
-        fit_params={name: each for name, each in data.fit_params.items() if name in _ABOUT_X},
-    )
-    for band in bands:
-        if (groups := band.groups) is None:
-            continue
-        rows = band.stratum.contains(sample.is_positive) & sample.is_present
-        rows &= groups.codes < len(groups.names)
-        found = []
-        for code, size in zip(band.codes, band.sizes, strict=True):
-            # A proxy's expectation is an affine function of the true membership's, which will do.
-            target = (
-                groups.codes == code
-                if groups.proxy is None
-                else groups.proxy.probabilities[:, code]
-            )
-            is_member = target > np.average(target[rows], weights=sample.weights[rows])
-            # Ties go by first row, so that the groups' names make no difference.
-            found.append((-size, int((is_member & rows).argmax()), target * 1.0, is_member))
-        is_whole = not len(band.too_small)
-        for _, _, target, is_member in sorted(found, key=lambda each: each[:2])[is_whole:]:
-            counts = (np.bincount(is_member[t[rows[t]]], minlength=2) for t, _ in folds)
-            if (fewest := int(min(each.min() for each in counts))) >= _FEWEST_TO_LEARN:
-                y = is_member.astype(np.intp) if is_labelled else target
-                yield Lesson(
-                    with_leaves_within(learner, fewest) if is_derived else learner,
-                    replace(data, y=y),
-                    rows,
-                    y.astype(float),
-                    sample.weights,
-                    gives_scores(learner),
-                )
+    class_weight: FloatArray
 
 
 def cross_fit(
-    lessons: list[Lesson], folds: list[tuple[Codes, Codes]], n_jobs: int | None, verbose: int
+    learner: Any,
+    response_learner: Any,
+    data: Rows,
+    bands: Sequence[Band],
+    folds: list[Fold],
+    n_jobs: int | None,
+    verbose: int,
 ) -> CrossFit:
-    """The first lesson is the labels'. Without folds, its column is of its own training rows.
+    """Without folds, the learner's column is of its own training rows.
 
     A response is the mean of its folds' models. A refit can tell a small group apart far better
     than they did, and would then overshoot at the weight that suited them.
     """
-    present = np.flatnonzero(lessons[0].rows)
-    is_frozen = isinstance(lessons[0].learner, FrozenEstimator)
-    is_once = is_frozen or not folds
-    jobs = [(0, present, present if is_once else present[:0])]
-    jobs += [(number, *fold) for number in range(is_once, len(lessons)) for fold in folds]
-    calls = [(lessons[number].run, train, test, get_config()) for number, train, test in jobs]
-    values = [np.zeros((len(each.rows), len(STAGES), *each.target.shape[1:])) for each in lessons]
-    models: list[list[Output]] = [[] for _ in lessons]
-    notices = []
-    with bar_of_fits("FairClassifierCV", len(jobs), verbose) as bar:
-        for job, (output, part, raised) in enumerate(in_parallel(calls, n_jobs)):
-            number, _, test = jobs[job]
-            models[number].append(output)
-            values[number][test] = part
-            notices += [(job, notice) for notice in raised]
-            bar.update()
-    warn_once_each(notices, f"the {len(jobs)} fits")
+    sample, present = data.sample, np.flatnonzero(data.sample.is_present)
+    groups = list(groups_to_learn(sample, bands, folds))
+    is_once = isinstance(learner, FrozenEstimator) or not folds
+    jobs = [(present, present)] if is_once else [(present, present[:0]), *folds]
+    if groups:  # Before any fit, if it shows already. A search's grid shows only after.
+        refuse_lost_constraints(learner, learner)
+    with Runner(len(jobs) + len(groups) * len(folds), n_jobs, verbose) as runner:
+        labelled = in_own_labels(learner := seeded(learner), data)
+        refit, *by_fold = runner.run([(_fit_learner, learner, labelled, *job) for job in jobs])
+        values = gathered([refit, *by_fold], jobs, len(sample.labels))
+        probe = take_rows(data.X, thinned(present))
+        are_log_odds = check_decisions(refit.model, refit.output, probe)
+        class_weight = implied_costs(values[:, 0], sample, are_log_odds)
+        outputs, columns = [[refit.output]], [values[:, 0]]
+        if not is_once:
+            stage, class_weight = _learner_stage(refit, values, sample, class_weight, are_log_odds)
+            outputs.append([staged := refit.output._replace(stage=STAGES[stage])])
+            columns.append(column := values[:, stage].copy())
+            for fit, (train, test) in zip(by_fold, folds, strict=True):
+                own = fit.output._replace(stage=STAGES[stage])
+                column[test] = _on_scale_of(
+                    staged, own, take_rows(data.X, thinned(train)), column[test]
+                )
+        if groups:
+            learners = [fit.output for fit in by_fold] or [refit.output] * len(folds)
+            trainer = Responses(runner, data, folds, learners, response_learner)
+            for mean, column in trainer.learn(groups, values[:, 0], [learner, refit.output.model]):
+                outputs.append(mean)
+                columns.append(column)
+    start = 0 if is_once else max(1, refit.output.classes)
+    return CrossFit(refit.model, outputs, np.column_stack(columns), start, class_weight)
 
-    outputs, columns = [models[0][:1]], [values[0][:, 0]]
-    for number, lesson in list(enumerate(lessons))[is_once:]:
-        stage = lesson.best_stage(values[number])
-        staged = [each._replace(stage=STAGES[stage]) for each in models[number]]
-        column = values[number][:, stage].copy()
-        if number == 0:
-            staged, by_fold = staged[:1], staged[1:]
-            for output, (train, test) in zip(by_fold, folds, strict=True):
-                column[test] = _on_scale_of(staged[0], output, lesson.data.X, train, column[test])
-        outputs.append(staged)
-        columns.append(column)
-    return CrossFit(
-        outputs, np.column_stack(columns), start=0 if is_once else max(1, models[0][0].classes)
-    )
+
+def _fit_learner(learner: Any, data: Rows, train: Codes, test: Codes) -> FoldFit:
+    model, columns = learner, None
+    if not isinstance(learner, FrozenEstimator):
+        columns = train if get_tags(learner).input_tags.pairwise else None
+        is_all = len(train) == len(data.y) and columns is None
+        model = fit_whole(clone(learner), data if is_all else data.take(train, columns))
+    wanted = np.unique(data.y).tolist()
+    if (own := np.asarray(getattr(model, "classes_", wanted)).tolist()) != wanted:
+        raise ValueError(f"The fitted estimator's classes are {own}, but y has {wanted}.")
+    classes = len(wanted) if data.sample.has_many_classes else 0
+    return scored(model, Output.of_fitted(model, True, columns, classes), data, test)
 
 
-def _on_scale_of(
-    refit: Output, fold: Output, X: Any, train: Codes, scores: FloatArray
-) -> FloatArray:
+def _learner_stage(
+    refit: FoldFit, values: FloatArray, sample: Sample, class_weight: FloatArray, are_log_odds: bool
+) -> tuple[int, FloatArray]:
+    """Return the best stage, and the costs as read there, since overfitting hides them."""
+    if is_monotone(refit.output.model):  # A blend could take one stage from another.
+        return 0, class_weight
+    target = np.eye(len(sample.classes))[sample.labels] if values.ndim > 2 else sample.labels
+    best = partial(best_stage, values, True, target)
+    if stage := best(sample.weights * class_weight[sample.labels]):
+        class_weight = implied_costs(values[:, stage], sample, are_log_odds)
+        stage = best(sample.weights * class_weight[sample.labels])
+    return stage, class_weight
+
+
+def _on_scale_of(refit: Output, fold: Output, rows: Any, scores: FloatArray) -> FloatArray:
     """Map a fold's scores to the refit's mean and spread, as on rows that both were fitted on.
 
     A regularised model's scores grow with its rows. Weights that suited the fold's own scale would
     leave the refit far outside the rules.
     """
-    rows = _safe_indexing(X, train[:: 1 + len(train) // _COMPARED_ROWS])
     own, wanted = fold.of(rows), refit.of(rows)
     spreads = [float(np.sqrt(np.mean(each.var(axis=0)))) for each in (own, wanted)]
     slope = spreads[1] / spreads[0] if np.ptp(own, axis=0).any() else 1.0

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from fairmargin._any_learner.libraries import is_lightgbm, is_xgboost, thawed
+from fairmargin._any_learner.libraries import (
+    is_lightgbm,
+    is_xgboost,
+    scale_xgboost_tree,
+    unwrap_frozen,
+    xgboost_document,
+)
 from fairmargin._any_learner.outputs import Output
 from fairmargin._base.arrays import FloatArray
 from fairmargin.selection._structure import transformers
@@ -23,7 +29,7 @@ def merge_boosters(means: Sequence[Sequence[Output]], weights: FloatArray) -> An
     weights = np.repeat(weights / sizes, sizes)
     weights[:-1] *= [output.gain(output.stage) for output in outputs]
     for output in outputs:
-        if transformers(thawed(output.model)):
+        if transformers(unwrap_frozen(output.model)):
             raise ValueError(
                 "to_booster cannot put a pipeline's other steps into a booster. Keep them outside: "
                 "make_pipeline(steps, FairClassifierCV(booster))."
@@ -65,11 +71,14 @@ def _merge_lightgbm(terms: list[tuple[Output, float]], intercept: float) -> Any:
             frame = header, footer
         for tree in own:
             trees.append(_scale_lightgbm_tree(tree, weight, 0.0 if trees else intercept))
-    # The trees' sizes are optional, and a forest's average is in the weights.
-    header = re.sub(r"^(tree_sizes=|objective=|average_output).*\n", "", frame[0], flags=re.M)
+    # The trees' sizes are optional, a forest's average is in the weights, and the settings that
+    # trained one of the parts are not true of the whole.
+    stale = r"^(tree_sizes=|objective=|average_output|monotone_constraints=).*\n"
+    header = re.sub(stale, "", frame[0], flags=re.MULTILINE)
+    categories = frame[1][frame[1].rindex("\npandas_categorical:") :]
     header = header.replace("\nfeature_names=", "\nobjective=binary sigmoid:1\nfeature_names=", 1)
     body = "".join(f"Tree={k}\n{tree.rstrip()}\n\n\n" for k, tree in enumerate(trees))
-    return lightgbm.Booster(model_str=f"{header}{body}end of trees\n{frame[1]}")
+    return lightgbm.Booster(model_str=f"{header}{body}end of trees\n{categories}")
 
 
 def _scale_lightgbm_tree(tree: str, weight: float, constant: float) -> str:
@@ -87,23 +96,19 @@ def _merge_xgboost(terms: list[tuple[Output, float]], intercept: float) -> Any:
     # Each booster has a base score in its objective's own units. A row of missing values shows it.
     blank = np.full((1, terms[0][0].learner.get_booster().num_features()), np.nan)
 
-    def score_of_blank(booster: Any) -> float:
-        rows = xgboost.DMatrix(blank)
-        return float(booster.predict(rows, output_margin=True, validate_features=False)[0])
+    def score_of_blank(booster: Any, rounds: int = 0) -> float:
+        options = {"validate_features": False, "iteration_range": (0, rounds)}
+        return float(booster.predict(xgboost.DMatrix(blank), output_margin=True, **options)[0])
 
     for output, weight in terms:
-        booster = output.learner.get_booster()[: output.rounds(output.stage) if weight else 1]
-        intercept += weight * score_of_blank(booster)
-        documents.append(document := json.loads(booster.save_raw("json")))
-        outer = document["learner"]["gradient_booster"]
-        document["learner"]["gradient_booster"] = inner = outer.get("gbtree", outer)
-        own = inner["model"]["trees"]
-        drops = outer.pop("weight_drop", None) or [1.0] * len(own)
-        trees += [_scale_xgboost_tree(t, weight * d, 0) for t, d in zip(own, drops, strict=True)]
+        rounds = output.rounds(output.stage) if weight else 1
+        intercept += weight * score_of_blank(output.learner.get_booster(), rounds)
+        documents.append(document := xgboost_document(output.learner, rounds))
+        own = document["learner"]["gradient_booster"]["model"]["trees"]
+        trees += [scale_xgboost_tree(tree, weight, 0.0) for tree in own]
     models = [each["learner"]["gradient_booster"]["model"] for each in documents]
     _require_same_categories([model.get("cats") for model in models])
     learner = documents[0]["learner"]
-    learner["attributes"] = {}
     learner["objective"] = {"name": "binary:logistic", "reg_loss_param": {"scale_pos_weight": "1"}}
     learner["learner_model_param"]["base_score"] = "5E-1"
     models[0]["gbtree_model_param"].update(num_trees=str(len(trees)), num_parallel_tree="1")
@@ -113,14 +118,5 @@ def _merge_xgboost(terms: list[tuple[Output, float]], intercept: float) -> Any:
         models[0]["trees"] = [tree | {"id": k} for k, tree in enumerate(trees)]
         return xgboost.Booster(model_file=bytearray(json.dumps(documents[0]).encode()))
 
-    trees[0] = _scale_xgboost_tree(trees[0], 1.0, intercept - score_of_blank(assembled()))
+    trees[0] = scale_xgboost_tree(trees[0], 1.0, intercept - score_of_blank(assembled()))
     return assembled()
-
-
-def _scale_xgboost_tree(tree: dict[str, Any], weight: float, constant: float) -> dict[str, Any]:
-    """A leaf keeps its value where a split keeps its threshold."""
-    nodes = zip(tree["split_conditions"], tree["left_children"], strict=True)
-    return tree | {
-        "split_conditions": [weight * x + constant if left < 0 else x for x, left in nodes],
-        "base_weights": [weight * x + constant for x in tree["base_weights"]],
-    }

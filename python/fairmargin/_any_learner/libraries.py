@@ -1,26 +1,19 @@
-"""What is particular to each library of learners: its settings, and one like it for the groups."""
+"""What is particular to each library of learners: how it is wrapped, seeded, labelled and cut."""
 
+import json
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 
-from fairmargin._base.arrays import FloatArray
+from fairmargin._boosting import encode_evaluation_sets
 from fairmargin._data.containers import is_instance_of
-from fairmargin._data.sample import Sample
-from fairmargin._data.weights import resolve_class_weight
-from fairmargin.selection._structure import final_step, parts, with_classifier
-
-#: Settings that speak of the labels, or of rows that stand ready to stop early on. Aliases too.
-_OF_THE_LABELS = re.compile(
-    r"objective.*|app|application|loss|.*metric.*|sigmoid|base_score|class_weight|scale_pos_weight"
-    r"|.*unbalance.*|(pos|neg)_.*|monoton.*|mc|early_stopping.*|n_iter_no_change|callbacks"
-    r"|num_class(es)?"
-)
-#: The same among scikit-learn's, where None switches each off.
-_UNSET_FOR_GROUPS = ("class_weight", "monotonic_cst", "priors", "class_prior", "pos_label")
-_LEAF_SIZES = ("min_child_samples", "min_data_in_leaf", "min_samples_leaf")
+from fairmargin.selection._rows import Rows
+from fairmargin.selection._structure import final_step, parts
 
 
 def is_lightgbm(model: Any) -> bool:
@@ -31,77 +24,97 @@ def is_xgboost(model: Any) -> bool:
     return is_instance_of(model, "xgboost", "XGBModel")
 
 
-def thawed(estimator: Any) -> Any:
+def is_booster(model: Any) -> bool:
+    return is_lightgbm(model) or is_xgboost(model)
+
+
+def unwrap_frozen(estimator: Any) -> Any:
     return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+
+
+def predicting_steps(fitted: Any) -> Iterator[Any]:
+    """Yield the transformers and the learner by which a fitted model predicts."""
+    if isinstance(fitted, FrozenEstimator):
+        yield from predicting_steps(fitted.estimator)
+    elif hasattr(fitted, "best_estimator_"):
+        yield from predicting_steps(fitted.best_estimator_)
+    elif isinstance(fitted, Pipeline):
+        for _, step in fitted.steps:
+            # imbalanced-learn's resamplers act only in `fit`.
+            if not isinstance(step, str | None) and not hasattr(step, "fit_resample"):
+                yield from predicting_steps(step)
+    else:
+        yield fitted
+
+
+def chained(*steps: Any) -> Any:
+    """Return one model of steps that may be fitted already."""
+    return Pipeline([(str(k), step) for k, step in enumerate(steps)]) if steps[1:] else steps[0]
 
 
 def seeded(estimator: Any) -> Any:
     """Return an unfitted copy that fits alike every time. The boosters do so already."""
     copy = clone(estimator)
     for part in parts(copy):
-        is_booster = is_lightgbm(part) or is_xgboost(part)
-        if not is_booster and part.get_params(deep=False).get("random_state", 0) is None:
+        if not is_booster(part) and settings_of(part).get("random_state", 0) is None:
             part.set_params(random_state=0)
     return copy
 
 
-def own_class_weight(estimator: Any, sample: Sample) -> FloatArray:
-    """Return the weights that a learner gives the classes, by its own settings."""
-    last = thawed(final_step(thawed(estimator))[1])
-    settings = last.get_params(deep=False) if hasattr(last, "get_params") else {}
-    given = settings.get("class_weight")
-    if settings.get("is_unbalance") or given == "balanced_subsample":
-        given = "balanced"
-    weights = resolve_class_weight(given, sample.classes.tolist(), sample.labels, sample.weights)
-    if not sample.has_many_classes:
-        weights[1] *= settings.get("scale_pos_weight") or 1.0
-    return weights
+def settings_of(part: Any) -> dict[str, Any]:
+    return dict(part.get_params(deep=False)) if hasattr(part, "get_params") else {}
 
 
-def derive_response_learner(estimator: Any) -> Any:
-    """Return the same learner without what it was told of the labels.
+def in_own_labels(learner: Any, data: Rows) -> Rows:
+    """XGBoost takes only the labels 0, 1 and so on, in `y` and in its evaluation sets."""
+    if not is_xgboost(final_step(learner)[1]):
+        return data
+    fit_params = dict(data.fit_params)
+    encode_evaluation_sets(fit_params, data.sample.classes.tolist())
+    return replace(data, y=data.sample.labels, fit_params=fit_params)
 
-    A booster becomes its library's regressor, as a sum of trees must give the probability itself.
+
+def lightgbm_link(learner: Any) -> tuple[float, bool]:
+    """Return its sigmoid's slope, and whether it averages its trees, as its own model says."""
+    header = learner.booster_.model_to_string(num_iteration=1).partition("\nfeature_names=")[0]
+    sigmoid = re.search(r" sigmoid:(\S+)", header)
+    return float(sigmoid[1]) if sigmoid else 1.0, "\naverage_output" in header
+
+
+def xgboost_document(learner: Any, rounds: int) -> dict[str, Any]:
+    """Return the first rounds in XGBoost's JSON format, as plain trees without DART's weights.
+
+    Slicing a booster would lose its categories' names.
     """
-    whole = thawed(estimator)
-    last = thawed(final_step(whole)[1])
-    if not hasattr(last, "get_params"):
-        raise ValueError(
-            f"No learner of the groups can be derived from {type(last).__name__}, which can't be "
-            "cloned. Pass response_estimator."
-        )
-    if is_lightgbm(last) or is_xgboost(last):
-        derived = _regressor_like(last)
-    else:
-        derived = clone(last)
-        for part in parts(derived):
-            own = part.get_params(deep=False)
-            part.set_params(**{name: None for name in _UNSET_FOR_GROUPS if name in own})
-    return with_classifier(clone(whole), derived)
+    document: dict[str, Any] = json.loads(learner.get_booster().save_raw("json"))
+    outer = document["learner"]["gradient_booster"]
+    document["learner"]["gradient_booster"] = inner = outer.get("gbtree", outer)
+    model = inner["model"]
+    count = model["iteration_indptr"][rounds]
+    # Up to XGBoost 3.2 the weights stand beside the model, and later inside it.
+    drops = outer.pop("weight_drop", None) or model.pop("weight_drop", None) or [1.0] * count
+    pairs = zip(model["trees"][:count], drops, strict=False)
+    model["trees"] = [scale_xgboost_tree(tree, drop, 0.0) for tree, drop in pairs]
+    model["tree_info"] = model["tree_info"][:count]
+    model["iteration_indptr"] = model["iteration_indptr"][: rounds + 1]
+    model["gbtree_model_param"]["num_trees"] = str(count)
+    document["learner"]["attributes"] = {}
+    return document
 
 
-def with_leaves_within(learner: Any, rows: int) -> Any:
-    """Let a tree's leaf be small enough to hold a group of so many rows alone."""
-    last = final_step(learner)[1]
-    own = last.get_params(deep=False)
-    too_large = [name for name in _LEAF_SIZES if (own.get(name) or 0) > rows // 2]
-    return with_classifier(learner, clone(last).set_params(**dict.fromkeys(too_large, rows // 2)))
-
-
-def _regressor_like(booster: Any) -> Any:
-    settings = booster.get_params(deep=False)
-    settings = {
-        name: value for name, value in settings.items() if not _OF_THE_LABELS.fullmatch(name)
+def scale_xgboost_tree(tree: dict[str, Any], weight: float, constant: float) -> dict[str, Any]:
+    """A leaf keeps its value where a split keeps its threshold."""
+    nodes = zip(tree["split_conditions"], tree["left_children"], strict=True)
+    return tree | {
+        "split_conditions": [weight * x + constant if left < 0 else x for x, left in nodes],
+        "base_weights": [weight * x + constant for x in tree["base_weights"]],
     }
-    if is_lightgbm(booster):
-        import lightgbm
 
-        if best := getattr(booster, "best_iteration_", 0):
-            settings["n_estimators"] = best
-        return lightgbm.LGBMRegressor(**settings)
-    import xgboost
 
-    if hasattr(booster, "best_iteration"):
-        settings["n_estimators"] = booster.best_iteration + 1
-    is_forest = isinstance(booster, xgboost.XGBRFClassifier)
-    return (xgboost.XGBRFRegressor if is_forest else xgboost.XGBRegressor)(**settings)
+def drop_later_rounds(learner: Any, rounds: int) -> None:
+    """Cut a fitted booster of LightGBM or XGBoost, in place."""
+    if is_lightgbm(learner):
+        learner.booster_.model_from_string(learner.booster_.model_to_string(num_iteration=rounds))
+    else:
+        document = json.dumps(xgboost_document(learner, rounds))
+        learner.get_booster().load_model(bytearray(document.encode()))

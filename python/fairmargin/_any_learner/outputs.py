@@ -10,14 +10,25 @@ from scipy.special import logit
 from sklearn.base import is_classifier
 from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingClassifier
 
-from fairmargin._any_learner.libraries import is_lightgbm, is_xgboost, thawed
+from fairmargin._any_learner.libraries import (
+    chained,
+    is_booster,
+    is_lightgbm,
+    is_xgboost,
+    lightgbm_link,
+    predicting_steps,
+    unwrap_frozen,
+)
 from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._fitting.outcome import decisions, probabilities_of
 from fairmargin.selection._structure import final_step, transformers
 
 #: The shares of a booster's rounds among which one is chosen out of fold.
 STAGES = (1.0, 0.5, 0.25, 0.1)
 # A forest's votes are often 0 or 1.
 _LEAST_PROBABILITY = 1e-3
+#: Scores this near a tie may round either way, and probabilities this near agree.
+_TIE, _ALIKE = 1e-5, 0.05
 
 
 class Output(NamedTuple):
@@ -29,11 +40,22 @@ class Output(NamedTuple):
     stage: float = 1.0
     #: For the scores of more than two classes, their number. Each value is then a row of them.
     classes: int = 0
+    #: LightGBM's raw output is not yet times its sigmoid's slope, nor a forest's mean.
+    sigmoid: float = 1.0
+    is_average: bool = False
+
+    @classmethod
+    def of_fitted(
+        cls, model: Any, is_score: bool, kernel_columns: Codes | None, classes: int = 0
+    ) -> "Output":
+        *steps, last = predicting_steps(model)
+        link = lightgbm_link(last) if is_lightgbm(last) else (1.0, False)
+        return cls(chained(*steps, last), is_score, kernel_columns, 1.0, classes, *link)
 
     @property
     def learner(self) -> Any:
         """The last step."""
-        return thawed(final_step(thawed(self.model))[1])
+        return unwrap_frozen(final_step(unwrap_frozen(self.model))[1])
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -43,14 +65,18 @@ class Output(NamedTuple):
     def of(self, X: Any) -> FloatArray:
         return self.at_stages(X, [self.stage])[:, 0]
 
-    def at_stages(self, X: Any, stages: Sequence[float]) -> FloatArray:
-        """Return a column for each stage. A learner that has no rounds gives the same in all."""
+    def features(self, X: Any) -> Any:
+        """Return what the last step reads."""
         if self.kernel_columns is not None:
             X = (X if sparse.issparse(X) else np.asarray(X))[:, self.kernel_columns]
-        for step in transformers(thawed(self.model)):
+        for step in transformers(unwrap_frozen(self.model)):
             X = step.transform(X)
+        return X
+
+    def at_stages(self, X: Any, stages: Sequence[float]) -> FloatArray:
+        """Return a column for each stage. A learner that has no rounds gives the same in all."""
         wanted = [self.rounds(stage) for stage in stages]
-        found = self._after_rounds(X, set(wanted))
+        found = self._after_rounds(self.features(X), set(wanted))
         pairs = zip(wanted, stages, strict=True)
         values = np.stack(
             [np.asarray(found[n], np.float64) * self.gain(at) for n, at in pairs], axis=1
@@ -65,13 +91,8 @@ class Output(NamedTuple):
         return values
 
     def gain(self, stage: float) -> float:
-        """Return the factor on the learner's raw output. LightGBM's may not be log-odds."""
-        if not is_lightgbm(self.learner):
-            return 1.0
-        settings = self.learner.get_params(deep=False)
-        is_forest = settings.get("boosting", settings["boosting_type"]) in ("rf", "random_forest")
-        sigmoid = float(settings.get("sigmoid", 1.0))
-        return sigmoid / (self.rounds(stage) if is_forest else 1)
+        """Return the factor on the learner's raw output."""
+        return self.sigmoid / (self.rounds(stage) if self.is_average else 1)
 
     def rounds(self, stage: float) -> int:
         """Return how many rounds a stage has, or 0 for a learner that has none."""
@@ -107,10 +128,6 @@ class Output(NamedTuple):
     def _whole(self, X: Any) -> Any:
         learner = self.learner
         if self.is_score and hasattr(learner, "decision_function"):
-            if self.classes and _scores_pairs(learner):
-                raise ValueError(
-                    "decision_function_shape='ovo' scores pairs of classes. Set it to 'ovr'."
-                )
             return learner.decision_function(X)
         if not hasattr(learner, "predict_proba"):
             return learner.predict(X)
@@ -134,14 +151,38 @@ def mean_of(outputs: Sequence[Output], X: Any) -> FloatArray:
 def gives_scores(response_learner: Any) -> bool:
     """Whether a learner of the groups has to be read by its scores, and not its probabilities."""
     last = final_step(response_learner)[1]
-    is_booster = is_lightgbm(last) or is_xgboost(last)
-    return bool(is_classifier(last) and (is_booster or not hasattr(last, "predict_proba")))
+    return bool(is_classifier(last) and (is_booster(last) or not hasattr(last, "predict_proba")))
 
 
-def _scores_pairs(learner: Any) -> bool:
-    """Three classes have three pairs, so the scores' shape does not tell."""
-    settings = getattr(learner, "best_estimator_", learner).get_params()
-    return any(
-        name.endswith("decision_function_shape") and value == "ovo"
-        for name, value in settings.items()
-    )
+def check_decisions(model: Any, output: Output, X: Any) -> bool:
+    """Refuse a model that does not decide by its scores. Return whether those are log-odds."""
+    scores = output.of(X)
+    if output.kernel_columns is not None:
+        X = (X if sparse.issparse(X) else np.asarray(X))[:, output.kernel_columns]
+    chances = np.asarray(model.predict_proba(X)) if hasattr(model, "predict_proba") else None
+    if chances is not None and chances.shape != (len(scores), output.classes or 2):
+        chances = None  # Under a custom objective, LightGBM gives scores for these and for labels.
+    elif hasattr(model, "predict") and hasattr(model, "classes_"):
+        is_predicted = np.reshape(model.predict(X), (-1, 1)) == np.asarray(model.classes_)
+        _check_agreement(is_predicted.argmax(axis=1), scores, chances)
+    return chances is not None and np.abs(probabilities_of(scores) - chances).mean() < _ALIKE
+
+
+def _check_agreement(predicted: Codes, scores: FloatArray, chances: FloatArray | None) -> None:
+    agrees = predicted == decisions(scores)
+    if scores.ndim > 1:
+        # An SVM breaks tied votes otherwise than its scores do, so a few rows may differ.
+        if np.mean([agrees[predicted == k].mean() for k in np.unique(predicted)]) <= 0.5:
+            raise ValueError(
+                "The estimator does not predict the class with the highest score. If "
+                "decision_function_shape='ovo' makes it score pairs of classes, set that to 'ovr'."
+            )
+    # A bag decides by its mean probability, which is close to its mean score.
+    elif not (agrees | (np.abs(scores) < _TIE)).all() and (
+        chances is None or (predicted != chances.argmax(axis=1)).any()
+    ):
+        raise ValueError(
+            "The estimator does not decide at a score of 0, and FairClassifierCV chooses its own "
+            "threshold. So pass the classifier without one. Say what mistakes cost with its "
+            "class_weight, or set a rate with rules."
+        )

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 from sklearn.base import BaseEstimator
 
-#: Raise this when the fitted attributes change, and migrate older states in `__setstate__`.
-FORMAT_VERSION = 1
+#: Raise this when the fitted attributes change, and migrate older states.
+FORMAT_VERSION = 2
 _FORMAT_KEY = "_fairmargin_format"
 
 
@@ -36,4 +36,8 @@ class Estimator(BaseEstimator):  # type: ignore[misc]
                 f"release of fairmargin reads versions up to {FORMAT_VERSION}. A newer release "
                 "saved it, or the file is damaged: upgrade fairmargin to open it."
             )
-        super().__setstate__(state)
+        super().__setstate__(self._from_format_1(state) if version == 1 else state)
+
+    @staticmethod
+    def _from_format_1(state: dict[str, Any]) -> dict[str, Any]:
+        return state

@@ -10,12 +10,12 @@ from fairmargin._base.estimator import Estimator
 from fairmargin._base.parameters import check_flag
 from fairmargin._criteria.means import DEFAULT_BINS, binned
 from fairmargin._criteria.rates import Criterion
-from fairmargin._criteria.rule_sets import stratum_of
-from fairmargin._criteria.strata import CRITERIA, strata_of
+from fairmargin._criteria.rule_sets import Rule, check_rules, compared_strata
+from fairmargin._criteria.strata import Stratum, strata_of
 from fairmargin._data.labels import EVERY_CLASS, positive_index
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
-from fairmargin.rules import MaxGap, MinRatio
+from fairmargin.rules import MaxGap
 from fairmargin.selection._scoring import counts_another_class
 from fairmargin.selection._structure import parts
 
@@ -29,8 +29,10 @@ _RECODERS = (
 )
 
 
-def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tuple[Criterion, int]:
-    """Return the criterion, and the position of the positive class.
+def resolve_criterion(
+    search: Any, models: list[Any], classes: list[Any]
+) -> tuple[Criterion, int, bool]:
+    """Return the criterion, the position of the positive class, and whether anybody named that.
 
     Each setting is the search's, or else that of the fair estimators in its candidates.
     """
@@ -40,14 +42,12 @@ def resolve_criterion(search: Any, models: list[Any], classes: list[Any]) -> tup
     positive = resolve_positive(search.pos_label, models, classes)
     if len(classes) == 2:
         _warn_of_other_positives(search, models, classes, positive)
-    constraint = resolve("constraint", "equal_opportunity")
-    if search.constraint is None and constraint == "equal_opportunity":
-        constraint = _criterion_of_rules([part for part, _ in fair]) or constraint
-    return Criterion(
-        strata_of(constraint),
-        check_flag("intersect", resolve("intersect", True)),
-        positive == EVERY_CLASS,
-    ), positive
+    strata = compared_strata(check_rules(search.rules))
+    if not strata or search.constraint is not None or search.max_gap is not None:
+        strata = _strata(search.constraint, [part for part, _ in fair])
+    intersect = check_flag("intersect", resolve("intersect", True))
+    is_named = any(getattr(part, "pos_label", None) is not None for part, _ in [(search, 0), *fair])
+    return Criterion(strata, intersect, positive == EVERY_CLASS), positive, is_named
 
 
 def resolve_bins(search: Any, models: list[Any], sample: Sample) -> tuple[Sample, bool]:
@@ -103,21 +103,21 @@ def resolve_positive(pos_label: Any, models: Iterable[Any], classes: list[Any]) 
     return int(_agreed("pos_label", named, positive_index(classes, None)))
 
 
-def _criterion_of_rules(estimators: list[Any]) -> str | None:
-    """Return the criterion whose rates the estimators' rules compare, if there is just one.
-
-    Rules without `max_gap` leave an estimator's default constraint unused.
-    """
-    strata = set()
+def _strata(constraint: str | None, estimators: list[Any]) -> tuple[Stratum, ...]:
+    """Return those of the search's constraint, or else those of the estimators' own gaps."""
+    if constraint is not None:
+        return strata_of(constraint)
+    ruled, named = [], []
     for each in estimators:
-        if getattr(each, "max_gap", None) is not None:
-            return None
         # Bad rules are left for the fit to refuse, where `error_score` applies.
-        rules = getattr(each, "rules", None)
-        for rule in rules if isinstance(rules, list | tuple) else [rules]:
-            if isinstance(rule, MaxGap | MinRatio):
-                strata.add(stratum_of(rule))
-    return next((name for name, own in CRITERIA.items() if set(own) == strata), None)
+        given = getattr(each, "rules", None)
+        given = given if isinstance(given, list | tuple) else [given]
+        ruled += (rules := [rule for rule in given if isinstance(rule, Rule)])
+        if not rules or each.max_gap is not None:
+            named.append(getattr(each, "constraint", None))
+    agreed = _agreed("constraint", named, None if ruled else "equal_opportunity")
+    gaps = [] if agreed is None else [MaxGap(each.key, 0) for each in strata_of(agreed)]
+    return compared_strata([*ruled, *gaps])
 
 
 def _fair_parts(models: Iterable[Any], classes: list[Any]) -> list[tuple[Any, list[Any]]]:

@@ -38,6 +38,12 @@ class Reading(NamedTuple):
     overall: FloatArray
 
 
+class Skill(NamedTuple):
+    #: 0 for a constant, and 1 for a perfect model.
+    value: float
+    is_near_constant: bool
+
+
 @dataclass(frozen=True)
 class RateGauge:
     criterion: Criterion
@@ -66,6 +72,9 @@ class RateGauge:
         sample.for_each_view(
             lambda view: criterion.warn_of_undefined_rates(view, criterion.tables(view, False))
         )
+
+    def skill(self, overall: FloatArray) -> Skill:
+        return Skill(Merit(overall).lift, Merit(overall).is_hollow)
 
     def hollowness(self, sample: Sample, overall: FloatArray, rivals: list[FloatArray]) -> str:
         """Return what to say of a model whose gap is small for a bad reason, or else nothing."""
@@ -104,10 +113,8 @@ class RateGauge:
         criterion = self.criterion
         # A row that several folds validate on is still one row, as in Kish's effective size.
         repeats = np.bincount(np.concatenate(test_folds), minlength=len(sample.weights))
-        unit = sample.weights.max()
-        weights = repeats * (sample.weights / unit)
-        are_counts = sample.has_whole_weights
-        squares = weights * repeats / unit if are_counts else weights**2
+        weights = repeats * (sample.weights / sample.weights.max())
+        squares = weights**2
 
         if sample.groups is not None and (proxy := sample.groups.proxy) is not None:
 
@@ -135,7 +142,6 @@ class RateGauge:
 @dataclass(frozen=True)
 class MeanGauge:
     intersect: bool
-    weights_are_counts: bool
     #: Taken off the values, so that their squares keep their digits.
     centre: float
 
@@ -146,7 +152,7 @@ class MeanGauge:
         targets, weights = sample.targets - self.centre, sample.weights
         return Reading(
             [
-                moment_table(sample, each, values, self.weights_are_counts)
+                moment_table(sample, each, values, False)
                 for each in sample.partitions(self.intersect)
             ],
             np.square([targets - values, targets]) @ weights,
@@ -158,9 +164,13 @@ class MeanGauge:
     def warn_of_absent_groups(self, sample: Sample) -> None:
         checked_tables(sample, np.zeros(len(sample.weights)), self.intersect, True)
 
+    def skill(self, overall: FloatArray) -> Skill:
+        errors, constants_errors = overall.tolist()
+        r_squared = 1 - errors / constants_errors if constants_errors else 1.0
+        return Skill(r_squared, r_squared < NEGLIGIBLE_R2)
+
     def hollowness(self, sample: Sample, overall: FloatArray, rivals: list[FloatArray]) -> str:
-        errors, constants_errors = overall
-        return bool(errors > (1 - NEGLIGIBLE_R2) * constants_errors > 0) * (
+        return self.skill(overall).is_near_constant * (
             "hardly beats a constant on the validation rows, so a small gap says little. Allow a "
             "larger gap, or try other features."
         )

@@ -7,9 +7,9 @@ import numpy as np
 
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._criteria.bands import Band, rule_bands, warn_of_too_small
-from fairmargin._criteria.merit import Merit
+from fairmargin._criteria.favourable import warn_if_other_outcome_fails
 from fairmargin._criteria.rule_sets import Rule
-from fairmargin._criteria.verdicts import Verdict, judge, worst_of_views
+from fairmargin._criteria.verdicts import Tables, Verdict, judge, worst_of_views
 from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
@@ -22,21 +22,26 @@ from fairmargin.selection._rules import first_best, scored
 class Standings:
     #: `verdicts[candidate][rule]`. A candidate that failed has none.
     verdicts: list[list[Verdict]]
-    is_hollow: Mask
+    #: Of each candidate's predictions, in the last view.
+    tables: list[Tables]
+    bands: list[Band]
 
     @property
     def meets_rules(self) -> Mask:
         return np.array([bool(row) and all(each.holds for each in row) for row in self.verdicts])
 
-    def choose(self, scores: FloatArray) -> int:
+    def warn_if_other_outcome_fails(self, sample: Sample, index: int) -> None:
+        warn_if_other_outcome_fails(sample, self.verdicts[index], self.bands, self.tables[index])
+
+    def choose(self, scores: FloatArray, is_outclassed: Mask) -> int:
         """Return the best candidate that keeps the rules, or else warn and return the nearest."""
         eligible = scored(np.where(list(map(bool, self.verdicts)), scores, np.nan))
-        if (keepers := eligible & self.meets_rules).any():
-            return first_best(keepers, scores)
+        useful = eligible & ~is_outclassed if (eligible & ~is_outclassed).any() else eligible
+        for keepers in (useful & self.meets_rules, eligible & self.meets_rules):
+            if keepers.any():
+                return first_best(keepers, scores)
         # A constant model is near to most rules, and of no use.
-        useful = eligible & ~self.is_hollow
-        distances = np.array(list(map(_distance, self.verdicts)))
-        index = first_best(useful if useful.any() else eligible, -distances, scores)
+        index = first_best(useful, -np.array(list(map(_distance, self.verdicts))), scores)
         broken = " ".join(
             f"{each.rule!r} does not hold: {each.text}."
             for each in self.verdicts[index]
@@ -44,7 +49,7 @@ class Standings:
         )
         warn_caller(
             "No candidate keeps the rules on the validation rows, so the nearest "
-            f"{'useful ' if useful.any() else ''}one was chosen. {broken}"
+            f"{'useful ' if useful.sum() < eligible.sum() else ''}one was chosen. {broken}"
         )
         return index
 
@@ -74,7 +79,7 @@ def judge_candidates(
 
     by_view = list(zip(validated.views, validated.for_each_view(checked_bands), strict=True))
     verdicts: list[list[Verdict]] = [[] for _ in grid]
-    is_hollow = np.ones(len(grid), dtype=bool)
+    last_tables: list[Tables] = [{} for _ in grid]
     for index, row in enumerate(grid):
         if has_failed(row):
             continue
@@ -86,8 +91,8 @@ def judge_candidates(
             tables |= {groups: next(pooled) for groups in view.partitions(intersect)}
             of_views.append([judge(rule, bands, tables) for rule in rules])
         verdicts[index] = worst_of_views(validated.views, of_views)
-        is_hollow[index] = Merit(overall).is_hollow
-    return Standings(verdicts, is_hollow)
+        last_tables[index] = tables
+    return Standings(verdicts, last_tables, by_view[-1][1])
 
 
 def _against_the_rest(overall: FloatArray, singled_out: int | None) -> FloatArray:

@@ -8,12 +8,15 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.exceptions import FitFailedWarning
 
-from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
 from fairmargin.selection._evaluate import Measurement
-from fairmargin.selection._gauges import Gauge
+from fairmargin.selection._gauges import Gauge, Skill
 from fairmargin.selection._rules import fold_means, fold_values
+
+#: Less is taken for chance.
+_LEAST_SKILL = 0.01
 
 
 def parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, Any]:
@@ -42,6 +45,20 @@ def pooled_tables(row: list[Measurement]) -> list[FloatArray]:
 def pooled_overall(row: list[Measurement]) -> FloatArray:
     table: FloatArray = np.sum([each.overall for each in row], axis=0)
     return table
+
+
+def outclassed(grid: list[list[Measurement]], gauge: Gauge) -> Mask:
+    """Return which candidates are nearly constant, while another is not or has twice the skill.
+
+    A constant has no gap, and where a class is rare it is nearly as accurate as the best.
+    """
+    skills = [
+        Skill(0, True) if has_failed(row) else gauge.skill(pooled_overall(row)) for row in grid
+    ]
+    values, is_near_constant = map(np.array, zip(*skills, strict=True))
+    if not is_near_constant.all():
+        return is_near_constant
+    return np.asarray((values < values.max() / 2) & (values.max() > _LEAST_SKILL))
 
 
 def report_failures(grid: list[list[Measurement]], error_score: float | None) -> None:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -17,11 +18,16 @@ from sklearn.utils import RegressorTags, Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from fairmargin._base.arrays import Mask
 from fairmargin._base.parameters import check_flag, check_integer
+from fairmargin._criteria.favourable import (
+    warn_if_positive_is_alphabetical,
+)
 from fairmargin._criteria.rule_sets import Rule as RateRule
 from fairmargin._criteria.rule_sets import check_rules
 from fairmargin._criteria.strata import describe_criterion
 from fairmargin._data.containers import check_not_shuffled, is_dask, refuse_dask
+from fairmargin._data.features import check_columns, record_features, with_learners_names
 from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.sample import Sample
 from fairmargin._data.targets import as_targets
@@ -31,6 +37,7 @@ from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap
 from fairmargin.selection._criterion import resolve_bins, resolve_criterion, resolve_positive
 from fairmargin.selection._evaluate import Evaluator, Measurement
+from fairmargin.selection._folds import make_folds
 from fairmargin.selection._gauges import Gauge, MeanGauge, RateGauge
 from fairmargin.selection._jobs import run_jobs
 from fairmargin.selection._judging import judge_candidates
@@ -39,13 +46,14 @@ from fairmargin.selection._plan import configure, plan_batches
 from fairmargin.selection._results import (
     has_failed,
     measured_columns,
+    outclassed,
     parameter_columns,
     pooled_columns,
     pooled_overall,
     pooled_tables,
     report_failures,
 )
-from fairmargin.selection._rows import GROUPS, Rows, make_folds, validate_rows
+from fairmargin.selection._rows import GROUPS, Rows, validate_rows
 from fairmargin.selection._rules import BestWithinGap, BestWithinUnits, FairestNearBest, is_within
 from fairmargin.selection._scoring import Scorer
 from fairmargin.selection._structure import final_step, parts
@@ -86,7 +94,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     max_gap : float, default=None
         Choose by `BestWithinGap(max_gap)`. It adds to `rules`, as a `MaxGap` on each rate of
         `constraint`. With neither, choose by `FairestNearBest()`, the NVP rule of Donini et al.
-        (2018).
+        (2018), among the candidates that are not nearly constant.
     rules : list of rules from `fairmargin.rules`, default=None
         Choose the best score among the candidates whose pooled validation predictions keep them
         all. If none does, warn and choose the nearest useful one. `estimator` does not get them.
@@ -97,9 +105,9 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         None is accuracy, or R² for a regressor. A dict's first entry is the score to choose by.
     constraint, pos_label, intersect : default=None
         The gap to measure: its criterion, its positive class, and whether several sensitive columns
-        are compared by their intersections. None takes the value of the fair estimators being
-        searched, or else "equal_opportunity", `classes_[1]` and True. The positive class is also
-        that of every scorer which names none.
+        are compared by their intersections. None takes the rates of `rules`, or the value of the
+        fair estimators being searched, or else "equal_opportunity", `classes_[1]` and True. The
+        positive class is also that of every scorer which names none.
     cv : int, splitter or iterable of splits, default=5
         An int or one of scikit-learn's stratified splitters stratifies by label and group.
     refit : bool or callable, default=True
@@ -212,7 +220,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         group_probabilities : array-like of shape (n_samples, n_groups), default=None
             In place of `sensitive_features`: each row's calibrated probability of each group.
         groups : array-like of shape (n_samples,), default=None
-            For a splitter such as `GroupKFold`. These are not the sensitive groups.
+            Each row's person or case, whose rows stay in one fold. These are not the sensitive
+            groups.
         **fit_params
             For the classifier's `fit`, with or without the prefix of its step in a pipeline. Those
             with an entry for each row are split with the rows.
@@ -232,29 +241,30 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         prefix, _ = final_step(self.estimator)
         fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
         with self._draft() as draft:
+            record_features(draft, X)
             draft._fit(replace(data, fit_params=fit_params), groups)
         return self
 
     @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
     def predict(self, X: Any) -> NDArray[Any]:
         """Call the chosen model's `predict`. This needs no groups."""
-        predictions: NDArray[Any] = self._best().predict(X)
+        predictions: NDArray[Any] = self._best(X).predict(X)
         return predictions if is_dask(predictions) else np.asarray(predictions)
 
     @available_if(_best_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
         """Call the chosen model's `decision_function`."""
-        return self._best().decision_function(X)
+        return self._best(X).decision_function(X)
 
     @available_if(_best_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Any:
         """Call the chosen model's `predict_proba`."""
-        return self._best().predict_proba(X)
+        return self._best(X).predict_proba(X)
 
     @available_if(_best_has("predict_log_proba"))  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Any:
         """Call the chosen model's `predict_log_proba`."""
-        return self._best().predict_log_proba(X)
+        return self._best(X).predict_log_proba(X)
 
     def score(
         self,
@@ -276,9 +286,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         for name, values in {"X": X, "y": y, **metadata}.items():
             refuse_dask(values, name)
         if scoring == "accuracy":
-            self._best()
             return super().score(X, y, sample_weight)
-        best, classes = self._best(), np.asarray(getattr(self, "classes_", [])).tolist()
+        best, classes = self._best(X), np.asarray(getattr(self, "classes_", [])).tolist()
         models = (configure(self.estimator, each) for each in self.cv_results_["params"])
         scorer = Scorer(scoring, classes, resolve_positive(self.pos_label, models, classes))
         check_not_shuffled(X=X, y=y, **metadata)
@@ -286,7 +295,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         weights, present = validate_sample_weight(sample_weight, len(labels))
         if sample_weight is not None:
             metadata["sample_weight"] = weights
-        read = as_targets if self._is_regression() else plain_labels
+        read = as_targets if self._is_regression() else partial(plain_labels, known=classes)
         return scorer(best, X, read(labels, len(labels), present), metadata)
 
     def __sklearn_tags__(self) -> Tags:
@@ -303,6 +312,8 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             tags.regressor_tags = RegressorTags()
         return tags
 
+    _from_format_1 = staticmethod(with_learners_names)
+
     def _is_regression(self) -> bool:
         with suppress(AttributeError):
             return bool(is_regressor(self.estimator))
@@ -310,10 +321,12 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
 
     def _gauge(self, sample: Sample, models: list[Any]) -> tuple[Gauge, Sample]:
         if sample.targets is None:
-            criterion, positive = resolve_criterion(self, models, sample.classes.tolist())
+            criterion, positive, is_named = resolve_criterion(self, models, sample.classes.tolist())
             self.classes_ = sample.classes
             self._compared_ = describe_criterion(criterion.strata)
-            return RateGauge(criterion), replace(sample, positive=positive)
+            return RateGauge(criterion), replace(
+                sample, positive=positive, is_positive_named=is_named
+            )
         if self.rules or self.min_group_size or self.pos_label is not None:
             raise ValueError(
                 "rules, min_group_size and pos_label are for classifiers. Bound a regressor's gap "
@@ -324,10 +337,11 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         is_binned = sample.bin_edges is not None and len(sample.bin_edges) > 0
         criterion_name = "equalized odds" if is_binned else "demographic parity"
         self._compared_ = f"mean prediction ({criterion_name})"
-        return MeanGauge(intersect, sample.has_whole_weights, centre), sample
+        return MeanGauge(intersect, centre), sample
 
-    def _best(self) -> Any:
+    def _best(self, X: Any) -> Any:
         check_is_fitted(self, "best_estimator_", msg="Fit this %(name)s with refit=True first.")
+        check_columns(self, X)
         return self.best_estimator_
 
     def _fit(self, data: Rows, split_groups: Any) -> None:
@@ -362,7 +376,9 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             | measured_columns(grid, list(metrics), gauge)
             | pooled_columns(grid, gauge, data.sample, test_folds)
         )
-        max_gap = self.max_gap
+        max_gap, is_outclassed = self.max_gap, outclassed(grid, gauge) & (sample.groups is not None)
+        if isinstance(gauge, RateGauge) and (rules or sample.groups is not None):
+            warn_if_positive_is_alphabetical(sample, gauge.criterion.strata, rules)
         if isinstance(gauge, RateGauge) and (rules or (max_gap is not None and least)):
             criterion = gauge.criterion
             gaps = [] if max_gap is None else [MaxGap(s.key, max_gap) for s in criterion.strata]
@@ -376,12 +392,12 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             )
             if rules:
                 self.cv_results_["meets_rules"] = standings.meets_rules
-            self._choose(
-                lambda results: standings.choose(results[f"mean_test_{score}"]), score, grid
-            )
+            scores = self.cv_results_[f"mean_test_{score}"]
+            self._record_choice(standings.choose(scores, is_outclassed), score, grid)
+            standings.warn_if_other_outcome_fails(sample, self.best_index_)
             self.meets_rules_: bool | None = bool(standings.meets_rules[self.best_index_])
         else:
-            self._choose(rule, score, grid)
+            self._record_choice(self._choice(rule, grid, is_outclassed), score, grid)
             gap = self.best_gap_
             if isinstance(gauge, RateGauge):  # A class that has no gap does not keep `max_gap`.
                 strict = replace(gauge.criterion, is_of_every_class=False)
@@ -431,18 +447,26 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             return None
         raise ValueError(f"error_score must be 'raise' or a number, not {value!r}.")
 
-    def _choose(self, rule: Rule, score: str, grid: list[list[Measurement]]) -> None:
+    def _choice(self, rule: Rule, grid: list[list[Measurement]], is_outclassed: Mask) -> Any:
         results = self.cv_results_
-        failed = list(map(has_failed, grid))
-        shown = results
-        if isinstance(rule, BestWithinGap | FairestNearBest):
-            # Where no candidate has a gap, these would go by `error_score`.
-            splits = [key for key in results if key.startswith("split")]
-            shown = results | {key: np.where(failed, np.nan, results[key]) for key in splits}
-        index: Any = rule(shown)
+        if not isinstance(rule, BestWithinGap | FairestNearBest):
+            return rule(results)
+        # Where no candidate has a gap, a failed one would be chosen by `error_score`.
+        is_hidden = np.array(list(map(has_failed, grid)))
+        keeps_bound = is_within(results["pooled_test_gap"], getattr(rule, "max_gap", -1))
+        # The user's own rule comes first, so a constant may be chosen if only it keeps the bound.
+        if rule is not self.refit and (
+            (keeps_bound & ~is_outclassed).any() or not keeps_bound.any()
+        ):
+            is_hidden |= is_outclassed
+        splits = [key for key in results if key.startswith("split")]
+        return rule(results | {key: np.where(is_hidden, np.nan, results[key]) for key in splits})
+
+    def _record_choice(self, index: Any, score: str, grid: list[list[Measurement]]) -> None:
+        results = self.cv_results_
         if not isinstance(index, Integral) or not 0 <= int(index) < len(results["params"]):
             raise ValueError(f"refit must return the index of a candidate, not {index!r}.")
-        if failed[int(index)]:
+        if has_failed(grid[int(index)]):
             raise ValueError(f"refit chose {results['params'][index]}, a candidate that failed.")
         self.best_index_ = int(index)
         self.best_params_ = results["params"][self.best_index_]
@@ -453,6 +477,3 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         start = time.perf_counter()
         self.best_estimator_ = fit_whole(configure(self.estimator, self.best_params_), data)
         self.refit_time_ = time.perf_counter() - start
-        for name in ("n_features_in_", "feature_names_in_"):
-            if hasattr(self.best_estimator_, name):
-                setattr(self, name, getattr(self.best_estimator_, name))
