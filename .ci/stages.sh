@@ -71,6 +71,32 @@ stage_oldest() {
     -n "$cores" --hypothesis-profile brief --ignore-glob '*_experiments.py'
 }
 
+# Some libraries' latest releases need a newer Python. The core is reused, so only the bindings are
+# compiled again.
+stage_newest() {
+  local environment=$work/newest
+  rm -rf "$environment"
+  MAMBA_ROOT_PREFIX=$work/mamba micromamba create --quiet --yes --prefix "$environment" \
+    --override-channels --channel conda-forge python
+  local install=(uv pip install --quiet --python "$environment/bin/python" --only-binary :all:)
+  export UV_CACHE_DIR=$work/uv
+  "${install[@]}" -r pyproject.toml xgboost-cpu lightgbm pandas polars pyarrow imbalanced-learn \
+    clarabel fairlearn hypothesis matplotlib pytest pytest-xdist
+  cmake -S "$work/checkout" -B "$work/release" --log-level=WARNING -U '*Python*' -U 'PYTHON*' \
+    -DPython_EXECUTABLE="$environment/bin/python" -DFAIRMARGIN_PYTHON=ON \
+    -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"
+  ninja -C "$work/release" --quiet _core
+  local packages=("$environment"/lib/python3.*/site-packages)
+  cp -r "$work/checkout/python/fairmargin" "$packages"
+  cmake --install "$work/release" --component python --prefix "$packages" >/dev/null
+  "$environment/bin/python" --version
+  uv pip list --quiet --python "$environment/bin/python" | grep -E '^(xgboost|lightgbm|pandas|scikit)'
+  cd "$work/checkout"
+  env -u FAIRMARGIN_DATA OMP_NUM_THREADS=1 "$environment/bin/python" -m pytest -q -r fE \
+    -n "$cores" --hypothesis-profile brief tests/test_{booster*,classifier_cv,folds,saved_models}.py \
+    tests/test_{search*,sklearn,wrapped_learners}.py
+}
+
 stage_contents() {
   sources | python .ci/check_contents.py "$work"/dist/*.tar.gz
 }
