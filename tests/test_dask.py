@@ -389,7 +389,7 @@ def redrawn(block):
 
 def shuffled_frame():
     frame = dd.from_pandas(as_frame(X, Y, GROUPS), npartitions=3)
-    return frame_arguments(frame.shuffle("a", ignore_index=True, shuffle_method="disk"))[:2]
+    return frame.shuffle("a", ignore_index=True, shuffle_method="disk")[list("abcd")], Y
 
 
 BAD_COLLECTIONS = {

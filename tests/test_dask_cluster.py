@@ -77,13 +77,12 @@ def test_a_frame_goes_from_projection_to_report(client):
     assert report.by_group["f"]["true_positive_rate"] == pytest.approx(rate)
 
 
-def test_a_shuffled_frame_needs_persisting(client):
+@pytest.mark.parametrize("persists", [False, True])
+def test_a_shuffled_frame_stays_paired(client, persists):
     frame = dd.from_pandas(pd.DataFrame(X, columns=list("abcd")).assign(y=Y), npartitions=3)
     frame = frame.shuffle("a", ignore_index=True, shuffle_method="p2p")
     model = FairLogisticRegression(constraint=None)
-    with pytest.raises(ValueError, match="comes from a shuffle"):
-        model.fit(frame[list("abcd")], frame["y"])
-    frame = frame.persist()
+    frame = frame.persist() if persists else frame
     model.fit(frame[list("abcd")], frame["y"])
     assert model.objective_ == pytest.approx(
         solve_linear(X, Y, loss="logistic").objective, rel=2e-6

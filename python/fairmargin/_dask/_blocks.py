@@ -9,11 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from fairmargin._dask._pairing import paired_pieces
 from fairmargin._dask._tasks import Lazy, compute, literal, persist, size_in_bytes, task
 from fairmargin._data.containers import check_length, check_same_index, is_dask, is_instance_of
-
-# In the names of Dask's tasks that deliver rows in the order in which they happen to arrive.
-_UNORDERED_SHUFFLES = ("shuffle-transfer", "hash-join-transfer", "zpartd")
 
 #: The start and stop of the rows to take from a piece, and its whole height.
 _Cut = tuple[int, int, int]
@@ -28,6 +26,8 @@ class Blocks:
     n_rows: int
     #: The size of the argument whose blocks the others follow.
     n_bytes: int
+    #: Whether a block's rows may come in another order each time that it is computed.
+    is_unordered: bool
 
 
 def align(**arguments: Any) -> Blocks:
@@ -37,7 +37,10 @@ def align(**arguments: Any) -> Blocks:
     """
     given = {name: value for name, value in arguments.items() if value is not None}
     collections = {name: value for name, value in given.items() if is_dask(value)}
-    pieces = {name: _pieces_of(value, name) for name, value in collections.items()}
+    pieces, is_unordered = paired_pieces(
+        {name: with_whole_rows(value, name) for name, value in collections.items()},
+        [name for name in given if name not in collections and not _is_constant(given[name], name)],
+    )
     leader = next(iter(collections))
     heights, n_bytes = _measure(collections, pieces, leader)
     n_rows = sum(heights[leader])
@@ -59,7 +62,7 @@ def align(**arguments: Any) -> Blocks:
         )
         for block in zip(*sources.values(), strict=True)
     ]
-    return Blocks(blocks, n_rows, n_bytes)
+    return Blocks(blocks, n_rows, n_bytes, is_unordered)
 
 
 def with_whole_rows(collection: Any, name: str) -> Any:
@@ -80,19 +83,6 @@ def header_of(X: Any) -> Any:
     if is_instance_of(X, "dask.array", "Array"):
         return np.empty((0, with_whole_rows(X, "X").shape[1]))
     return sys.modules["pandas"].DataFrame(columns=X.columns)
-
-
-def _pieces_of(collection: Any, name: str) -> list[Lazy]:
-    pieces = with_whole_rows(collection, name).to_delayed()
-    pieces = list(pieces.flat if isinstance(pieces, np.ndarray) else pieces)
-    tasks = {str(key[0] if isinstance(key, tuple) else key) for key in pieces[0].dask}
-    if any(shuffle in each for each in tasks for shuffle in _UNORDERED_SHUFFLES):
-        raise ValueError(
-            f"{name} comes from a shuffle, merge or sort, whose order of rows can change each time "
-            "that it is computed, so its rows may not correspond to the other arguments'. Call "
-            "frame = frame.persist() after that step, and only then select columns."
-        )
-    return pieces
 
 
 def _measure(
@@ -128,9 +118,13 @@ def _recut(pieces: list[Lazy], heights: list[int], spans: list[tuple[int, int]])
     return sources
 
 
+def _is_constant(value: Any, name: str) -> bool:
+    return name == "sample_weight" and isinstance(value, numbers.Real)
+
+
 def _send(value: Any, name: str, spans: list[tuple[int, int]]) -> list[Any]:
     """Hand an argument that is in memory to the workers, once."""
-    if name == "sample_weight" and isinstance(value, numbers.Real):
+    if _is_constant(value, name):
         return [value] * len(spans)
     if not isinstance(value, list | tuple) and not hasattr(value, "shape"):
         value = np.asarray(value)

@@ -7,9 +7,8 @@ only, while X, y and the groups usually branch from one source and meet again.
 
 from collections.abc import Sequence
 from typing import Any
-from uuid import uuid4
 
-from fairmargin._dask._tasks import Lazy
+from fairmargin._dask._tasks import Lazy, lazy_keys
 
 # A block with more steps of its own probably has a reduction among them, which should be parallel.
 _MOST_STEPS = 64
@@ -35,9 +34,8 @@ def fused(values: Sequence[Lazy]) -> list[Lazy]:
                 if is_private and is_plain(source) and len(steps) < _MOST_STEPS:
                     steps.append(source)
         graph[key] = dask.task_spec.Task.fuse(*map(graph.pop, steps), key=key)
-    layer = f"fairmargin_fused-{uuid4().hex}"
-    layers = dask.highlevelgraph.HighLevelGraph.from_collections(layer, graph)
-    return [type(value)(value.key, layers, layer=layer) for value in values]
+    lazy = lazy_keys(graph)
+    return [lazy(value.key) for value in values]
 
 
 def _dask_graphs() -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -30,10 +31,25 @@ def map_rows(
 
 def _map_blocks(call: "_BlockCall", X: Any, empty: NDArray[Any]) -> Any:
     if not is_instance_of(X, "dask.array", "Array"):
-        return X.map_partitions(call, meta=empty, enforce_metadata=False)
+        return _map_partitions(call, X, empty)
     X = with_whole_rows(X, "X")
     shape = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
     return X.map_blocks(call, meta=empty, dtype=empty.dtype, **shape)
+
+
+def _map_partitions(call: "_BlockCall", X: Any, empty: NDArray[Any]) -> Any:
+    """Dask's `map_partitions` would optimise X, and part it from the frame's other columns."""
+    from dask.array import Array
+    from dask.highlevelgraph import HighLevelGraph
+    from dask.task_spec import Task, TaskRef
+
+    pieces = X.to_delayed(optimize_graph=False)
+    name = f"{call.__name__}-{uuid4().hex}"
+    keys = [(name, k, 0)[: 1 + empty.ndim] for k in range(len(pieces))]
+    layer = {key: Task(key, call, TaskRef(p.key)) for key, p in zip(keys, pieces, strict=True)}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=pieces[:1])
+    chunks = ((np.nan,) * len(pieces), empty.shape[1:])[: empty.ndim]
+    return Array(graph, name, chunks, meta=empty)
 
 
 class _BlockCall:

@@ -35,6 +35,15 @@ def literal(value: Any) -> Lazy:
     return _dask().delayed(value, name=f"fairmargin_rows-{uuid4().hex}", traverse=False)
 
 
+def lazy_keys(graph: dict[Any, Any]) -> Callable[[Any], Lazy]:
+    """Return a function that gives the value of any key in this graph."""
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
+    layer = f"fairmargin_graph-{uuid4().hex}"
+    return partial(Delayed, dsk=HighLevelGraph.from_collections(layer, graph), layer=layer)
+
+
 def compute(values: Sequence[Lazy]) -> list[Any]:
     return list(_dask().compute(*values))
 

@@ -114,7 +114,9 @@ class DistributedRows:
             for block in aligned.arguments
         ]
         # Otherwise each pass makes the blocks again, or has Dask read them from where they are.
-        self._is_kept = workers_can_keep(aligned.n_bytes + _BYTES_OF_MEMBERSHIP * aligned.n_rows)
+        # Every pass needs the rows in the same order.
+        n_bytes = aligned.n_bytes + _BYTES_OF_MEMBERSHIP * aligned.n_rows
+        self._is_kept = aligned.is_unordered or workers_can_keep(n_bytes)
         self._adopt(blocks)
 
     def parted(self, sample: Sample, strata: Codes) -> tuple["DistributedRows", Sample, Mask]:
