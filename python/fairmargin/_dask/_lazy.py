@@ -45,11 +45,11 @@ def _map_partitions(call: "_BlockCall", X: Any, empty: NDArray[Any]) -> Any:
 
     pieces = X.to_delayed(optimize_graph=False)
     name = f"{call.__name__}-{uuid4().hex}"
-    keys = [(name, k, 0)[: 1 + empty.ndim] for k in range(len(pieces))]
+    keys: list[Any] = [(name, k, 0)[: 1 + empty.ndim] for k in range(len(pieces))]
     layer = {key: Task(key, call, TaskRef(p.key)) for key, p in zip(keys, pieces, strict=True)}
     graph = HighLevelGraph.from_collections(name, layer, dependencies=pieces[:1])
     chunks = ((np.nan,) * len(pieces), empty.shape[1:])[: empty.ndim]
-    return Array(graph, name, chunks, meta=empty)
+    return Array(graph, name, chunks, meta=empty)  # type: ignore[no-untyped-call]
 
 
 class _BlockCall:
