@@ -80,8 +80,8 @@ stage_newest() {
     --override-channels --channel conda-forge python
   local install=(uv pip install --quiet --python "$environment/bin/python" --only-binary :all:)
   export UV_CACHE_DIR=$work/uv
-  "${install[@]}" -r pyproject.toml xgboost-cpu lightgbm pandas polars pyarrow imbalanced-learn \
-    clarabel fairlearn hypothesis matplotlib pytest pytest-xdist
+  "${install[@]}" -r pyproject.toml xgboost-cpu lightgbm pandas polars pyarrow \
+    clarabel fairlearn hypothesis matplotlib pytest pytest-xdist skops
   cmake -S "$work/checkout" -B "$work/release" --log-level=WARNING -U '*Python*' -U 'PYTHON*' \
     -DPython_EXECUTABLE="$environment/bin/python" -DFAIRMARGIN_PYTHON=ON \
     -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"

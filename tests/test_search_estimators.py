@@ -340,7 +340,7 @@ def reverse(X, y):
 
 @pytest.mark.parametrize("keeps_size", [False, True])
 def test_resamplers(keeps_size, routing):
-    imblearn = pytest.importorskip("imblearn")
+    imblearn = pytest.importorskip("imblearn", exc_type=ImportError)
     chain = imblearn.pipeline.make_pipeline
     sampler = imblearn.FunctionSampler(func=reverse)
     if not keeps_size:

@@ -7,8 +7,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from imblearn.over_sampling import RandomOverSampler
-from imblearn.pipeline import make_pipeline as resampling_pipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import expit
@@ -76,6 +74,13 @@ def xgboost(**settings):
     return pytest.importorskip("xgboost").XGBClassifier(**settings)
 
 
+def resampled(learner, strategy="auto"):
+    # It may not import beside the newest scikit-learn.
+    imblearn = pytest.importorskip("imblearn", exc_type=ImportError)
+    sampler = imblearn.over_sampling.RandomOverSampler(sampling_strategy=strategy)
+    return imblearn.pipeline.make_pipeline(StandardScaler(), sampler, learner)
+
+
 class Homemade(ClassifierMixin, BaseEstimator):
     def __init__(self, inner):
         self.inner = inner
@@ -101,7 +106,7 @@ F1 = make_scorer(f1_score, pos_label="yes")
 WRAPPERS = {
     "pipeline": lambda each: make_pipeline(StandardScaler(), each),
     "nested pipeline": lambda each: make_pipeline(make_pipeline("passthrough", each)),
-    "imbalanced-learn": lambda each: resampling_pipeline(StandardScaler(), each),
+    "imbalanced-learn": lambda each: resampled(each, {}),
     "grid": lambda each: GridSearchCV(each, {}, cv=2, scoring=F1),
     "random": lambda each: RandomizedSearchCV(each, {}, n_iter=1, cv=2),
     "search of a pipeline": lambda each: GridSearchCV(make_pipeline(each), {}, cv=2),
@@ -212,7 +217,6 @@ def test_interaction_constraints_are_kept_or_refused():
         (LinearSVC(class_weight={1: 4}), 4),
         (HistGradientBoostingClassifier(class_weight={0: 1, 1: 3}), 3),
         (LinearDiscriminantAnalysis(priors=[0.5, 0.5]), np.sum(Y == 0) / Y.sum()),
-        (resampling_pipeline(RandomOverSampler(), LogisticRegression()), np.sum(Y == 0) / Y.sum()),
         (
             StackingClassifier([("a", LinearSVC())], LogisticRegression(class_weight={1: 3}), cv=2),
             3,
@@ -223,6 +227,22 @@ def test_interaction_constraints_are_kept_or_refused():
 def test_costs_are_read_from_the_decisions(learner, cost):
     weights = fit(learner).class_weight_
     assert weights[1] / weights[0] == pytest.approx(cost, rel=0 if cost == 1 else 0.2)
+
+
+def test_resampling_is_a_cost_too():
+    weights = fit(resampled(LogisticRegression())).class_weight_
+    assert weights[1] / weights[0] == pytest.approx(np.sum(Y == 0) / Y.sum(), rel=0.2)
+
+
+def test_a_pipeline_transforms_the_validation_rows_that_it_names():
+    def stopped(scale):
+        learner = HistGradientBoostingClassifier(early_stopping=True, n_iter_no_change=3)
+        pipeline = make_pipeline(StandardScaler(), learner, transform_input=["X_val"])
+        model = FairClassifierCV(pipeline, max_gap=0.5)
+        held = {"X_val": scale * NEW[:999], "y_val": NEW_Y[:999]}
+        return model.fit(scale * X, Y, sensitive_features=GROUPS, **held).estimator_[-1].n_iter_
+
+    assert 15 < stopped(1) == stopped(1024) < 100
 
 
 def test_the_costs_of_many_classes():

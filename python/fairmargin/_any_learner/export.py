@@ -11,12 +11,10 @@ from fairmargin._any_learner.libraries import (
     is_lightgbm,
     is_xgboost,
     scale_xgboost_tree,
-    unwrap_frozen,
     xgboost_document,
 )
 from fairmargin._any_learner.outputs import Output
 from fairmargin._base.arrays import FloatArray
-from fairmargin.selection._structure import transformers
 
 #: The lines of a LightGBM tree that are in units of the score; and those that a constant adds to.
 _SCALED = re.compile(r"^(leaf_value|internal_value|leaf_const|leaf_coeff)=(.*)$", re.MULTILINE)
@@ -29,7 +27,7 @@ def merge_boosters(means: Sequence[Sequence[Output]], weights: FloatArray) -> An
     weights = np.repeat(weights / sizes, sizes)
     weights[:-1] *= [output.gain(output.stage) for output in outputs]
     for output in outputs:
-        if transformers(unwrap_frozen(output.model)):
+        if len(output.steps) > 1:
             raise ValueError(
                 "to_booster cannot put a pipeline's other steps into a booster. Keep them outside: "
                 "make_pipeline(steps, FairClassifierCV(booster))."

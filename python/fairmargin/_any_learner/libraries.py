@@ -49,7 +49,8 @@ def predicting_steps(fitted: Any) -> Iterator[Any]:
 
 def chained(*steps: Any) -> Any:
     """Return one model of steps that may be fitted already."""
-    return Pipeline([(str(k), step) for k, step in enumerate(steps)]) if steps[1:] else steps[0]
+    named = [(str(k), step) for k, step in enumerate(steps)]
+    return Pipeline(named, transform_input=None) if steps[1:] else steps[0]
 
 
 def seeded(estimator: Any) -> Any:

@@ -53,9 +53,15 @@ class Output(NamedTuple):
         return cls(chained(*steps, last), is_score, kernel_columns, 1.0, classes, *link)
 
     @property
+    def steps(self) -> list[Any]:
+        model = unwrap_frozen(self.model)
+        if getattr(model, "transform_input", None):  # Format 1 scores such a pipeline as a whole.
+            return [model]
+        return [*transformers(model), unwrap_frozen(final_step(model)[1])]
+
+    @property
     def learner(self) -> Any:
-        """The last step."""
-        return unwrap_frozen(final_step(unwrap_frozen(self.model))[1])
+        return self.steps[-1]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -69,7 +75,7 @@ class Output(NamedTuple):
         """Return what the last step reads."""
         if self.kernel_columns is not None:
             X = (X if sparse.issparse(X) else np.asarray(X))[:, self.kernel_columns]
-        for step in transformers(unwrap_frozen(self.model)):
+        for step in self.steps[:-1]:
             X = step.transform(X)
         return X
 

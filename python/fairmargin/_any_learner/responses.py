@@ -135,14 +135,14 @@ class Responses:
         derived = derive_response(output.learner, output.rounds(1.0))
         if derived is None:
             return self._default(fold, True)
-        return _Recipe(seeded(derived), transformers(output.model), output.kernel_columns)
+        return _Recipe(seeded(derived), output.steps[:-1], output.kernel_columns)
 
     def _default(self, fold: int, may_drop_columns: bool) -> _Recipe:
         output = self.learners[fold]
         rows = output.features(take_rows(self.data.X, thinned(self.folds[fold][0])))
         last = output._replace(model=output.learner, kernel_columns=None)
         learner = default_response(rows, last.of if may_drop_columns else None)
-        return _Recipe(learner, transformers(output.model), output.kernel_columns, True)
+        return _Recipe(learner, output.steps[:-1], output.kernel_columns, True)
 
     def _fit(
         self, groups: list[_Group], recipes: list[_Recipe]
@@ -209,7 +209,7 @@ def _fit_response(recipe: _Recipe, data: Rows, group: _Group, train: Codes, test
     for step in steps:
         lesson = replace(lesson, X=step.transform(lesson.X))
     for step in own_steps:
-        lesson = fit_transformer(step, lesson)
+        lesson = fit_transformer(step, lesson, learner)
     fit_classifier(last, lesson.take(np.flatnonzero(group.rows[rows])) if own_steps else lesson)
     model = chained(*steps, *predicting_steps(learner))
     return scored(model, Output.of_fitted(model, gives_scores(model), columns), data, test)

@@ -70,7 +70,7 @@ class Evaluator:
             raw_X = self.data.take(test_rows, columns).X if sees_rows else None
             with self._fitting(measurements):
                 for step in steps:
-                    train = fit_transformer(step, train)
+                    train = fit_transformer(step, train, estimator)
                     test = replace(test, X=step.transform(test.X))
             shared_time = (time.perf_counter() - start) / len(measurements)
             for path, along in zip(batch.paths, by_path, strict=True):

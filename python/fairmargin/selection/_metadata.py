@@ -23,12 +23,18 @@ from fairmargin.selection._structure import final_step, parts, store_request, tr
 __all__ = ["final_step", "fit_arguments", "fit_classifier", "fit_transformer", "fit_whole"]
 
 
-def fit_transformer(step: Any, train: Rows) -> Rows:
-    """Fit `step` in place, and return the transformed rows."""
+def fit_transformer(step: Any, train: Rows, pipeline: Any) -> Rows:
+    """Fit a pipeline's `step` in place. Return the transformed rows, and its `transform_input`."""
     if hasattr(step, "fit_transform"):
-        return replace(train, X=_fit(step, "fit_transform", train.X, train.y, train.metadata))
-    _fit(step, "fit", train.X, train.y, train.metadata)
-    return replace(train, X=step.transform(train.X))
+        X = _fit(step, "fit_transform", train.X, train.y, train.metadata)
+    else:
+        _fit(step, "fit", train.X, train.y, train.metadata)
+        X = step.transform(train.X)
+    fit_params = dict(train.fit_params)
+    for name in fit_params.keys() & set(pipeline.transform_input or ()):
+        is_many = isinstance(given := fit_params[name], tuple)
+        fit_params[name] = tuple(map(step.transform, given)) if is_many else step.transform(given)
+    return replace(train, X=X, fit_params=fit_params)
 
 
 def fit_classifier(classifier: Any, train: Rows) -> Any:
@@ -44,7 +50,7 @@ def fit_classifier(classifier: Any, train: Rows) -> Any:
 def fit_whole(estimator: Any, train: Rows) -> Any:
     """Fit a classifier or a pipeline in place, exactly as the folds do."""
     for step in transformers(estimator):
-        train = fit_transformer(step, train)
+        train = fit_transformer(step, train, estimator)
     fit_classifier(final_step(estimator)[1], train)
     return estimator
 

@@ -62,7 +62,7 @@ def store_request(owner: Any, request: Any) -> None:
 
 def _is_plain_pipeline(estimator: Any) -> bool:
     # A subclass may fit its steps in another way, so it is left whole.
-    return type(estimator) is Pipeline and not estimator.transform_input
+    return type(estimator) is Pipeline
 
 
 def _steps(estimator: Any) -> list[Any]:
