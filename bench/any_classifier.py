@@ -28,6 +28,7 @@ from sklearn.model_selection import StratifiedKFold, cross_val_predict, train_te
 import tasks
 from fairmargin import FairClassifierCV
 from fairmargin._backend.execution import execution
+from fairmargin._wrapper.frontier import FrontierSolver
 from harness import best_seconds, describe_machine, print_table
 from max_gap import IN_FAIRLEARN
 from rules import gap_of
@@ -156,12 +157,13 @@ def show_time() -> None:
         for constraint in (*CRITERIA, "equalized_odds"):
             model, spent = FairClassifierCV(learner(), constraint=constraint, max_gap=BOUND), []
 
-            def timed(*arguments: Any, spent: list[float] = spent) -> None:
+            def timed(*arguments: Any, spent: list[float] = spent) -> Any:
                 start = perf_counter()
-                TRACE_FRONTIER(*arguments)
+                solution = TRACE_FRONTIER(*arguments)
                 spent.append(perf_counter() - start)
+                return solution
 
-            with mock.patch.object(FairClassifierCV, "_trace_frontier", timed):
+            with mock.patch.object(FrontierSolver, "final_solution", timed):
                 fit = partial(model.fit, task.X, task.y, sensitive_features=task.groups)
                 seconds = best_seconds(fit, 2)
             selected = model.predict(task.X_test)
@@ -180,7 +182,7 @@ def show_time() -> None:
     print_table("Two groups and three folds", rows)
 
 
-TRACE_FRONTIER = FairClassifierCV._trace_frontier
+TRACE_FRONTIER = FrontierSolver.final_solution
 
 
 def main() -> None:

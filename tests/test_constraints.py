@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from fairmargin import FairnessWarning
-from fairmargin._criteria.constraints import build_constraints
-from fairmargin._criteria.strata import CRITERIA
 from fairmargin._data.sample import as_sample
+from fairmargin._stats.constraints import build_constraints
+from fairmargin._stats.strata import CRITERIA
 from reference.definitions import averaging_vectors
 
 pytestmark = pytest.mark.filterwarnings("ignore:There are few")

@@ -17,7 +17,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 from devices import IS_EMULATED, why_no_gpu
 from fairmargin import FairSVC, losses
 from fairmargin._backend import gpu
-from fairmargin._fitting.paths import fit_path
+from fairmargin._estimators.paths import fit_path
 from problems import base
 from reference import solve_kernel
 from reference.losses import exact_terms

@@ -8,8 +8,13 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fairmargin._criteria.exact import ExactRates
-from fairmargin.metrics._intervals import Rates, effective_sizes, estimate_gap, estimate_ratio
+from fairmargin._stats.exact import ExactBounds
+from fairmargin._stats.intervals import (
+    ApproximateBounds,
+    effective_sizes,
+    estimate_gap,
+    estimate_ratio,
+)
 
 
 def covers(low, high, truth):
@@ -18,7 +23,7 @@ def covers(low, high, truth):
 
 def rates_of(hits, sizes):
     sizes = np.broadcast_to(np.array(sizes, float), np.shape(hits))
-    return Rates(np.array(hits) / sizes, sizes)
+    return ApproximateBounds(np.array(hits) / sizes, sizes)
 
 
 def test_exact_coverage_of_a_rate():
@@ -38,8 +43,8 @@ def test_exact_coverage_of_a_rate():
 @pytest.mark.parametrize("fewer", [998, 999, 1000, 1999])
 def test_exact_limits_have_their_binomial_tails(fewer, tail):
     more = np.concatenate([np.arange(9000.0, 9300), np.geomspace(1, 1e9, 300).round(), [698962437]])
-    low, _ = ExactRates(more, more + fewer).bounds(tail)
-    _, high = ExactRates(np.full_like(more, fewer), more + fewer).bounds(tail)
+    low, _ = ExactBounds(more, more + fewer).bounds(tail)
+    _, high = ExactBounds(np.full_like(more, fewer), more + fewer).bounds(tail)
     np.testing.assert_allclose(stats.binom.sf(more - 1, more + fewer, low), tail, rtol=1e-6)
     # Near 1, the chance differs by more than the tolerance between two neighbouring floats.
     most, least = (stats.binom.cdf(fewer, more + fewer, np.nextafter(high, end)) for end in (0, 1))
@@ -50,7 +55,7 @@ def test_exact_limits_have_their_binomial_tails(fewer, tail):
 @pytest.mark.parametrize("hits", [9100, 698962437])
 def test_an_exact_limit_equals_a_sum_in_high_precision(hits):
     rows = hits + 999
-    (low,), _ = ExactRates(np.array([hits], float), np.array([rows], float)).bounds(0.05)
+    (low,), _ = ExactBounds(np.array([hits], float), np.array([rows], float)).bounds(0.05)
     with mpmath.workdps(40):
         p = mpmath.mpf(low)
         tail = sum(mpmath.binomial(rows, k) * (1 - p) ** k * p ** (rows - k) for k in range(1000))
@@ -59,8 +64,8 @@ def test_an_exact_limit_equals_a_sum_in_high_precision(hits):
 
 def test_a_rates_interval_is_right_for_fractional_sizes():
     hits, misses = np.arange(9000.0, 9300), 999.18
-    low, _ = Rates(hits / (hits + misses), hits + misses).bounds(0.025)
-    _, high = Rates(misses / (hits + misses), hits + misses).bounds(0.025)
+    low, _ = ApproximateBounds(hits / (hits + misses), hits + misses).bounds(0.025)
+    _, high = ApproximateBounds(misses / (hits + misses), hits + misses).bounds(0.025)
     for end in (low, 1 - high):
         np.testing.assert_allclose(stats.beta.cdf(end, hits + 0.18, 1000), 0.025, rtol=1e-6)
 
@@ -121,7 +126,7 @@ def test_simulated_coverage_with_sampling_weights(n_rows, chances):
         np.column_stack([(w * ~is_hit).sum(axis=1), (w * is_hit).sum(axis=1)])
         for w in (weights, weights**2)
     )
-    rates = Rates(counts[:, 1] / counts.sum(axis=1), effective_sizes(counts, squares))
+    rates = ApproximateBounds(counts[:, 1] / counts.sum(axis=1), effective_sizes(counts, squares))
     coverage = covers(*rates.bounds(0.025), np.mean(chances)).mean()
     print(f"weighted rate, {n_rows} rows, {chances}: {coverage:.3f}")
     assert coverage >= 0.93

@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.metrics.pairwise import rbf_kernel
 
 from fairmargin import FairSVC
-from fairmargin._fitting.paths import fit_path
+from fairmargin._estimators.paths import fit_path
 from problems import base
 from reference import solve_kernel
 

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +12,8 @@ from scipy import sparse
 from scipy.spatial.distance import cdist
 
 from fairmargin import FairSVC
-from fairmargin._backend import prepared
+from fairmargin._backend.execution import execution
+from fairmargin._solvers.models import KernelModel
 from problems import base
 
 RNG = np.random.default_rng(0)
@@ -56,7 +58,7 @@ def test_predict_has_the_scores_sign_right_up_to_the_boundary(name, instruction_
 @pytest.mark.parametrize("name", ["narrow", "wide", "sparse"])
 def test_float32_settles_nearly_every_row(name):
     model, X = fitted(name)
-    rough = model._scores(X, only_signs=True)
+    rough = KernelModel.of(model).scores(X, execution(), only_signs=True)
     assert np.isnan(rough).mean() < 0.03
     assert 0 < np.nanmax(np.abs(rough - exact_scores(model, X))) < 1e-4
 
@@ -65,7 +67,7 @@ def test_float32_settles_nearly_every_row(name):
 def test_a_score_does_not_depend_on_the_other_rows_or_on_preparing(name):
     model, X = fitted(name)
     scores = model.decision_function(X)
-    assert_array_equal(model._scores(X, is_once=True), scores)
+    assert_array_equal(KernelModel.of(model).scores(X, execution(), is_once=True), scores)
     assert_array_equal(model.decision_function(sparse.csr_array(X)), scores)
     for count in (1, 2, 3, 25):
         assert_array_equal(model.decision_function(X[:count]), scores[:count])
@@ -104,6 +106,6 @@ def test_threads_share_a_model_and_its_packing_dies_with_it():
         parts = list(pool.map(model.predict, np.array_split(X, 20)))
     assert_array_equal(np.concatenate(parts), exact_scores(model, X) > 0)
     gc.collect()
-    count = len(prepared._kept)
+    packed = weakref.ref(KernelModel.of(model).packed)
     del model
-    assert len(prepared._kept) == count - 1
+    assert packed() is None

@@ -17,7 +17,7 @@ from numpy.testing import assert_array_equal
 
 from estimators import CLASSIFIERS, fit, output
 from fairmargin import FairSearchCV, FairSVC, _core
-from fairmargin._fitting import progress
+from fairmargin._solvers import progress
 from problems import base
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs fork and /proc")

@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from fairmargin import FairClassifierCV, FairLinearSVC, FairRidge, FairSVC, FairSVR
-from fairmargin._fitting import progress
+from fairmargin._solvers import progress
 from problems import base
 
 X, y, groups = base()

@@ -7,7 +7,7 @@ from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
 from fairmargin import FairSearchCV
-from fairmargin._criteria.rule_sets import check_rules
+from fairmargin._stats.rule_sets import check_rules
 from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
 
 SELECTION, TPR, FPR = "selection_rate", "true_positive_rate", "false_positive_rate"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy.stats import binom, binomtest, norm
 
-from fairmargin._criteria.exact import MOST_GROUPS_IN_PAIRS, ExactRates
+from fairmargin._stats.exact import MOST_GROUPS_IN_PAIRS, ExactBounds
 from fairmargin.metrics import fairness_report
 from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
 
@@ -31,7 +31,7 @@ def floors(sizes, tail):
     """For all counts: the lower bounds on the first rate less the second, and over it."""
     found = np.empty((2, sizes[0] + 1, sizes[1] + 1))
     for hits in product(*(range(n + 1) for n in sizes)):
-        rates = ExactRates(np.array(hits, float), np.array(sizes, float))
+        rates = ExactBounds(np.array(hits, float), np.array(sizes, float))
         found[:, *hits] = rates.difference_floors(tail)[0], rates.ratio_floors(tail)[0]
     return found
 
@@ -104,7 +104,7 @@ def test_large_groups_have_nearly_the_normal_approximations_margin(sizes):
 
 @pytest.mark.parametrize("tail", [1e-5, 1e-12, 1e-20])
 def test_a_tiny_tail_beside_an_empty_or_tiny_group(tail):
-    rates = ExactRates(np.array([0.0, 1, 5e5]), np.array([0.0, 2, 1e6]))
+    rates = ExactBounds(np.array([0.0, 1, 5e5]), np.array([0.0, 2, 1e6]))
     floors = rates.difference_floors(tail)
     assert (floors >= -1).all()
     assert floors[-2] == pytest.approx(-0.5, abs=0.01)
@@ -114,7 +114,7 @@ def test_the_quick_bound_is_never_the_tighter():
     rng = np.random.default_rng(0)
     for rows in rng.integers(0, 3000, (30, 3)).astype(float):
         hits = np.floor(rng.random(3) * rows)
-        fine, quick = (ExactRates(hits, rows, coarseness) for coarseness in (1, 8))
+        fine, quick = (ExactBounds(hits, rows, coarseness) for coarseness in (1, 8))
         assert (quick.difference_floors(0.05) <= fine.difference_floors(0.05)).all()
         assert (quick.ratio_floors(0.05) <= fine.ratio_floors(0.05)).all()
 

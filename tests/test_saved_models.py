@@ -19,7 +19,8 @@ from estimators import ESTIMATORS, fit, output
 from fairmargin import _core
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Kernel, LinearSettings
-from fairmargin._base import estimator
+from fairmargin._base import state
+from fairmargin._fit.requirement import Requirement
 from problems import base
 from saved_models import boosters
 from saved_models.attributes import assert_holds, plain, public_attributes
@@ -142,9 +143,9 @@ def test_pickle_joblib_and_skops_open_in_a_new_process(tmp_path):
 
 @pytest.mark.parametrize("name", ESTIMATORS)
 def test_a_newer_format_is_refused(name, monkeypatch):
-    newer = estimator.FORMAT_VERSION + 1
+    newer = state.FORMAT_VERSION + 1
     with monkeypatch.context() as patch:
-        patch.setattr(estimator, "FORMAT_VERSION", newer)
+        patch.setattr(state, "FORMAT_VERSION", newer)
         saved = pickle.dumps(fit(name, X, Y, GROUPS))
     with pytest.raises(ValueError, match=f"format version {newer}.*upgrade fairmargin"):
         pickle.loads(saved)
@@ -213,8 +214,9 @@ def test_the_core_checks_sparse_matrices_itself(part, damage):
     bad = SimpleNamespace(format="csr", shape=X.shape, **parts | {part: damage(parts[part])})
     model = fit("rbf", X, Y, GROUPS)
     rows, sample = model._read(X, Y, None, GROUPS)
-    problem = model._problem(rows, sample, model._constraints(sample))
-    problem, settings = problem._replace(X=bad), model._settings(sample, problem)
+    asked = Requirement.of_classifier(model)
+    solver = model._make_solver(asked, rows, sample, asked.constraints(sample))
+    problem, settings = solver.problem._replace(X=bad), solver.settings
     kernel, ones = Kernel("rbf", 1.0, 0.0, 3), np.ones(len(X))
     for function, *arguments in [
         (_core.entry_variance, bad, ones),

@@ -15,7 +15,7 @@ from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
 from sklearn.svm import SVC
 
 from fairmargin import FairSVC, _core
-from fairmargin._fitting.paths import fit_path
+from fairmargin._estimators.paths import fit_path
 from fairmargin.metrics import fairness_gap
 from problems import CRITERIA, LAYOUTS, base, cases
 from reference import constraint_spread, primal_objective, solve_kernel

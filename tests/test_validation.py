@@ -13,7 +13,7 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted
 from fairmargin import FairLogisticRegression
 from fairmargin._data.features import validate_features
 from fairmargin._data.weights import resolve_class_weight
-from fairmargin._fitting.training import training_rows
+from fairmargin._fit.inputs import training_rows
 
 X = np.arange(12.0).reshape(4, 3)
 Y = [1, 0, 0, 1]

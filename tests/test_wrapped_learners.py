@@ -375,5 +375,5 @@ def test_a_saved_model_holds_no_trees_that_memorise_the_groups(make):
     saved = pickle.loads(pickle.dumps(model.fit(X[:1200], Y[:1200], sensitive_features=groups)))
     whole = clone(make()).fit(X[:1200], groups)
     assert whole.score(X[:1200], groups) > 0.9
-    for response in saved._outputs_[-1]:
-        assert np.mean((response.model.predict(X[:1200]) > 0.5) == groups) < 0.8
+    for response in saved._model_.outputs[-1]:
+        assert np.mean((response.learner.predict(X[:1200]) > 0.5) == groups) < 0.8

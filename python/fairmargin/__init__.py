@@ -1,13 +1,14 @@
 """Fast, provably optimal fair classifiers and regressors."""
 
-from fairmargin._any_learner.classifier import FairClassifierCV
 from fairmargin._core import __version__ as __version__
-from fairmargin._fbi_classifier import FBIClassifier
-from fairmargin._linear import FairLinearSVC, FairLogisticRegression
-from fairmargin._projection import FairProjection
-from fairmargin._regressors import FairRidge, FairSVR
-from fairmargin._svc import FairSVC
+from fairmargin._estimators.fbi import FBIClassifier
+from fairmargin._estimators.linear import FairLinearSVC, FairLogisticRegression
+from fairmargin._estimators.projection import FairProjection
+from fairmargin._estimators.regressors import FairRidge, FairSVR
+from fairmargin._estimators.svc import FairSVC
+from fairmargin._io.model_file import load, save
 from fairmargin._warnings import FairnessWarning
+from fairmargin._wrapper.classifier import FairClassifierCV
 from fairmargin.selection._search import FairSearchCV
 
 __all__ = [
@@ -21,4 +22,6 @@ __all__ = [
     "FairSVR",
     "FairSearchCV",
     "FairnessWarning",
+    "load",
+    "save",
 ]

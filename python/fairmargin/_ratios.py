@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._base.arrays import FloatArray
-from fairmargin._criteria.rates import share
 from fairmargin._data.containers import split_columns
 from fairmargin._data.groups import HANDFUL
 from fairmargin._data.sample import Sample, as_sample
 from fairmargin._data.weights import as_float_column
+from fairmargin._stats.rates import share
 from fairmargin._warnings import collect_warnings, warn_caller
 
 # Below this, no row's loss changes by more than a tenth at xi = 1.

@@ -11,7 +11,9 @@ import numpy as np
 
 from fairmargin._backend.loss_kernel import Array
 from fairmargin._base.arrays import Codes, FloatArray
-from fairmargin._boosting import (
+from fairmargin._data.containers import check_length, count_rows
+from fairmargin._data.weights import resolve_class_weight
+from fairmargin._estimators.boosting import (
     BoostedClassifier,
     MeanLoss,
     Objective,
@@ -22,8 +24,6 @@ from fairmargin._boosting import (
     probabilities,
     warn_of_raw_scores,
 )
-from fairmargin._data.containers import check_length, count_rows
-from fairmargin._data.weights import resolve_class_weight
 from fairmargin._warnings import warn_caller
 
 __all__ = ["FBILGBMClassifier", "FBIObjective", "attach_groups", "predict_proba"]
@@ -93,6 +93,7 @@ class FBILGBMClassifier(BoostedClassifier):
     feature_importances_ : ndarray of shape (n_features,)
     """
 
+    _OBJECTIVE = FBIObjective
     _EARLIER_MODEL = "init_model"
     _OFFSETS = "init_score"
     _EVALUATION_COLUMNS = ("eval_init_score", "eval_sample_weight")

@@ -16,12 +16,12 @@ from skl2onnx import get_model_alias, update_registered_converter
 from skl2onnx.common.data_types import Int64TensorType, guess_tensor_type
 from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes
 
-from fairmargin._export.converters import convert_classifier, convert_projection, convert_regressor
-from fairmargin._fbi_classifier import FBIClassifier
-from fairmargin._linear import FairLinearSVC, FairLogisticRegression
-from fairmargin._projection import FairProjection
-from fairmargin._regressors import FairRidge, FairSVR
-from fairmargin._svc import FairSVC
+from fairmargin._estimators.fbi import FBIClassifier
+from fairmargin._estimators.linear import FairLinearSVC, FairLogisticRegression
+from fairmargin._estimators.projection import FairProjection
+from fairmargin._estimators.regressors import FairRidge, FairSVR
+from fairmargin._estimators.svc import FairSVC
+from fairmargin._io.onnx.converters import convert_classifier, convert_projection, convert_regressor
 
 __all__: list[str] = []
 

@@ -4,18 +4,33 @@ A rate is "selection_rate", "true_positive_rate" or "false_positive_rate": the s
 of the positive ones or of the negative ones that are predicted to be of the positive class.
 """
 
+import math
 from dataclasses import KW_ONLY, dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from fairmargin._base.limits import ANY_RATE, Limits
 from fairmargin._base.parameters import check_choice, check_share
+from fairmargin._base.rule import Bounds, Extreme, Measurement, Rule
 
 __all__ = ["EachGroup", "MaxGap", "MinRatio", "Overall", "RuleResult"]
 
 _RATES = ("selection_rate", "true_positive_rate", "false_positive_rate")
 
 
+class _Comparison(Rule):
+    _compares: ClassVar[bool] = True
+
+    def _count_tests(self, groups: int) -> int:
+        return groups * (groups - 1)
+
+    def _span(self, low: Extreme, high: Extreme) -> str:
+        if low.rate == high.rate:
+            return f"the {self._rate_name} is {low.rate:.4g} in every group"
+        return f"the {self._rate_name} runs from {low.text} to {high.text}"
+
+
 @dataclass(frozen=True)
-class MaxGap:
+class MaxGap(_Comparison):
     """The largest of the groups' rates exceeds the smallest by at most `gap`.
 
     Parameters
@@ -32,9 +47,34 @@ class MaxGap:
         check_choice("rate", self.rate, _RATES)
         check_share("gap", self.gap)
 
+    @property
+    def _limits(self) -> Limits:
+        return Limits(max_gap=float(self.gap))
+
+    def _measure(self, low: Extreme, high: Extreme) -> Measurement:
+        gap = high.rate - low.rate
+        text = f"the gap is {gap:.4g}, as {self._span(low, high)}"
+        return Measurement(gap, self._excess_of(gap), text)
+
+    def _excess_of(self, value: float) -> float:
+        return value - float(self.gap)
+
+    def _bound(self, rates: Bounds, tail: float) -> tuple[float, float]:
+        gap = -float(rates.difference_floors(tail).min())
+        return self._excess_of(gap), gap
+
+    def _is_refuted(self, rates: Bounds, tail: float) -> bool:
+        return bool(rates.difference_floors(tail).max() > self.gap)
+
+    def _describe_bound(self, bound: float) -> str:
+        return f"a gap of at most {bound:.4g}"
+
+    def _in_words(self) -> str:
+        return f"The groups' {self._rate_name}s differ by at most {self.gap:g}."
+
 
 @dataclass(frozen=True)
-class MinRatio:
+class MinRatio(_Comparison):
     """The smallest of the groups' rates is at least `ratio` times the largest.
 
     Selecting nobody does not meet it. False positive rates that are all 0 do.
@@ -53,9 +93,41 @@ class MinRatio:
         check_choice("rate", self.rate, _RATES)
         check_share("ratio", self.ratio)
 
+    @property
+    def _limits(self) -> Limits:
+        needs_some = self.ratio > 0 and self.rate != "false_positive_rate"
+        return Limits(min_ratio=float(self.ratio), at_least=ANY_RATE if needs_some else 0.0)
+
+    def _measure(self, low: Extreme, high: Extreme) -> Measurement:
+        if not high.rate:
+            return Measurement(math.nan, self._limits.at_least, self._span(low, high))
+        ratio = low.rate / high.rate
+        text = f"the ratio is {ratio:.4g}, as {self._span(low, high)}"
+        return Measurement(ratio, float(self.ratio) * high.rate - low.rate, text)
+
+    def _severity(self, value: float, excess: float) -> float:
+        """The smallest ratio need not be the one whose rates have furthest to move."""
+        return excess if math.isnan(value) else self._excess_of(value)
+
+    def _excess_of(self, value: float) -> float:
+        return float(self.ratio) - value
+
+    def _bound(self, rates: Bounds, tail: float) -> tuple[float, float]:
+        ratio = float(rates.ratio_floors(tail).min())
+        return self._excess_of(ratio), ratio
+
+    def _is_refuted(self, rates: Bounds, tail: float) -> bool:
+        return bool(self.ratio * rates.ratio_floors(tail).max() > 1)
+
+    def _describe_bound(self, bound: float) -> str:
+        return f"a ratio of at least {bound:.4g}"
+
+    def _in_words(self) -> str:
+        return f"Each group's {self._rate_name} is at least {self.ratio:g} times the highest."
+
 
 @dataclass(frozen=True)
-class _Range:
+class _Range(Rule):
     rate: str
     _: KW_ONLY
     at_least: float | None = None
@@ -73,6 +145,49 @@ class _Range:
         limits = {"at_least": self.at_least, "at_most": self.at_most}
         given = [f"{name}={value!r}" for name, value in limits.items() if value is not None]
         return f"{type(self).__name__}({self.rate!r}, {', '.join(given)})"
+
+    @property
+    def _limits(self) -> Limits:
+        at_most = 1.0 if self.at_most is None else float(self.at_most)
+        return Limits(at_least=float(self.at_least or 0), at_most=at_most)
+
+    def _excesses(self, low: float, high: float) -> tuple[float, float]:
+        """Return by how much the one is below the floor, and the other above the ceiling."""
+        return (
+            -math.inf if self.at_least is None else float(self.at_least) - low,
+            -math.inf if self.at_most is None else high - float(self.at_most),
+        )
+
+    def _measure(self, low: Extreme, high: Extreme) -> Measurement:
+        too_low, too_high = self._excesses(low.rate, high.rate)
+        worst = low if too_low >= too_high else high
+        text = f"the {self._rate_name} is {worst.text}"
+        return Measurement(worst.rate, max(too_low, too_high), text)
+
+    def _excess_of(self, value: float) -> float:
+        return value if math.isnan(value) else max(self._excesses(value, value))
+
+    def _count_tests(self, groups: int) -> int:
+        return groups * ((self.at_least is not None) + (self.at_most is not None))
+
+    def _bound(self, rates: Bounds, tail: float) -> tuple[float, float]:
+        lows, highs = rates.bounds(tail)
+        ends = float(lows.min()), float(highs.max())
+        return max(zip(self._excesses(*ends), ends, strict=True))
+
+    def _is_refuted(self, rates: Bounds, tail: float) -> bool:
+        lows, highs = rates.bounds(tail)
+        return max(self._excesses(float(highs.min()), float(lows.max()))) > 0
+
+    def _describe_bound(self, bound: float) -> str:
+        too_low, too_high = self._excesses(bound, bound)
+        return f"a rate of at {'least' if too_low > too_high else 'most'} {bound:.4g}"
+
+    def _in_words(self) -> str:
+        limits = {"at least": self.at_least, "at most": self.at_most}
+        within = " and ".join(f"{side} {at:g}" for side, at in limits.items() if at is not None)
+        whose = "The overall" if self._is_overall else "Each group's"
+        return f"{whose} {self._rate_name} is {within}."
 
 
 @dataclass(frozen=True, repr=False)
@@ -97,6 +212,8 @@ class Overall(_Range):
     at_least, at_most : float, default=None
         From 0 to 1. Give either or both. Rates move in steps of a row, so leave a quota some room.
     """
+
+    _is_overall: ClassVar[bool] = True
 
 
 class RuleResult(NamedTuple):

@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from fairmargin._backend.loss_kernel import Array
 from fairmargin._base.arrays import Codes, FloatArray
-from fairmargin._boosting import (
+from fairmargin._estimators.boosting import (
     BoostedClassifier,
     Objective,
     Training,
@@ -63,6 +63,7 @@ class FBIXGBClassifier(BoostedClassifier):
     feature_importances_ : ndarray of shape (n_features,)
     """
 
+    _OBJECTIVE = FBIObjective
     _EARLIER_MODEL = "xgb_model"
     _OFFSETS = "base_margin"
     _EVALUATION_COLUMNS = ("base_margin_eval_set", "sample_weight_eval_set")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from fairmargin._base.estimator import FORMAT_VERSION
+from fairmargin._base.state import FORMAT_VERSION
 from fairmargin.torch import FBILoss
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fairmargin._base.arrays import FloatArray
-from fairmargin._criteria.constraints import Constraints
+from fairmargin._stats.constraints import Constraints
 
 Progress = Callable[[int, float], None]
 
@@ -25,7 +25,7 @@ class Problem(NamedTuple):
     classes: int = 0
 
 
-class Certificate(TypedDict):
+class Convergence(TypedDict):
     status: str
     iterations: int
     objective: float
@@ -54,7 +54,7 @@ class KernelSvmSettings(NamedTuple):
 
 
 class KernelSvmResult(TypedDict):
-    certificate: Certificate
+    certificate: Convergence
     coefficients: FloatArray
     intercept: float
     weights: FloatArray
@@ -77,7 +77,7 @@ class LinearSettings(NamedTuple):
 
 
 class LinearResult(TypedDict):
-    certificate: Certificate
+    certificate: Convergence
     weights: FloatArray
     intercept: float
     scores: FloatArray

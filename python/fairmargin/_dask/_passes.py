@@ -9,9 +9,9 @@ from fairmargin._backend import core
 from fairmargin._backend.execution import execution
 from fairmargin._backend.records import Problem
 from fairmargin._base.arrays import FloatArray
-from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._tasks import Lazy, compute, fold, persist, task
 from fairmargin._dask._training import Block, DistributedRows
+from fairmargin._stats.constraints import Constraints
 
 #: Totals and maxima.
 Sums = tuple[FloatArray, FloatArray]

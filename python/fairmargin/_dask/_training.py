@@ -11,7 +11,6 @@ import numpy as np
 from scipy import sparse
 
 from fairmargin._base.arrays import Codes, FloatArray, Mask
-from fairmargin._criteria.constraints import Constraints
 from fairmargin._dask._blocks import align, header_of
 from fairmargin._dask._cells import Cells, Membership, concatenate_cells, part_cells, tabulate
 from fairmargin._dask._fusion import fused
@@ -19,6 +18,7 @@ from fairmargin._dask._tasks import Lazy, compute, persist, size_in_bytes, task,
 from fairmargin._data.features import as_matrix
 from fairmargin._data.sample import Sample
 from fairmargin._data.targets import as_targets
+from fairmargin._stats.constraints import Constraints
 from fairmargin._warnings import collect_warnings
 
 _SAMPLED_BLOCKS = 8

@@ -45,13 +45,6 @@ def check_columns(wrapper: Any, X: Any) -> None:
         check_features(wrapper, X)
 
 
-def with_learners_names(state: dict[str, Any]) -> dict[str, Any]:
-    """In format 1 a wrapper has its learner's names. LightGBM's have "_" for a space, or are its
-    own invention, such as "Column_0"."""
-    names = state.get("feature_names_in_", ["_"])
-    return state | {"_knows_columns_": not any("_" in name for name in names)}
-
-
 def _foreign_names(X: Any) -> list[str]:
     """Before 1.9, scikit-learn may miss the names of a frame that is not pandas'."""
     is_foreign = nw.dependencies.is_into_dataframe(X) and not nw.dependencies.is_pandas_dataframe(X)

@@ -37,6 +37,8 @@ class Summary:
     #: Σw² / Σw over each entry's rows.
     typical_weights: FloatArray
     has_whole_weights: bool
+    #: For a regression, whose targets are then each entry's mean.
+    target_variances: FloatArray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +64,8 @@ class Sample:
     incumbent: Codes | None = None
     #: If not, all rows count as positive ones.
     has_labels: bool = True
-    #: For one of the `views` of many classes, the position of its class among them.
-    singled_out: int | None = None
+    #: For one of the `one_vs_rest` of many classes, the position of its class among them.
+    target_class: int | None = None
     #: For a regression.
     targets: FloatArray | None = None
     bin_edges: FloatArray | None = None
@@ -93,25 +95,25 @@ class Sample:
                 positive=1,
                 predictions=_is_class(self.predictions, k),
                 incumbent=_is_class(self.incumbent, k),
-                singled_out=k,
+                target_class=k,
                 is_positive_named=True,
             )
             for k in judged
         )
 
     @property
-    def views(self) -> tuple["Sample", ...]:
+    def one_vs_rest(self) -> tuple["Sample", ...]:
         """The samples of two classes in which rates are measured: each judged class against the
         rest or, with only two, this one."""
         return self._against_the_rest if self.has_many_classes else (self,)
 
-    def for_each_view(self, call: Callable[["Sample"], Result]) -> list[Result]:
+    def for_each_class(self, call: Callable[["Sample"], Result]) -> list[Result]:
         """Return the calls' results. Their warnings are given once each, and name the classes."""
         if not self.has_many_classes:
             return [call(self)]
         results = []
         raised: dict[Notice, list[str]] = {}
-        for view in self.views:
+        for view in self.one_vs_rest:
             with collect_warnings() as notices:
                 results.append(call(view))
             for notice in notices:
@@ -126,6 +128,17 @@ class Sample:
     def residuals(self, predictions: FloatArray) -> FloatArray:
         assert self.targets is not None
         return self.targets - predictions
+
+    @cached_property
+    def target_moments(self) -> tuple[float, float]:
+        """The weighted mean and variance."""
+        assert self.targets is not None
+        targets, shares = self.targets, self.weights / self.weights.sum()
+        within = 0.0 if self.summary is None else self.summary.target_variances
+        assert within is not None
+        # Taken from one of the targets, so that equal ones have no variance at all.
+        mean = float((first := targets[shares.argmax()]) + shares @ (targets - first))
+        return mean, float(shares @ (np.square(targets - mean) + within))
 
     def with_targets(self, targets: FloatArray) -> "Sample":
         return replace(self, targets=targets)
@@ -166,8 +179,8 @@ class Sample:
     def selected_by(self, predictions: NDArray[Any]) -> NDArray[Any]:
         """Turn whether entries are put in `classes[1]`, or their shares that are, into the same of
         the positive class. Predictions of many classes are their positions."""
-        if self.singled_out is not None:
-            return np.asarray(np.equal(predictions, self.singled_out))
+        if self.target_class is not None:
+            return np.asarray(np.equal(predictions, self.target_class))
         if self.positive == 1:
             return predictions
         return ~predictions if predictions.dtype == bool else 1 - predictions

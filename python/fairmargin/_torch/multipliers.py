@@ -8,8 +8,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from fairmargin._criteria.rule_sets import Limits, Rule, limits_of, stratum_of
-from fairmargin.rules import Overall
+from fairmargin._base.limits import Limits
+from fairmargin._base.rule import Rule
+from fairmargin._stats.rule_sets import limits_of, stratum_of
 
 # A band's level is sought among so many values from 0 to 1.
 _LEVELS = 257
@@ -28,7 +29,7 @@ def band_table(rules: Sequence[Rule]) -> list[list[float]]:
     bands: dict[tuple[bool, ...], list[Rule]] = {}
     for rule in rules:
         labels = stratum_of(rule).labels
-        bands.setdefault((0 in labels, 1 in labels, not isinstance(rule, Overall)), []).append(rule)
+        bands.setdefault((0 in labels, 1 in labels, not rule._is_overall), []).append(rule)
     return [[*kind, *_tightened(limits_of(own))] for kind, own in bands.items()]
 
 

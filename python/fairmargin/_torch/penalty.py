@@ -6,13 +6,13 @@ import torch
 from torch import Tensor
 
 from fairmargin._base.parameters import check_integer, check_number
-from fairmargin._criteria.rule_sets import check_rules
+from fairmargin._base.state import public
 from fairmargin._data.groups import MAX_GROUPS
+from fairmargin._stats.rule_sets import check_rules
 from fairmargin._torch.buffers import KeepsBuffers
 from fairmargin._torch.fused import is_traced
 from fairmargin._torch.multipliers import band_table, moved_multipliers
 from fairmargin._warnings import warn_caller
-from fairmargin.rules import MaxGap, MinRatio
 
 # These and the default step were tuned on `bench/rule_penalty.py`.
 #: What a group keeps of its counts in a batch that has it. So a rare one remembers for longer.
@@ -22,6 +22,7 @@ _STEPS_AHEAD = 60.0
 _CALLS_THAT_SHOW_PROBABILITIES = 200
 
 
+@public("fairmargin.torch")
 class RulePenalty(KeepsBuffers):
     """A term to add to a network's loss, so that its predictions keep rules on their rates.
 
@@ -75,7 +76,7 @@ class RulePenalty(KeepsBuffers):
         if not self.rules:
             raise ValueError("RulePenalty needs at least one rule, from fairmargin.rules.")
         self.n_groups = check_integer("n_groups", n_groups, at_least=1, at_most=MAX_GROUPS)
-        if self.n_groups == 1 and any(isinstance(rule, MaxGap | MinRatio) for rule in self.rules):
+        if self.n_groups == 1 and any(rule._compares for rule in self.rules):
             raise ValueError("A gap or a ratio needs n_groups of at least 2.")
         self.process_group = process_group
         step = check_number("step_size", step_size, above=0)

@@ -8,16 +8,16 @@ import narwhals as nw
 import numpy as np
 
 from fairmargin._base.arrays import FloatArray, Mask
-from fairmargin._criteria.bands import Band, group_bands
-from fairmargin._criteria.exact import ordered_pairs
-from fairmargin._criteria.rates import share
-from fairmargin._criteria.strata import ALL_ROWS, STRATA
 from fairmargin._data.groups import Groups, column_titles
 from fairmargin._data.sample import Sample
+from fairmargin._stats.bands import Band, group_bands
+from fairmargin._stats.exact import ordered_pairs
+from fairmargin._stats.intervals import RateBounds, estimate_gap, estimate_ratio
+from fairmargin._stats.rate_table import RateTable, as_rows, with_interval
+from fairmargin._stats.rates import share
+from fairmargin._stats.strata import ALL_ROWS, STRATA
 from fairmargin.metrics._incumbent import Changes
-from fairmargin.metrics._intervals import AnyRates, estimate_gap, estimate_ratio
 from fairmargin.metrics._result import Breakdown
-from fairmargin.metrics._tally import Tally, as_rows, with_interval
 
 #: A group of fewer rows has the highest or the lowest rate too often by luck.
 _ROWS_OF_A_LARGE_GROUP = 30
@@ -115,13 +115,13 @@ def _of_partition(
     sample: Sample, groups: Groups, may_be_reference: Mask, comparison: Comparison
 ) -> tuple[Breakdown, list[str]]:
     _, _, are_counts, confidence = comparison
-    tally, tail = Tally(sample, groups, are_counts), (1 - confidence) / 2
-    rows, rates = groups.totals(sample.row_counts * 1.0), tally.rates()
-    columns = {"rows": rows} | tally.counts()
+    rate_table, tail = RateTable(sample, groups, are_counts), (1 - confidence) / 2
+    rows, rates = groups.totals(sample.row_counts * 1.0), rate_table.rates()
+    columns = {"rows": rows} | rate_table.counts()
     is_kept = np.isin(np.arange(len(rows)), comparison.selection_band(sample, groups).codes)
     selected = np.nan_to_num(rates[ALL_ROWS.key].values, nan=-1)
     place = int(np.lexsort((-selected, ~is_kept, ~may_be_reference))[0])
-    precision = {"precision": tally.precision()} if sample.has_labels else {}
+    precision = {"precision": rate_table.precision()} if sample.has_labels else {}
     compared = {key: rates[key] for key in STRATA if key in rates}
     for key, each in (rates | precision).items():
         columns |= with_interval(key, each.values, *each.bounds(tail))
@@ -142,7 +142,7 @@ def _of_partition(
     return breakdown, losses
 
 
-def _ratios_to(reference: int, rates: AnyRates, tail: float) -> tuple[FloatArray, ...]:
+def _ratios_to(reference: int, rates: RateBounds, tail: float) -> tuple[FloatArray, ...]:
     """Return each rate over the reference's, and the ends of that ratio's interval."""
     count, known = len(rates.values), np.flatnonzero(~np.isnan(rates.values))
     floors = np.ones((count, count))

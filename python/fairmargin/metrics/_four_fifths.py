@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from fairmargin._base.arrays import Mask
-from fairmargin.metrics._intervals import UNKNOWN, AnyRates, Estimate, estimate_ratio
+from fairmargin._stats.intervals import UNKNOWN, Estimate, RateBounds, estimate_ratio
 
 FOUR_FIFTHS = 0.8
 
@@ -13,7 +13,7 @@ FOUR_FIFTHS = 0.8
 class Selections(NamedTuple):
     """One partition's selection rates, without the groups that `min_group_size` leaves out."""
 
-    rates: AnyRates
+    rates: RateBounds
     #: The groups that fit `reference_group`. The highest of them is the reference.
     may_be_reference: Mask
 

@@ -5,10 +5,10 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from fairmargin._base.arrays import FloatArray
-from fairmargin._criteria.rates import Criterion
-from fairmargin._criteria.strata import strata_of
 from fairmargin._data.labels import EVERY_CLASS
 from fairmargin._data.sample import Sample
+from fairmargin._stats.rates import Criterion
+from fairmargin._stats.strata import strata_of
 from fairmargin.metrics._outcomes import read_outcomes
 
 
@@ -70,4 +70,6 @@ def fairness_gap(
         criterion.warn_of_undefined_rates(view, tables)
         return tables
 
-    return criterion.gap([table for each in sample.for_each_view(checked_tables) for table in each])
+    return criterion.gap(
+        [table for each in sample.for_each_class(checked_tables) for table in each]
+    )

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from fairmargin._base.arrays import FloatArray, Mask
-from fairmargin._criteria.rates import share, spread
-from fairmargin._criteria.strata import ALL_ROWS, NEGATIVES
 from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
-from fairmargin.metrics._intervals import AnyRates
-from fairmargin.metrics._tally import Tally, with_interval
+from fairmargin._stats.intervals import RateBounds
+from fairmargin._stats.rate_table import RateTable, with_interval
+from fairmargin._stats.rates import share, spread
+from fairmargin._stats.strata import ALL_ROWS, NEGATIVES
 
 #: A gap closes by levelling down if the top falls by this many times what the bottom rises.
 _FALL_OVER_RISE = 2
@@ -23,11 +23,11 @@ class Changes:
     """
 
     def __init__(
-        self, sample: Sample, groups: Groups, rates: dict[str, AnyRates], weights_are_counts: bool
+        self, sample: Sample, groups: Groups, rates: dict[str, RateBounds], weights_are_counts: bool
     ) -> None:
-        def tally_of(selected: Mask) -> Tally:
+        def tally_of(selected: Mask) -> RateTable:
             predictions = np.where(selected, sample.positive, 1 - sample.positive)
-            return Tally(replace(sample, predictions=predictions), groups, weights_are_counts)
+            return RateTable(replace(sample, predictions=predictions), groups, weights_are_counts)
 
         now, before = sample.is_selected, np.asarray(sample.incumbent == sample.positive)
         self._groups, self._now = groups, rates

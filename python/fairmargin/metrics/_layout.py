@@ -5,9 +5,9 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from fairmargin._criteria.rule_sets import Rule
-from fairmargin._criteria.significance import SHOWN_TO_FAIL, UNDECIDED, describe_bound
-from fairmargin.metrics._intervals import Estimate
+from fairmargin._base.rule import Rule
+from fairmargin._stats.intervals import Estimate
+from fairmargin._stats.rule_tests import SHOWN_TO_FAIL, UNDECIDED
 from fairmargin.rules import RuleResult
 
 #: Rows of text, headings first.
@@ -52,7 +52,7 @@ def describe_test(rule: Rule, result: RuleResult) -> str:
     is_vacuous = result.verdict == UNDECIDED and result.bound in (0, 1)
     if result.verdict == SHOWN_TO_FAIL or math.isnan(result.bound) or is_vacuous:
         return ""
-    return f": these rows show {describe_bound(rule, result.bound)}"
+    return f": these rows show {rule._describe_bound(result.bound)}"
 
 
 def format_name(name: Any) -> str:

@@ -3,11 +3,12 @@
 from typing import Any
 
 from fairmargin._base.arrays import FloatArray
-from fairmargin._criteria.rates import warn_if_proxy_misleads
 from fairmargin._dask._cells import cells_of, refuse_probabilities
 from fairmargin._data.containers import is_dask
 from fairmargin._data.sample import Sample, as_sample
 from fairmargin._data.weights import as_float_column
+from fairmargin._stats.rates import proxy_doubts
+from fairmargin._warnings import warn_caller
 
 
 def read_outcomes(
@@ -56,5 +57,6 @@ def read_outcomes(
         scores=scores,
         **options,
     )
-    warn_if_proxy_misleads(sample, sample.is_selected)
+    for text in proxy_doubts(sample, sample.is_selected):
+        warn_caller(text)
     return sample, None if scores is None else as_float_column(scores, len(sample.labels), "scores")

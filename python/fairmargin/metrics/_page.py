@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 from xml.etree.ElementTree import Element
 
-from fairmargin._criteria.rule_sets import Rule, stratum_of
-from fairmargin._criteria.significance import (
+from fairmargin._stats.rule_tests import (
     SHOWN_TO_FAIL,
     SHOWN_TO_HOLD,
     UNDECIDED,
@@ -14,7 +13,6 @@ from fairmargin._criteria.significance import (
 from fairmargin.metrics._html import Content, element, paragraphs, table
 from fairmargin.metrics._layout import describe_intervals, describe_test, format_count, format_name
 from fairmargin.metrics._page_groups import estimate_cell, group_sections
-from fairmargin.rules import EachGroup, MaxGap, MinRatio
 
 if TYPE_CHECKING:
     from fairmargin.metrics._result import FairnessReport
@@ -162,7 +160,7 @@ def _rules(report: "FairnessReport") -> Iterator[Element]:
         text = format_name(result.text)
         rows.append(
             [
-                element("div", _in_words(rule), element("br"), element("small", repr(rule))),
+                element("div", rule._in_words(), element("br"), element("small", repr(rule))),
                 element("div", element("span", here[0], kind=here[1]), f": {text}."),
                 element("div", verdict, f"{describe_test(rule, result)}."),
             ]
@@ -174,15 +172,3 @@ def _rules(report: "FairnessReport") -> Iterator[Element]:
         f'{100 * (1 - report.confidence):.3g}%. "Undecided" means that these rows show neither.'
     )
     yield from paragraphs(filter(None, [_describe_scope(report), meaning]), "note")
-
-
-def _in_words(rule: Rule) -> str:
-    rate = stratum_of(rule).rate_name
-    if isinstance(rule, MaxGap):
-        return f"The groups' {rate}s differ by at most {rule.gap:g}."
-    if isinstance(rule, MinRatio):
-        return f"Each group's {rate} is at least {rule.ratio:g} times the highest."
-    limits = {"at least": rule.at_least, "at most": rule.at_most}
-    within = " and ".join(f"{side} {each:g}" for side, each in limits.items() if each is not None)
-    whose = "Each group's" if isinstance(rule, EachGroup) else "The overall"
-    return f"{whose} {rate} is {within}."

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 from xml.etree.ElementTree import Element
 
-from fairmargin._criteria.strata import ALL_ROWS, CRITERIA, STRATA
+from fairmargin._stats.intervals import Estimate
+from fairmargin._stats.strata import ALL_ROWS, CRITERIA, STRATA
 from fairmargin.metrics._chart import interval_chart
 from fairmargin.metrics._html import Content, element, paragraphs, table
-from fairmargin.metrics._intervals import Estimate
 from fairmargin.metrics._layout import format_count, format_name, interval_of
 
 if TYPE_CHECKING:

@@ -10,21 +10,22 @@ from numpy.typing import ArrayLike
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_confidence
-from fairmargin._criteria.means import (
+from fairmargin._base.state import Saved, public
+from fairmargin._data.groups import Groups, group_names
+from fairmargin._data.sample import Sample, as_regression_sample
+from fairmargin._data.targets import as_targets
+from fairmargin._stats.intervals import UNKNOWN, Estimate, estimate_gap, reads_as_counts
+from fairmargin._stats.means import (
     DEFAULT_BINS,
-    Means,
+    MeanBounds,
     binned,
     checked_tables,
     comparisons_of,
     mean_gap,
     moment_table,
 )
-from fairmargin._data.groups import Groups, group_names
-from fairmargin._data.sample import Sample, as_regression_sample
-from fairmargin._data.targets import as_targets
 from fairmargin.metrics._chart import interval_chart
 from fairmargin.metrics._html import element, paragraphs, pictures, table, write_page
-from fairmargin.metrics._intervals import UNKNOWN, Estimate, estimate_gap, reads_as_counts
 from fairmargin.metrics._layout import (
     Table,
     as_frame,
@@ -44,8 +45,9 @@ _HEADINGS = {
 }
 
 
+@public("fairmargin.metrics")
 @dataclass(frozen=True, eq=False, repr=False)
-class RegressionReport:
+class RegressionReport(Saved):
     """The result of `regression_report`. Print it, show it in a notebook, or write it `to_html`.
 
     Attributes
@@ -246,7 +248,7 @@ def regression_report(
     }
     columns = {"count": np.concatenate(counts)}
     for name, own in tables.items():
-        means = Means.of(np.concatenate([table[0] for table in own]))
+        means = MeanBounds.of(np.concatenate([table[0] for table in own]))
         values = means.values + centre * (name == "mean_prediction")
         margins = means.margins((1 - confidence) / 2)
         floor = 0 if name == "mean_absolute_error" else -np.inf
@@ -266,7 +268,7 @@ def regression_report(
             predictions,
             sample,
             groups,
-            Means.of(table[0]).sizes,
+            MeanBounds.of(table[0]).sizes,
             (1 - confidence) / len(partitions),
         )
         for groups, table in zip(partitions, tables["mean_residual"], strict=True)

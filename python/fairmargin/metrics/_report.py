@@ -9,28 +9,36 @@ from numpy.typing import ArrayLike
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_confidence
-from fairmargin._criteria.bands import rule_bands
-from fairmargin._criteria.merit import Merit
-from fairmargin._criteria.rates import (
+from fairmargin._base.rule import Rule
+from fairmargin._data.groups import Groups, group_names
+from fairmargin._data.labels import EVERY_CLASS
+from fairmargin._data.sample import Sample
+from fairmargin._stats.bands import rule_bands
+from fairmargin._stats.confusion import ConfusionSummary
+from fairmargin._stats.intervals import (
+    RateBounds,
+    estimate_gap,
+    estimate_ratio,
+    reads_as_counts,
+)
+from fairmargin._stats.rate_table import RateTable
+from fairmargin._stats.rates import (
     confusion_table,
     count_table,
     share,
     spread,
     warn_of_undefined_rates,
 )
-from fairmargin._criteria.rule_sets import Rule, check_rules, limits_of, stratum_of
-from fairmargin._criteria.significance import (
+from fairmargin._stats.rule_sets import check_rules, stratum_of
+from fairmargin._stats.rule_tests import (
     SHOWN_TO_FAIL,
     SHOWN_TO_HOLD,
     UNDECIDED,
-    Trial,
+    RuleTest,
     unevenly_weighted,
 )
-from fairmargin._criteria.strata import ALL_ROWS, CRITERIA, STRATA
-from fairmargin._criteria.verdicts import Verdict, judge, worst_of_views
-from fairmargin._data.groups import Groups, group_names
-from fairmargin._data.labels import EVERY_CLASS
-from fairmargin._data.sample import Sample
+from fairmargin._stats.strata import ALL_ROWS, CRITERIA, STRATA
+from fairmargin._stats.verdicts import Verdict, judge, worst_of_classes
 from fairmargin._warnings import collect_warnings, warn_caller
 from fairmargin.metrics._breakdown import (
     Comparison,
@@ -41,16 +49,9 @@ from fairmargin.metrics._breakdown import (
 )
 from fairmargin.metrics._delta_hat import delta_hat_of
 from fairmargin.metrics._four_fifths import Selections, impact_ratio
-from fairmargin.metrics._intervals import (
-    AnyRates,
-    estimate_gap,
-    estimate_ratio,
-    reads_as_counts,
-)
 from fairmargin.metrics._outcomes import read_outcomes
 from fairmargin.metrics._result import Cell, FairnessReport
-from fairmargin.metrics._tally import Tally
-from fairmargin.rules import MaxGap, MinRatio, RuleResult
+from fairmargin.rules import RuleResult
 
 _MOST_LIKELY_CLASSES = 20
 
@@ -155,7 +156,7 @@ def fairness_report(
     if sample.positive == EVERY_CLASS:
         report = _of_every_class(sample, options)
     else:
-        (report,) = sample.for_each_view(
+        (report,) = sample.for_each_class(
             lambda view: _with_details(
                 _of_one_class(view, options, values, pos_label).report, view, options
             )
@@ -185,7 +186,7 @@ class _Options(NamedTuple):
 class _Findings(NamedTuple):
     report: FairnessReport
     #: By criterion.
-    comparisons: dict[str, list[AnyRates]]
+    comparisons: dict[str, list[RateBounds]]
     verdicts: list[Verdict]
     selections: list[Selections]
 
@@ -205,8 +206,8 @@ def _check_unlabelled(sample: Sample, rules: tuple[Rule, ...], scores: FloatArra
 
 
 def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
-    confidence, views = options.confidence, sample.views
-    found = sample.for_each_view(
+    confidence, views = options.confidence, sample.one_vs_rest
+    found = sample.for_each_class(
         lambda view: _of_one_class(view, options, None, view.classes[1], True)
     )
     comparisons = {
@@ -232,7 +233,7 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
                 for view, result in zip(views, own, strict=True)
             )
         holds = all(result.verdict == SHOWN_TO_HOLD for result in own)
-        (worst,) = worst_of_views(views, [[verdict] for verdict in verdicts])
+        (worst,) = worst_of_classes(views, [[verdict] for verdict in verdicts])
         verdict = SHOWN_TO_FAIL if fails else SHOWN_TO_HOLD if holds else UNDECIDED
         results.append(
             RuleResult(worst.holds, worst.value, worst.text, verdict, _weakest_bound(rule, own))
@@ -247,7 +248,7 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
     rows = [
         row
         for groups in partitions
-        for row in Tally(correct, groups, options.weights_are_counts).rows(confidence)
+        for row in RateTable(correct, groups, options.weights_are_counts).rows(confidence)
     ]
     kept = ("count", "accuracy", "accuracy_low", "accuracy_high")
     by_class = {
@@ -289,12 +290,7 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
 
 
 def _weakest_bound(rule: Rule, results: list[RuleResult]) -> float:
-    bounds, limits = np.array([result.bound for result in results]), limits_of([rule])
-    if isinstance(rule, MaxGap | MinRatio):
-        return float(bounds.max() if isinstance(rule, MaxGap) else bounds.min())
-    beyond = [limits.at_least - bounds] * (rule.at_least is not None)
-    beyond += [bounds - limits.at_most] * (rule.at_most is not None)
-    return float(bounds[np.max(beyond, axis=0).argmax()])
+    return results[np.argmax([rule._excess_of(result.bound) for result in results])].bound
 
 
 def _of_one_class(
@@ -310,18 +306,20 @@ def _of_one_class(
     delta_hat = None if values is None else delta_hat_of(values, sample, partitions)
     criteria = CRITERIA if sample.has_labels else {"demographic_parity": (ALL_ROWS,)}
 
-    tallies = [Tally(sample, groups, weights_are_counts) for groups in partitions]
-    for tally, groups in zip(tallies, partitions, strict=True):
+    rate_tables = [RateTable(sample, groups, weights_are_counts) for groups in partitions]
+    for rate_table, groups in zip(rate_tables, partitions, strict=True):
         for stratum in STRATA.values() if sample.has_labels else [ALL_ROWS]:
             warn_of_undefined_rates(
-                tally.stratum_rates(stratum).values, stratum, groups, is_one_of_many
+                rate_table.stratum_rates(stratum).values, stratum, groups, is_one_of_many
             )
     comparisons = {
-        criterion: [tally.stratum_rates(stratum) for tally in tallies for stratum in strata]
+        criterion: [
+            rate_table.stratum_rates(stratum) for rate_table in rate_tables for stratum in strata
+        ]
         for criterion, strata in criteria.items()
     }
     names = group_names(partitions)
-    rows = [row for tally in tallies for row in tally.rows(confidence)]
+    rows = [row for rate_table in rate_tables for row in rate_table.rows(confidence)]
     classes = sample.classes.tolist()
     positive = classes[sample.positive] if len(classes) == 2 else pos_label
     selections, scope = _selections(sample, comparisons["demographic_parity"], options)
@@ -330,11 +328,13 @@ def _of_one_class(
         rest = [each.of_other_outcome() for each in selections]
         other_outcome = (classes[0], impact_ratio(rest, confidence).value)
     tables: dict[Groups | None, FloatArray] = {None: count_table(sample, None, sample.is_selected)}
-    tables.update(zip(partitions, (tally.table for tally in tallies), strict=True))
+    tables.update(zip(partitions, (rate_table.table for rate_table in rate_tables), strict=True))
     verdicts = [judge(rule, bands, tables) for rule in rules]
     uneven = None if weights_are_counts else unevenly_weighted(bands, sample)
     counts = sample.weights if weights_are_counts else sample.row_counts * (uneven is None)
-    results = Trial(rules, bands, sample, counts, confidence).results(sample.is_selected, verdicts)
+    results = RuleTest(rules, bands, sample, counts, confidence).results(
+        sample.is_selected, verdicts
+    )
     caveats = [band.describe_too_small() for band in bands]
     if uneven:
         caveats.append("Uneven sampling weights have no exact test, so the rules are undecided.")
@@ -342,7 +342,7 @@ def _of_one_class(
         by_group=dict(zip(names, rows, strict=True)),
         gaps={name: estimate_gap(rates, confidence) for name, rates in comparisons.items()},
         ratios={name: estimate_ratio(rates, confidence) for name, rates in comparisons.items()},
-        worst_cell=_worst_cell(tallies, names, sample) if sample.has_labels else None,
+        worst_cell=_worst_cell(rate_tables, names, sample) if sample.has_labels else None,
         delta_hat=delta_hat,
         confidence=confidence,
         weights_are_counts=None,
@@ -358,7 +358,7 @@ def _of_one_class(
 
 
 def _selections(
-    sample: Sample, rates: list[AnyRates], options: _Options
+    sample: Sample, rates: list[RateBounds], options: _Options
 ) -> tuple[list[Selections], tuple[str, ...]]:
     """Return what the four-fifths rule compares, and sentences on how that differs from all."""
     selections, scope = [], []
@@ -395,11 +395,15 @@ def _is_hollow(sample: Sample) -> bool:
     else:
         table = count_table(sample, None, sample.is_selected)
     has_several_labels = np.count_nonzero(table.sum(axis=(0, 2))) > 1
-    return Merit(table).is_hollow if has_several_labels else Merit(table).is_nearly_constant
+    return (
+        ConfusionSummary(table).is_near_constant
+        if has_several_labels
+        else ConfusionSummary(table).predicts_one_class
+    )
 
 
-def _worst_cell(tallies: list[Tally], names: list[Any], sample: Sample) -> Cell:
-    table = np.concatenate([tally.table for tally in tallies])
+def _worst_cell(rate_tables: list[RateTable], names: list[Any], sample: Sample) -> Cell:
+    table = np.concatenate([rate_table.table for rate_table in rate_tables])
     accuracies = share(table.diagonal(axis1=1, axis2=2), table.sum(axis=2)).clip(0, 1)
     group, is_positive = divmod(int(np.nanargmin(accuracies)), 2)
     label = sample.classes[sample.positive if is_positive else 1 - sample.positive]

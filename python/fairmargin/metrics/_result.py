@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from fairmargin._criteria.rule_sets import Rule
-from fairmargin._criteria.significance import SHOWN_TO_FAIL, SHOWN_TO_HOLD, UNDECIDED
+from fairmargin._base.rule import Rule
+from fairmargin._base.state import Saved, public, record
+from fairmargin._stats.intervals import Estimate
+from fairmargin._stats.rule_tests import SHOWN_TO_FAIL, SHOWN_TO_HOLD, UNDECIDED
 from fairmargin.metrics._four_fifths import FOUR_FIFTHS, is_below_four_fifths
 from fairmargin.metrics._html import pictures, write_page
-from fairmargin.metrics._intervals import Estimate
 from fairmargin.metrics._layout import (
     Table,
     as_frame,
@@ -34,6 +35,7 @@ _RATE_HEADINGS = {
 }
 
 
+@record("cell")
 class Cell(NamedTuple):
     """The rows of one group that have one true label."""
 
@@ -42,6 +44,7 @@ class Cell(NamedTuple):
     accuracy: float
 
 
+@record("breakdown")
 class Breakdown(NamedTuple):
     """The groups of one sensitive column, or of all columns together."""
 
@@ -52,8 +55,9 @@ class Breakdown(NamedTuple):
     ratios: dict[str, Estimate]
 
 
+@public("fairmargin.metrics")
 @dataclass(frozen=True, eq=False, repr=False)
-class FairnessReport:
+class FairnessReport(Saved):
     """The result of `fairness_report`. Print it, show it in a notebook, or write it `to_html`.
 
     Attributes
@@ -117,9 +121,6 @@ class FairnessReport:
     _impact_ratio: Estimate | None = None
     #: Sentences on its reference, and on the groups that it leaves out.
     _impact_scope: tuple[str, ...] = ()
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"by_column": {}} | state)  # Saved reports may lack it.
 
     @property
     def rules(self) -> dict[Rule, RuleResult]:

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn import config_context
 from sklearn.metrics import make_scorer
 
-from fairmargin._criteria.strata import strata_of
+from fairmargin._stats.strata import strata_of
 from fairmargin.metrics._gap import fairness_gap
 
 

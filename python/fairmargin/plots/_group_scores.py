@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.estimator import Estimator
-from fairmargin._criteria.strata import strata_of
+from fairmargin._base.state import Saved, public
 from fairmargin._data.containers import check_same_index
 from fairmargin._data.groups import group_names
 from fairmargin._data.sample import as_sample
 from fairmargin._data.weights import as_float_column
+from fairmargin._stats.strata import strata_of
 from fairmargin.metrics._layout import format_name
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._metadata import final_step
@@ -26,7 +27,8 @@ _LEGEND_INCHES = 1.6
 _LINE_STYLES = ("solid", "dashed", "dotted", "dashdot")
 
 
-class GroupScoresDisplay:
+@public("fairmargin.plots")
+class GroupScoresDisplay(Saved):
     """A histogram of each group's scores, in one panel for each rate that a criterion compares.
 
     A group's rate is its share of rows on the positive class's side of the threshold. Make one

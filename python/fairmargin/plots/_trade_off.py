@@ -9,7 +9,8 @@ from sklearn.base import is_regressor
 
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice
-from fairmargin._criteria.strata import describe_criterion, strata_of
+from fairmargin._base.state import Saved, public
+from fairmargin._stats.strata import describe_criterion, strata_of
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._rules import fold_means, fold_values
 from fairmargin.selection._search import FairSearchCV
@@ -17,7 +18,8 @@ from fairmargin.selection._search import FairSearchCV
 _MOST_LABELLED_POINTS = 12
 
 
-class TradeOffDisplay:
+@public("fairmargin.plots")
+class TradeOffDisplay(Saved):
     """Candidates' validation scores against their gaps, with a line through the unbeaten ones.
 
     Make one with `from_estimator`, `from_search` or `from_frontier`.
@@ -46,10 +48,6 @@ class TradeOffDisplay:
     ax_, figure_ : matplotlib Axes and Figure
     errorbar_, line_ : the artists of the candidates, and of the line through the unbeaten ones
     """
-
-    # For saved displays that lack them.
-    free: int | None = None
-    gap_name: str = "gap"
 
     def __init__(
         self,

@@ -8,12 +8,13 @@ from sklearn import ensemble, multiclass
 
 from fairmargin._base.estimator import Estimator
 from fairmargin._base.parameters import check_flag
-from fairmargin._criteria.means import DEFAULT_BINS, binned
-from fairmargin._criteria.rates import Criterion
-from fairmargin._criteria.rule_sets import Rule, check_rules, compared_strata
-from fairmargin._criteria.strata import Stratum, strata_of
+from fairmargin._base.rule import Rule
 from fairmargin._data.labels import EVERY_CLASS, positive_index
 from fairmargin._data.sample import Sample
+from fairmargin._stats.means import DEFAULT_BINS, binned
+from fairmargin._stats.rates import Criterion
+from fairmargin._stats.rule_sets import check_rules, compared_strata
+from fairmargin._stats.strata import Stratum, strata_of
 from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap
 from fairmargin.selection._scoring import counts_another_class

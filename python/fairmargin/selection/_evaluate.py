@@ -13,9 +13,9 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from fairmargin._base.arrays import Codes, FloatArray
-from fairmargin._fitting.paths import fit_path
+from fairmargin._estimators.paths import fit_path
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
-from fairmargin.selection._gauges import Gauge
+from fairmargin.selection._gap_metrics import GapMetric
 from fairmargin.selection._metadata import fit_arguments, fit_classifier, fit_transformer
 from fairmargin.selection._plan import Batch, Path, is_own_classifier
 from fairmargin.selection._rows import Rows
@@ -45,7 +45,7 @@ class Evaluator:
     """All that jobs have in common. It is sent to joblib's workers."""
 
     data: Rows
-    gauge: Gauge
+    gap_metric: GapMetric
     #: None stands for accuracy, which comes from the predictions that the gap needs anyway.
     scorers: list[Scorer | None]
     #: None lets errors end the search.
@@ -118,7 +118,7 @@ class Evaluator:
         start = time.perf_counter()
         with self._scoring():
             predictions, name = np.asarray(model.predict(test.X)), type(model).__name__
-            result.tables, result.overall = self.gauge.read(test.sample, predictions, name)
+            result.tables, result.overall = self.gap_metric.read(test.sample, predictions, name)
             for position, scorer in enumerate(self.scorers):
                 with self._scoring():
                     if scorer is None:

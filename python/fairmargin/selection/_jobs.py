@@ -7,7 +7,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 from fairmargin._base.arrays import Codes
-from fairmargin._fitting.progress import bar_of_fits
+from fairmargin._solvers.progress import bar_of_fits
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._plan import Batch
@@ -44,7 +44,7 @@ def run_jobs(
     validation_notices: list[tuple[int, Notice]] = []
     for fold, (_, test) in enumerate(folds):
         with collect_warnings() as notices:
-            evaluator.gauge.warn_of_absent_groups(evaluator.data.sample.take(test))
+            evaluator.gap_metric.warn_of_absent_groups(evaluator.data.sample.take(test))
         validation_notices += [(fold, notice) for notice in notices]
     warn_once_each(validation_notices, f"the search's {len(folds)} validation folds")
     return grid

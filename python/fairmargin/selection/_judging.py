@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from fairmargin._base.arrays import Codes, FloatArray, Mask
-from fairmargin._criteria.bands import Band, rule_bands, warn_of_too_small
-from fairmargin._criteria.favourable import warn_if_other_outcome_fails
-from fairmargin._criteria.rule_sets import Rule
-from fairmargin._criteria.verdicts import Tables, Verdict, judge, worst_of_views
+from fairmargin._base.rule import Rule
 from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
+from fairmargin._stats.bands import Band, rule_bands, warn_of_too_small
+from fairmargin._stats.favourable import other_outcome_failures
+from fairmargin._stats.verdicts import Tables, Verdict, judge, worst_of_classes
 from fairmargin._warnings import warn_caller
 from fairmargin.selection._evaluate import Measurement
 from fairmargin.selection._results import has_failed, pooled_overall, pooled_tables
@@ -19,7 +19,7 @@ from fairmargin.selection._rules import first_best, scored
 
 
 @dataclass(frozen=True, eq=False)
-class Standings:
+class CandidateResults:
     #: `verdicts[candidate][rule]`. A candidate that failed has none.
     verdicts: list[list[Verdict]]
     #: Of each candidate's predictions, in the last view.
@@ -31,7 +31,9 @@ class Standings:
         return np.array([bool(row) and all(each.holds for each in row) for row in self.verdicts])
 
     def warn_if_other_outcome_fails(self, sample: Sample, index: int) -> None:
-        warn_if_other_outcome_fails(sample, self.verdicts[index], self.bands, self.tables[index])
+        verdicts, tables = self.verdicts[index], self.tables[index]
+        for text in other_outcome_failures(sample, verdicts, self.bands, tables):
+            warn_caller(text)
 
     def choose(self, scores: FloatArray, is_outclassed: Mask) -> int:
         """Return the best candidate that keeps the rules, or else warn and return the nearest."""
@@ -61,7 +63,7 @@ def judge_candidates(
     test_folds: list[Codes],
     intersect: bool,
     min_group_size: int,
-) -> Standings:
+) -> CandidateResults:
     # A row that several folds validate on adds to its group's size once.
     validated = sample.take(np.unique(np.concatenate(test_folds)))
 
@@ -77,28 +79,30 @@ def judge_candidates(
                 )
         return bands
 
-    by_view = list(zip(validated.views, validated.for_each_view(checked_bands), strict=True))
+    by_class = list(
+        zip(validated.one_vs_rest, validated.for_each_class(checked_bands), strict=True)
+    )
     verdicts: list[list[Verdict]] = [[] for _ in grid]
     last_tables: list[Tables] = [{} for _ in grid]
     for index, row in enumerate(grid):
         if has_failed(row):
             continue
         overall, pooled, of_views = pooled_overall(row), iter(pooled_tables(row)), []
-        for view, bands in by_view:
+        for view, bands in by_class:
             tables: dict[Groups | None, FloatArray] = {
-                None: _against_the_rest(overall, view.singled_out)
+                None: _against_the_rest(overall, view.target_class)
             }
             tables |= {groups: next(pooled) for groups in view.partitions(intersect)}
             of_views.append([judge(rule, bands, tables) for rule in rules])
-        verdicts[index] = worst_of_views(validated.views, of_views)
+        verdicts[index] = worst_of_classes(validated.one_vs_rest, of_views)
         last_tables[index] = tables
-    return Standings(verdicts, last_tables, by_view[-1][1])
+    return CandidateResults(verdicts, last_tables, by_class[-1][1])
 
 
-def _against_the_rest(overall: FloatArray, singled_out: int | None) -> FloatArray:
-    if singled_out is None:
+def _against_the_rest(overall: FloatArray, target_class: int | None) -> FloatArray:
+    if target_class is None:
         return overall
-    sides = np.eye(2)[(np.arange(overall.shape[1]) == singled_out).astype(np.intp)]
+    sides = np.eye(2)[(np.arange(overall.shape[1]) == target_class).astype(np.intp)]
     return np.asarray(sides.T @ overall @ sides)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.base import clone
 
-from fairmargin._fitting.classifier import FairClassifier
+from fairmargin._estimators.classifier import FairClassifier
 from fairmargin.selection._structure import final_step, transformers
 
 _PATH_PARAMETERS = ("C", "epsilon")
@@ -41,7 +41,7 @@ def configure(estimator: Any, candidate: dict[str, Any]) -> Any:
 
 def is_own_classifier(classifier: Any) -> bool:
     """Whether a path is known to equal separate fits. A subclass may override any part of one."""
-    is_ours = type(classifier).__module__.startswith("fairmargin.")
+    is_ours = type(classifier).__module__ == "fairmargin"
     return is_ours and isinstance(classifier, FairClassifier)
 
 

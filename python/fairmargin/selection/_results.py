@@ -12,7 +12,7 @@ from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._data.sample import Sample
 from fairmargin._warnings import warn_caller
 from fairmargin.selection._evaluate import Measurement
-from fairmargin.selection._gauges import Gauge, Skill
+from fairmargin.selection._gap_metrics import GapMetric, Skill
 from fairmargin.selection._rules import fold_means, fold_values
 
 #: Less is taken for chance.
@@ -47,13 +47,13 @@ def pooled_overall(row: list[Measurement]) -> FloatArray:
     return table
 
 
-def outclassed(grid: list[list[Measurement]], gauge: Gauge) -> Mask:
+def outclassed(grid: list[list[Measurement]], gap_metric: GapMetric) -> Mask:
     """Return which candidates are nearly constant, while another is not or has twice the skill.
 
     A constant has no gap, and where a class is rare it is nearly as accurate as the best.
     """
     skills = [
-        Skill(0, True) if has_failed(row) else gauge.skill(pooled_overall(row)) for row in grid
+        Skill(0, True) if has_failed(row) else gap_metric.skill(pooled_overall(row)) for row in grid
     ]
     values, is_near_constant = map(np.array, zip(*skills, strict=True))
     if not is_near_constant.all():
@@ -80,7 +80,7 @@ def report_failures(grid: list[list[Measurement]], error_score: float | None) ->
 
 
 def measured_columns(
-    grid: list[list[Measurement]], metrics: list[str], gauge: Gauge
+    grid: list[list[Measurement]], metrics: list[str], gap_metric: GapMetric
 ) -> dict[str, Any]:
     """Summarise `grid[candidate][fold]`."""
     columns: dict[str, Any] = {}
@@ -90,13 +90,13 @@ def measured_columns(
     scores = np.array([[each.scores for each in row] for row in grid])
     for position, name in enumerate(metrics):
         columns |= _metric_columns(name, scores[:, :, position], best_sign=1)
-    gaps = np.array([[gauge.gap(each.tables) for each in row] for row in grid])
+    gaps = np.array([[gap_metric.gap(each.tables) for each in row] for row in grid])
     gaps[list(map(has_failed, grid))] = np.nan
     return columns | _metric_columns("gap", gaps, best_sign=-1)
 
 
 def pooled_columns(
-    grid: list[list[Measurement]], gauge: Gauge, sample: Sample, test_folds: list[Codes]
+    grid: list[list[Measurement]], gap_metric: GapMetric, sample: Sample, test_folds: list[Codes]
 ) -> dict[str, Any]:
     """Measure each candidate's gap on all folds' predictions together, with an interval.
 
@@ -104,7 +104,7 @@ def pooled_columns(
     """
     estimates = np.full((len(grid), 3), np.nan)
     if sample.groups is not None:
-        estimate_gap = gauge.estimator(sample, test_folds)
+        estimate_gap = gap_metric.estimator(sample, test_folds)
         for estimate, row in zip(estimates, grid, strict=True):
             if not has_failed(row):
                 estimate[:] = estimate_gap(pooled_tables(row))

@@ -8,13 +8,15 @@ import numpy as np
 
 from fairmargin._base.arrays import FloatArray, Mask
 from fairmargin._base.parameters import check_max_gap, check_number
-from fairmargin._criteria.rates import share
+from fairmargin._base.state import public
+from fairmargin._stats.rates import share
 from fairmargin._warnings import warn_caller
 
 # Means of the same fractions, added in another order, must tie.
 _ROUNDING = 1e-12
 
 
+@public("fairmargin.selection")
 @dataclass(frozen=True)
 class FairestNearBest:
     """The NVP rule of Donini et al. (2018): the smallest mean gap among the well-scoring.
@@ -51,6 +53,7 @@ class FairestNearBest:
         return first_best(known & is_near, -gaps, scores)
 
 
+@public("fairmargin.selection")
 @dataclass(frozen=True)
 class BestWithinGap:
     """The best score among the candidates whose validation gap is at most `max_gap`.

@@ -20,25 +20,26 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairmargin._base.arrays import Mask
 from fairmargin._base.parameters import check_flag, check_integer
-from fairmargin._criteria.favourable import (
-    warn_if_positive_is_alphabetical,
-)
-from fairmargin._criteria.rule_sets import Rule as RateRule
-from fairmargin._criteria.rule_sets import check_rules
-from fairmargin._criteria.strata import describe_criterion
+from fairmargin._base.rule import Rule as RateRule
+from fairmargin._base.state import public
 from fairmargin._data.containers import check_not_shuffled, is_dask, refuse_dask
-from fairmargin._data.features import check_columns, record_features, with_learners_names
+from fairmargin._data.features import check_columns, record_features
 from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.sample import Sample
 from fairmargin._data.targets import as_targets
 from fairmargin._data.weights import validate_sample_weight
-from fairmargin._fitting.scoring import Classifier
+from fairmargin._estimators.scoring import Classifier
+from fairmargin._stats.favourable import (
+    warn_if_positive_is_alphabetical,
+)
+from fairmargin._stats.rule_sets import check_rules
+from fairmargin._stats.strata import describe_criterion
 from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap
 from fairmargin.selection._criterion import resolve_bins, resolve_criterion, resolve_positive
 from fairmargin.selection._evaluate import Evaluator, Measurement
 from fairmargin.selection._folds import make_folds
-from fairmargin.selection._gauges import Gauge, MeanGauge, RateGauge
+from fairmargin.selection._gap_metrics import GapMetric, MeanGap, RateGap
 from fairmargin.selection._jobs import run_jobs
 from fairmargin.selection._judging import judge_candidates
 from fairmargin.selection._metadata import fit_whole
@@ -81,6 +82,7 @@ def _refuse_groups_at_prediction(models: list[Any]) -> None:
                 )
 
 
+@public("fairmargin")
 class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
     """Search a grid of parameters for a model that is both accurate and fair.
 
@@ -155,11 +157,6 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
 
     __metadata_request__fit: ClassVar = {"sensitive_features": True, "group_probabilities": True}
     __metadata_request__score: ClassVar = {"sensitive_features": True, "group_probabilities": True}
-
-    # For searches that were saved without these parameters.
-    error_score: float | str = "raise"
-    rules: Sequence[RateRule] | RateRule | None = None
-    min_group_size: int = 0
 
     def __init__(
         self,
@@ -312,19 +309,17 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             tags.regressor_tags = RegressorTags()
         return tags
 
-    _from_format_1 = staticmethod(with_learners_names)
-
     def _is_regression(self) -> bool:
         with suppress(AttributeError):
             return bool(is_regressor(self.estimator))
         return False
 
-    def _gauge(self, sample: Sample, models: list[Any]) -> tuple[Gauge, Sample]:
+    def _gauge(self, sample: Sample, models: list[Any]) -> tuple[GapMetric, Sample]:
         if sample.targets is None:
             criterion, positive, is_named = resolve_criterion(self, models, sample.classes.tolist())
             self.classes_ = sample.classes
             self._compared_ = describe_criterion(criterion.strata)
-            return RateGauge(criterion), replace(
+            return RateGap(criterion), replace(
                 sample, positive=positive, is_positive_named=is_named
             )
         if self.rules or self.min_group_size or self.pos_label is not None:
@@ -337,7 +332,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         is_binned = sample.bin_edges is not None and len(sample.bin_edges) > 0
         criterion_name = "equalized odds" if is_binned else "demographic parity"
         self._compared_ = f"mean prediction ({criterion_name})"
-        return MeanGauge(intersect, centre), sample
+        return MeanGap(intersect, centre), sample
 
     def _best(self, X: Any) -> Any:
         check_is_fitted(self, "best_estimator_", msg="Fit this %(name)s with refit=True first.")
@@ -358,14 +353,14 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         models = [configure(self.estimator, each) for each in candidates]
         _refuse_groups_at_prediction(models)
         classes = data.sample.classes.tolist()
-        gauge, sample = self._gauge(data.sample, models)
+        gap_metric, sample = self._gauge(data.sample, models)
         data = replace(data, sample=sample)
         folds = make_folds(self.cv, data, split_groups)
         scorers = [
             None if scoring == "accuracy" else Scorer(scoring, classes, sample.positive)
             for scoring in metrics.values()
         ]
-        evaluator = Evaluator(data, gauge, scorers, error_score, get_config())
+        evaluator = Evaluator(data, gap_metric, scorers, error_score, get_config())
         grid = run_jobs(evaluator, batches, folds, n_jobs=self.n_jobs, verbose=self.verbose)
         report_failures(grid, error_score)
 
@@ -373,16 +368,19 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         self.n_splits_ = len(folds)
         self.cv_results_ = (
             parameter_columns(candidates)
-            | measured_columns(grid, list(metrics), gauge)
-            | pooled_columns(grid, gauge, data.sample, test_folds)
+            | measured_columns(grid, list(metrics), gap_metric)
+            | pooled_columns(grid, gap_metric, data.sample, test_folds)
         )
-        max_gap, is_outclassed = self.max_gap, outclassed(grid, gauge) & (sample.groups is not None)
-        if isinstance(gauge, RateGauge) and (rules or sample.groups is not None):
-            warn_if_positive_is_alphabetical(sample, gauge.criterion.strata, rules)
-        if isinstance(gauge, RateGauge) and (rules or (max_gap is not None and least)):
-            criterion = gauge.criterion
+        max_gap, is_outclassed = (
+            self.max_gap,
+            outclassed(grid, gap_metric) & (sample.groups is not None),
+        )
+        if isinstance(gap_metric, RateGap) and (rules or sample.groups is not None):
+            warn_if_positive_is_alphabetical(sample, gap_metric.criterion.strata, rules)
+        if isinstance(gap_metric, RateGap) and (rules or (max_gap is not None and least)):
+            criterion = gap_metric.criterion
             gaps = [] if max_gap is None else [MaxGap(s.key, max_gap) for s in criterion.strata]
-            standings = judge_candidates(
+            judged = judge_candidates(
                 check_rules([*rules, *gaps]),
                 grid,
                 data.sample,
@@ -391,22 +389,24 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
                 least,
             )
             if rules:
-                self.cv_results_["meets_rules"] = standings.meets_rules
+                self.cv_results_["meets_rules"] = judged.meets_rules
             scores = self.cv_results_[f"mean_test_{score}"]
-            self._record_choice(standings.choose(scores, is_outclassed), score, grid)
-            standings.warn_if_other_outcome_fails(sample, self.best_index_)
-            self.meets_rules_: bool | None = bool(standings.meets_rules[self.best_index_])
+            self._record_choice(judged.choose(scores, is_outclassed), score, grid)
+            judged.warn_if_other_outcome_fails(sample, self.best_index_)
+            self.meets_rules_: bool | None = bool(judged.meets_rules[self.best_index_])
         else:
             self._record_choice(self._choice(rule, grid, is_outclassed), score, grid)
             gap = self.best_gap_
-            if isinstance(gauge, RateGauge):  # A class that has no gap does not keep `max_gap`.
-                strict = replace(gauge.criterion, is_of_every_class=False)
+            if isinstance(gap_metric, RateGap):  # A class that has no gap does not keep `max_gap`.
+                strict = replace(gap_metric.criterion, is_of_every_class=False)
                 gap = strict.gap(pooled_tables(grid[self.best_index_]))
             self.meets_rules_ = None if max_gap is None else bool(is_within(gap, max_gap))
         rivals = [pooled_overall(row) for row in grid if not has_failed(row)]
-        hollowness = gauge.hollowness(data.sample, pooled_overall(grid[self.best_index_]), rivals)
-        if sample.groups is not None and hollowness:
-            warn_caller(f"The chosen candidate, {self.best_params_}, {hollowness}")
+        near_constant_warning = gap_metric.near_constant_warning(
+            data.sample, pooled_overall(grid[self.best_index_]), rivals
+        )
+        if sample.groups is not None and near_constant_warning:
+            warn_caller(f"The chosen candidate, {self.best_params_}, {near_constant_warning}")
         if self.refit:
             self._refit(data)
 

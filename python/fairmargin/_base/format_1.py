@@ -1,0 +1,149 @@
+"""Opens what was saved in format 1. No other module knows its paths or its fields.
+
+Its pickles name classes by the private modules that defined them. Those modules that are gone
+stand in `sys.modules`, and lead to today's classes.
+"""
+
+import inspect
+import sys
+from abc import ABC
+from collections import namedtuple
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+State = dict[str, Any]
+
+
+class _Objective(ABC):  # noqa: B024
+    """What a booster kept of the FBI objective that it was fitted with."""
+
+    xi: float
+
+
+_Output = namedtuple(
+    "_Output", "model is_score kernel_columns stage classes", defaults=(None, 1.0, 0)
+)
+#: For each module that is gone: where each of its names is now, or what stands in for it.
+_MOVED: dict[str, dict[str, Any]] = {
+    "_svc": {"FairSVC": "fairmargin"},
+    "_linear": {"FairLinearSVC": "fairmargin", "FairLogisticRegression": "fairmargin"},
+    "_fbi_classifier": {"FBIClassifier": "fairmargin"},
+    "_projection": {"FairProjection": "fairmargin"},
+    "_regressors": {"FairRidge": "fairmargin", "FairSVR": "fairmargin"},
+    "_boosting": {"_FixedRatios": _Objective},
+    "_any_learner": {},
+    "_any_learner.classifier": {"FairClassifierCV": "fairmargin"},
+    "_any_learner.outputs": {"Output": _Output},
+    "metrics._intervals": {"Estimate": "fairmargin._stats.intervals"},
+}
+#: Parameters that the first release lacked, with the values under which it worked.
+_LATER_PARAMETERS = {
+    "rules": None,
+    "confidence": None,
+    "min_group_size": 0,
+    "n_components": None,
+    "fit_intercept": True,
+    "error_score": "raise",
+}
+#: The same for the attributes of other objects, by class.
+_LATER_ATTRIBUTES: dict[str, State] = {
+    "FairnessReport": {"by_column": {}},
+    "TradeOffDisplay": {"free": None, "gap_name": "gap"},
+}
+
+
+class _OldModule(ModuleType):
+    def __getattr__(self, name: str) -> Any:
+        place = _MOVED[self.__name__.removeprefix("fairmargin.")].get(name)
+        if place is None:
+            raise AttributeError(name)
+        return getattr(import_module(place), name) if isinstance(place, str) else place
+
+
+sys.modules.update({(name := f"fairmargin.{old}"): _OldModule(name) for old in _MOVED})
+
+
+def version_without_key(saved: object) -> int | None:
+    """Only estimators recorded their version."""
+    return None if hasattr(saved, "get_params") else 1
+
+
+def migrate(saved: Any, state: State) -> State:
+    """Return the state that format 2 has for an object of the class of `saved`."""
+    kinds = {kind.__name__ for kind in type(saved).__mro__}
+    for kind in kinds & _LATER_ATTRIBUTES.keys():
+        state = _LATER_ATTRIBUTES[kind] | state
+    if hasattr(saved, "get_params"):
+        taken = inspect.signature(type(saved)).parameters
+        state = {name: value for name, value in _LATER_PARAMETERS.items() if name in taken} | state
+    if "_kernel_" in state:
+        state["_packed_support_"] = {"__record__": "packed support"}
+    if isinstance(objective := getattr(state.get("estimator_"), "objective", None), _Objective):
+        # In place, since the booster refers to it more than once.
+        objective.__dict__, objective.__class__ = {"xi": objective.xi}, saved._OBJECTIVE
+    if "_outputs_" in state or "cv_results_" in state:
+        # These have their learner's names. LightGBM's have "_" for a space, or are "Column_0".
+        names = state.get("feature_names_in_", ["_"])
+        state["_knows_columns_"] = not any("_" in name for name in names)
+    return _wrapper(state) if "_outputs_" in state else state
+
+
+def _wrapper(state: State) -> State:
+    table, fitted = state["frontier_"], state["_as_fitted_"]
+    rules = state["rules"] if isinstance(state["rules"], list | tuple) else [state["rules"]]
+    is_range = [hasattr(rule, "at_least") for rule in rules] + [False] * (
+        state["max_gap"] is not None
+    )
+    # Only the unconstrained model could leave a range, unless ranges were the only rules.
+    may_leave = (table["is_free"] | all(is_range)) & any(is_range)
+    gone = ("_outputs_", "_weights_", "_start_", "_fitted_index_", "_as_fitted_", "_needs_proof_")
+    kept = {k: v for k, v in state.items() if k not in gone and not k.startswith("_frontier_")}
+    return kept | {
+        "_model_": {
+            "__record__": "combination",
+            "outputs": [list(map(_output, mean)) for mean in state["_outputs_"]],
+            "weights": state["_weights_"],
+        },
+        "_points_": {
+            "__record__": "frontier points",
+            "weights": state["_frontier_weights_"],
+            "errors": state["_frontier_errors_"],
+            "gaps": np.array(state["_frontier_gaps_"]),
+            "keeps_ranges": table["meets_rules"] | ~may_leave,
+            "chosen": state["_fitted_index_"],
+        },
+        "_as_fitted_": {name: value for name, value in fitted.items() if name != "_weights_"},
+        "_categories_": None,
+    }
+
+
+def _output(old: Any) -> State:
+    def steps_of(model: Any) -> list[Any]:
+        # A pipeline with a `transform_input`, as all have from scikit-learn 1.10, was left whole.
+        if type(model) is not Pipeline or model.transform_input:
+            return [model]
+        members = (step for _, step in model.steps if not isinstance(step, str | None))
+        return [each for member in members for each in steps_of(member)]
+
+    def unwrapped(model: Any) -> Any:
+        return model.estimator if isinstance(model, FrozenEstimator) else model
+
+    *steps, last = steps_of(unwrapped(old.model))
+    last = unwrapped(last)
+    # The weights were fitted to LightGBM's scores as these settings scale them, aliases apart.
+    own = last.get_params() if type(last).__module__.startswith("lightgbm") else {}
+    return {
+        "__record__": "output",
+        "steps": [*steps, last],
+        "is_score": old.is_score,
+        "kernel_columns": old.kernel_columns,
+        "stage": old.stage,
+        "classes": old.classes,
+        "sigmoid": float(own.get("sigmoid", 1.0)),
+        "is_average": own.get("boosting", own.get("boosting_type")) in ("rf", "random_forest"),
+    }

@@ -1,1 +1,0 @@
-"""What a fairness criterion asks of scores and of rates."""

@@ -1,0 +1,1 @@
+"""The estimators: their parameters, their docstrings and a short `fit`."""

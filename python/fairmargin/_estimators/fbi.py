@@ -1,0 +1,140 @@
+"""A linear model trained with the FBI-loss."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from fairmargin._base.arrays import FloatArray
+from fairmargin._base.parameters import check_number
+from fairmargin._base.rule import Rule
+from fairmargin._base.state import public
+from fairmargin._data.sample import Sample
+from fairmargin._estimators.linear import LogitClassifier
+from fairmargin._ratios import log_ratios
+
+
+@public("fairmargin")
+class FBIClassifier(LogitClassifier):
+    """A linear classifier that corrects class imbalance, confounding and unfairness.
+
+    It minimises ½‖w‖² + C Σ ratio^(ξ q) H, where H is a row's cross-entropy and q the probability
+    given to wrong classes (Ferrari and Bacciu, 2021). The ratios are `unbalance_ratios` of the
+    labels and, if `fit` gets them, the groups. `predict_proba` is therefore shifted toward the rare
+    cells, and not calibrated.
+
+    The loss is not convex. The fit finds a local minimum, and `duality_gap_` is NaN unless `xi=0`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss against the regulariser. `numpy.inf` leaves the regulariser out.
+    xi : float, default=1.0
+        How strongly rare cells are favoured. 0 gives logistic regression.
+    fit_intercept : bool, default=True
+        Whether there is an intercept. `max_gap` and `rules` need one.
+    constraint : str or None, default=None
+        "equal_opportunity", "predictive_equality", "equalized_odds" or "demographic_parity", to
+        hold on top of the loss's own correction.
+    epsilon : float, default=0.0
+        By how much the groups' mean scores may differ.
+    max_gap : float, default=None
+        Short for a `MaxGap` on each rate of `constraint`, in addition to `rules`.
+    rules : list of rules from `fairmargin.rules`, default=None
+        Limits on the rates of `predict` on the training rows, which replace `epsilon`.
+    confidence : float, default=None
+        If given, as 0.95, half of the rows are held out to show that the rules hold on the
+        population. `meets_rules_` is then untruly True with a chance of at most 1 - `confidence`.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    pos_label : label, default=None
+        The positive class of the criterion and the rules; by default `classes_[1]`, or each of
+        more than two classes in turn.
+    class_weight : dict or "balanced", default=None
+        Multiplies C for each class.
+    tol : float, default=1e-6
+        The share of the objective that a further Newton step may still promise.
+    max_iter : int, default=-1
+        The most iterations; -1 picks a finite budget.
+    verbose : bool, default=False
+        Whether to show a progress bar, and print the certificate.
+    n_jobs : int, default=None
+        Threads; None uses all usable cores. The model does not depend on it.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        The weights of the columns and the intercept: one row, or one for each of many classes.
+    gap_ : float
+        The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
+        compare. It is of the training rows, or under `confidence` of the held-out ones, and NaN if
+        there are no such rates.
+    meets_rules_ : bool or None
+        Whether all of `rules` and `max_gap` hold on the training rows or, under `confidence`, were
+        shown to hold on the population. None if there are none.
+    rule_results_ : dict
+        Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
+    status_ : {"optimal", "searched", "iteration_limit", "precision_limit"}
+        "searched" is the best model found under rules. The last two come with a warning.
+    objective_, duality_gap_, constraint_residual_ : float
+        The optimum lies at most `duality_gap_` below `objective_`, and the groups' mean scores
+        differ by `constraint_residual_` beyond `epsilon`.
+    n_iter_ : ndarray of shape (1,)
+        The solver's iterations.
+    classes_, class_weight_ : ndarray
+        The sorted labels, and what a mistake costs in each.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> FBIClassifier(xi=1.0).fit(X, y, sensitive_features=groups).status_
+    'optimal'
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        xi: float = 1.0,
+        fit_intercept: bool = True,
+        constraint: str | None = None,
+        epsilon: float = 0.0,
+        max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
+        min_group_size: int = 0,
+        intersect: bool = True,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            C,
+            fit_intercept=fit_intercept,
+            constraint=constraint,
+            epsilon=epsilon,
+            max_gap=max_gap,
+            rules=rules,
+            confidence=confidence,
+            min_group_size=min_group_size,
+            intersect=intersect,
+            pos_label=pos_label,
+            class_weight=class_weight,
+            tol=tol,
+            max_iter=max_iter,
+            verbose=verbose,
+            n_jobs=n_jobs,
+        )
+        self.xi = xi
+
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
+        xi = check_number("xi", self.xi, at_least=0)
+        if xi == 0:
+            return "logistic", None
+        return "fbi", xi * log_ratios(sample)

@@ -1,0 +1,306 @@
+"""Fair linear classifiers with convex losses."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import log_expit, log_softmax
+
+from fairmargin._backend.execution import execution
+from fairmargin._base.arrays import FloatArray
+from fairmargin._base.parameters import check_choice, check_flag
+from fairmargin._base.rule import Rule
+from fairmargin._base.state import public
+from fairmargin._dask._lazy import map_rows
+from fairmargin._data.containers import is_dask
+from fairmargin._data.sample import Sample
+from fairmargin._estimators.classifier import FairClassifier
+from fairmargin._estimators.settings import linear_solver
+from fairmargin._solvers.linear import LinearSolver
+from fairmargin._solvers.models import LinearModel, probabilities_of
+
+
+class LinearClassifier(FairClassifier):
+    _TAKES_DASK = True
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        constraint: str | None = "equal_opportunity",
+        epsilon: float = 0.0,
+        max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
+        min_group_size: int = 0,
+        intersect: bool = True,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.constraint = constraint
+        self.epsilon = epsilon
+        self.max_gap = max_gap
+        self.rules = rules
+        self.confidence = confidence
+        self.min_group_size = min_group_size
+        self.intersect = intersect
+        self.pos_label = pos_label
+        self.class_weight = class_weight
+        self.tol = tol
+        self.max_iter = max_iter
+        self.verbose = verbose
+        self.n_jobs = n_jobs
+
+    @abstractmethod
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
+        """Return the core's name for the loss, and the rows' strengths if it has any."""
+
+    def _solver(self, **common: Any) -> LinearSolver:
+        has_intercept = check_flag("fit_intercept", self.fit_intercept)
+        if common["problem"].constraints.rules and not has_intercept:
+            raise ValueError(
+                "max_gap and rules need fit_intercept=True, since they move the threshold. Without "
+                "an intercept, bound the mean scores with epsilon."
+            )
+        return linear_solver(self, *self._loss(common["sample"]), np.inf != self.C, **common)
+
+    def _scores(self, X: Any) -> FloatArray:
+        return LinearModel.of(self).scores(X, execution(self.n_jobs))
+
+
+class LogitClassifier(LinearClassifier):
+    """A linear classifier whose scores are log-odds."""
+
+    def predict_proba(self, X: ArrayLike) -> FloatArray:
+        """Return each row's probability of each class, in the order of `classes_`."""
+        self._require_fit("classes_")
+        if is_dask(X):
+            return map_rows(self, "predict_proba", X, width=len(self.classes_))
+        return probabilities_of(self.decision_function(X))
+
+    def predict_log_proba(self, X: ArrayLike) -> FloatArray:
+        """Return the logarithms of `predict_proba`, accurate however small the probability."""
+        self._require_fit("classes_")
+        if is_dask(X):
+            return map_rows(self, "predict_log_proba", X, width=len(self.classes_))
+        scores = self.decision_function(X)
+        return np.asarray(
+            log_expit(np.outer(scores, [-1, 1]))
+            if scores.ndim == 1
+            else log_softmax(scores, axis=1)
+        )
+
+    def _loss_weight(self) -> float:
+        """An infinite C leaves the regulariser out."""
+        return 1.0 if isinstance(self.C, Real) and np.inf == self.C else super()._loss_weight()
+
+
+@public("fairmargin")
+class FairLogisticRegression(LogitClassifier):
+    """Logistic regression whose groups have equal mean scores, or rates within a bound.
+
+    It minimises ½‖w‖² + C Σ log(1 + exp(-y f(x))). The intercept is not penalised. With more than
+    two classes it is multinomial, and a row's scores add up to zero.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss against the regulariser. `numpy.inf` leaves the regulariser out, and
+        `duality_gap_` is then NaN.
+    fit_intercept : bool, default=True
+        Whether there is an intercept. `max_gap` and `rules` need one.
+    constraint : str or None, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds", "demographic_parity" or None.
+    epsilon : float, default=0.0
+        By how much the groups' mean scores may differ.
+    max_gap : float, default=None
+        Short for a `MaxGap` on each rate of `constraint`, in addition to `rules`.
+    rules : list of rules from `fairmargin.rules`, default=None
+        Limits on the rates of `predict` on the training rows, which replace `epsilon`.
+    confidence : float, default=None
+        If given, as 0.95, half of the rows are held out to show that the rules hold on the
+        population. `meets_rules_` is then untruly True with a chance of at most 1 - `confidence`.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    pos_label : label, default=None
+        The positive class of the criterion and the rules; by default `classes_[1]`, or each of
+        more than two classes in turn.
+    class_weight : dict or "balanced", default=None
+        Multiplies C for each class.
+    tol : float, default=1e-6
+        The largest duality gap, relative to the objective.
+    max_iter : int, default=-1
+        The most iterations; -1 picks a finite budget.
+    verbose : bool, default=False
+        Whether to show a progress bar, and print the certificate.
+    n_jobs : int, default=None
+        Threads; None uses all usable cores. The model does not depend on it.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        The weights of the columns and the intercept: one row, or one for each of many classes.
+    gap_ : float
+        The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
+        compare. It is of the training rows, or under `confidence` of the held-out ones, and NaN if
+        there are no such rates.
+    meets_rules_ : bool or None
+        Whether all of `rules` and `max_gap` hold on the training rows or, under `confidence`, were
+        shown to hold on the population. None if there are none.
+    rule_results_ : dict
+        Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
+    status_ : {"optimal", "searched", "iteration_limit", "precision_limit"}
+        "searched" is the best model found under rules. The last two come with a warning.
+    objective_, duality_gap_, constraint_residual_ : float
+        The optimum lies at most `duality_gap_` below `objective_`, and the groups' mean scores
+        differ by `constraint_residual_` beyond `epsilon`.
+    n_iter_ : ndarray of shape (1,)
+        The solver's iterations.
+    classes_, class_weight_ : ndarray
+        The sorted labels, and what a mistake costs in each.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> FairLogisticRegression(max_gap=0.02).fit(X, y, sensitive_features=groups).gap_ <= 0.02
+    True
+    """
+
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
+        return "logistic", None
+
+
+@public("fairmargin")
+class FairLinearSVC(LinearClassifier):
+    """A linear SVM whose groups have equal mean scores, or rates within a bound.
+
+    It converges in about the same time for every C, on unscaled columns too. Unlike in
+    scikit-learn's `LinearSVC`, the intercept is not penalised and the default loss is the hinge.
+    More than two classes go one against the rest.
+
+    Parameters
+    ----------
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+    C : float, default=1.0
+        The weight of the loss against the regulariser.
+    fit_intercept : bool, default=True
+        Whether there is an intercept. `max_gap` and `rules` need one.
+    constraint : str or None, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds", "demographic_parity" or None.
+    epsilon : float, default=0.0
+        By how much the groups' mean scores may differ.
+    max_gap : float, default=None
+        Short for a `MaxGap` on each rate of `constraint`, in addition to `rules`.
+    rules : list of rules from `fairmargin.rules`, default=None
+        Limits on the rates of `predict` on the training rows, which replace `epsilon`.
+    confidence : float, default=None
+        If given, as 0.95, half of the rows are held out to show that the rules hold on the
+        population. `meets_rules_` is then untruly True with a chance of at most 1 - `confidence`.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    pos_label : label, default=None
+        The positive class of the criterion and the rules; by default `classes_[1]`, or each of
+        more than two classes in turn.
+    class_weight : dict or "balanced", default=None
+        Multiplies C for each class.
+    tol : float, default=1e-6
+        The largest duality gap, relative to the objective.
+    max_iter : int, default=-1
+        The most iterations; -1 picks a finite budget.
+    verbose : bool, default=False
+        Whether to show a progress bar, and print the certificate.
+    n_jobs : int, default=None
+        Threads; None uses all usable cores. The model does not depend on it.
+
+    Attributes
+    ----------
+    coef_, intercept_ : ndarray
+        The weights of the columns and the intercept: one row, or one for each of many classes.
+    gap_ : float
+        The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
+        compare. It is of the training rows, or under `confidence` of the held-out ones, and NaN if
+        there are no such rates.
+    meets_rules_ : bool or None
+        Whether all of `rules` and `max_gap` hold on the training rows or, under `confidence`, were
+        shown to hold on the population. None if there are none.
+    rule_results_ : dict
+        Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
+    status_ : {"optimal", "searched", "iteration_limit", "precision_limit"}
+        "searched" is the best model found under rules. The last two come with a warning.
+    objective_, duality_gap_, constraint_residual_ : float
+        The optimum lies at most `duality_gap_` below `objective_`, and the groups' mean scores
+        differ by `constraint_residual_` beyond `epsilon`.
+    n_iter_ : ndarray of shape (1,)
+        The solver's iterations.
+    classes_, class_weight_ : ndarray
+        The sorted labels, and what a mistake costs in each.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
+
+    Examples
+    --------
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> model = FairLinearSVC(C=1e4).fit(X, y, sensitive_features=groups)
+    >>> model.duality_gap_ <= 1e-6 * model.objective_
+    True
+    """
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        loss: str = "hinge",
+        fit_intercept: bool = True,
+        constraint: str | None = "equal_opportunity",
+        epsilon: float = 0.0,
+        max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
+        min_group_size: int = 0,
+        intersect: bool = True,
+        pos_label: Any = None,
+        class_weight: Any = None,
+        tol: float = 1e-6,
+        max_iter: int = -1,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        super().__init__(
+            C,
+            fit_intercept=fit_intercept,
+            constraint=constraint,
+            epsilon=epsilon,
+            max_gap=max_gap,
+            rules=rules,
+            confidence=confidence,
+            min_group_size=min_group_size,
+            intersect=intersect,
+            pos_label=pos_label,
+            class_weight=class_weight,
+            tol=tol,
+            max_iter=max_iter,
+            verbose=verbose,
+            n_jobs=n_jobs,
+        )
+        self.loss = loss
+
+    def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:
+        return check_choice("loss", self.loss, ["hinge", "squared_hinge"]), None

@@ -1,0 +1,140 @@
+"""Checks the parameters that classifiers and regressors share, and makes their solvers."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils import Tags, assert_all_finite
+
+from fairmargin._backend import core
+from fairmargin._backend.execution import Execution, execution
+from fairmargin._backend.gpu import NoGpuError, open_gpu
+from fairmargin._backend.records import Kernel, KernelSvmSettings, LinearSettings
+from fairmargin._base.arrays import FloatArray
+from fairmargin._base.parameters import check_choice, check_flag, check_integer, check_number
+from fairmargin._solvers.kernel import KernelSolver
+from fairmargin._solvers.linear import LinearSolver
+from fairmargin._solvers.models import KernelModel
+from fairmargin._warnings import warn_caller
+
+_KERNELS = ("rbf", "linear", "poly", "precomputed")
+#: About how many cold fits the warm-started search out of fold is worth.
+_FITS_UNDER_RULES = 3
+
+
+def linear_solver(
+    estimator: Any, loss: str, strengths: FloatArray | None, is_penalised: bool, **common: Any
+) -> LinearSolver:
+    """`common` are the fields that all solvers have, apart from `execution`."""
+    settings = LinearSettings(
+        loss,
+        strengths,
+        tol=check_number("tol", estimator.tol, above=0),
+        max_iter=check_integer("max_iter", estimator.max_iter, at_least=-1),
+        rate_limits=None,
+        has_intercept=check_flag("fit_intercept", estimator.fit_intercept),
+        is_penalised=is_penalised,
+    )
+    n_jobs = estimator.n_jobs
+    return LinearSolver(settings=settings, execution=execution(n_jobs), n_jobs=n_jobs, **common)
+
+
+def kernel_solver(estimator: Any, **common: Any) -> KernelSolver:
+    problem, sample = common["problem"], common["sample"]
+    kind = check_choice("kernel", estimator.kernel, _KERNELS)
+    if kind == "precomputed":
+        _check_square(problem.X)
+    tol, landmarks = check_number("tol", estimator.tol, above=0), 0
+    if estimator.n_components is not None:
+        landmarks = check_integer("n_components", estimator.n_components, at_least=1)
+    has_gamma = kind in ("rbf", "poly")
+    if (landmarks := landmarks * has_gamma) and estimator.device == "cuda":
+        raise ValueError("device='cuda' fits exact models only: set n_components=None.")
+    if sample.has_many_classes and estimator.device == "cuda":
+        raise ValueError("More than two classes are not supported on a GPU. Set device='cpu'.")
+    if (width := min(landmarks, problem.X.shape[0])) > 10_000:
+        warn_caller(
+            f"n_components={landmarks} can take hours, and needs about "
+            f"{64e-9 * width**2:,.0f} GB. Lower it, or set it to None for the exact fit.",
+            UserWarning,
+        )
+    settings = KernelSvmSettings(
+        kernel=Kernel(
+            kind=kind,
+            gamma=_gamma(estimator, problem.X, sample.weights) if has_gamma else 1.0,
+            coef0=check_number("coef0", estimator.coef0),
+            degree=check_integer("degree", estimator.degree, at_least=0, at_most=2**31 - 1),
+        ),
+        tol=tol,
+        cache_size=check_number("cache_size", estimator.cache_size, at_least=0),
+        max_iter=check_integer("max_iter", estimator.max_iter, at_least=-1),
+        landmarks=landmarks,
+        landmark_strata=sample.cells.astype(np.int64) if landmarks else None,
+        forecast=_LongFitWarner(1 if problem.constraints.limits is None else _FITS_UNDER_RULES),
+    )
+    return KernelSolver(settings=settings, execution=_on_device(estimator, kind), **common)
+
+
+def kernel_scores(estimator: Any, X: Any, only_signs: bool = False) -> FloatArray:
+    """A saved model must predict anywhere, and its float64 scores agree on either device."""
+    model = KernelModel.of(estimator)
+    try:
+        device = _on_device(estimator, model.kernel.kind)
+    except NoGpuError as error:
+        warn_caller(
+            f"Predicting on the CPU, although device='cuda'. {error} "
+            "set_params(device='cpu') makes this choice without a warning.",
+            RuntimeWarning,
+        )
+        device = execution(estimator.n_jobs)
+    return model.scores(X, device, only_signs=only_signs)
+
+
+def with_kernel_tags(tags: Tags, kernel: str) -> Tags:
+    tags.input_tags.pairwise = kernel == "precomputed"
+    tags.input_tags.sparse = kernel != "precomputed"
+    return tags
+
+
+def _on_device(estimator: Any, kind: str) -> Execution:
+    on_cpu = execution(estimator.n_jobs)
+    if check_choice("device", estimator.device, ["cpu", "cuda"]) == "cpu":
+        return on_cpu
+    if kind not in ("rbf", "poly"):
+        raise ValueError(
+            f"device='cuda' takes the 'rbf' and 'poly' kernels, not {kind!r}. Set device='cpu'."
+        )
+    return on_cpu._replace(accelerator=open_gpu())
+
+
+def _gamma(estimator: Any, X: Any, weights: FloatArray) -> float:
+    if not isinstance(estimator.gamma, str):
+        return check_number("gamma", estimator.gamma, at_least=0)
+    n_features: int = X.shape[1]
+    if check_choice("gamma", estimator.gamma, ["scale", "auto"]) == "auto":
+        return 1 / n_features
+    variance = core.entry_variance(X, np.ascontiguousarray(weights), execution(estimator.n_jobs))
+    return 1 / (n_features * variance) if variance else 1.0
+
+
+class _LongFitWarner:
+    """Takes the core's forecasts of one solve's time, and warns at most once."""
+
+    def __init__(self, solves: int) -> None:
+        self._solves = solves
+
+    def __call__(self, seconds: float) -> None:
+        minutes = self._solves * seconds / 60
+        if minutes >= 1:
+            self._solves = 0
+            warn_caller(
+                f"An exact kernel fit on this many rows is long: very roughly {minutes:,.0f} min, "
+                "and more at a large C. n_components=1000 fits an approximation in far less.",
+                UserWarning,
+            )
+
+
+def _check_square(kernel: Any) -> None:
+    if kernel.shape[0] != kernel.shape[1]:
+        # scikit-learn reports NaN before the shape. Reading only a corner keeps the refusal quick.
+        assert_all_finite(kernel[:100, :100], input_name="X")
+        raise ValueError(f"A precomputed kernel matrix must be square; got shape {kernel.shape}.")

@@ -1,0 +1,157 @@
+"""The one fit, of classifiers, regressors and the wrapper.
+
+estimator.fit        reads X, y and the groups into rows and a Sample, and its parameters into
+                     a Requirement. It then calls `fit`, with what makes its Solver.
+Solver.solve         calls the core, and returns a Solution with an immutable Model.
+measure              counts that model's rates, and judges each rule.
+FitResult.publish    gives the warnings, and returns the estimator's fitted attributes.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fairmargin._base.rule import Rule
+from fairmargin._data.sample import Sample
+from fairmargin._fit import diagnosis
+from fairmargin._fit.holdout_split import holdout_split
+from fairmargin._fit.holdout_test import solve_and_test
+from fairmargin._fit.outcome import Outcome, RegressionOutcome
+from fairmargin._fit.requirement import Requirement
+from fairmargin._solvers.progress import print_convergence
+from fairmargin._solvers.solver import Solution, Solver
+from fairmargin._stats.constraints import Constraints, build_constraints
+from fairmargin._stats.rule_tests import SHOWN_TO_HOLD
+from fairmargin._warnings import Notice, collect_warnings, warn_caller
+from fairmargin.rules import RuleResult
+
+#: From the rows, the sample to fit on, and its constraints.
+SolverMaker = Callable[[Any, Sample, Constraints], Solver]
+
+
+class FitResult(NamedTuple):
+    solver: Solver
+    solution: Solution
+    status: str
+    gap: float
+    #: None without rules. Under `confidence`, whether they were shown to hold.
+    meets_rules: bool | None = None
+    #: Under `confidence`: what the held-out rows say of each rule.
+    rule_results: tuple[tuple[Rule, RuleResult], ...] = ()
+    findings: tuple[Notice, ...] = ()
+
+    def publish(self) -> dict[str, Any]:
+        """Give the findings as warnings, and return the fitted attributes."""
+        sample, convergence = self.solver.sample, self.solution.convergence
+        if title := self.solver.progress_title:
+            print_convergence(title, convergence)
+        for category, text in self.findings:
+            warn_caller(text, category)
+        attributes = self.solution.model.attributes() | {"status_": self.status, "gap_": self.gap}
+        if sample.targets is not None:
+            attributes["bin_edges_"] = sample.bin_edges
+        else:
+            attributes |= {"classes_": sample.classes, "class_weight_": self.solver.class_weight}
+            attributes["meets_rules_"] = self.meets_rules
+        if self.rule_results:
+            attributes["_rule_results_"] = self.rule_results
+        if self.solution.frontier is not None:
+            return dict(attributes | self.solution.frontier.attributes())
+        figures = ("objective", "duality_gap", "constraint_residual")
+        attributes |= {f"{name}_": dict(convergence)[name] for name in figures}
+        return dict(attributes, n_iter_=np.array([convergence["iterations"]]))
+
+
+def fit(
+    name: str, rows: Any, sample: Sample, requirement: Requirement, make_solver: SolverMaker
+) -> FitResult:
+    """`name` is the estimator's. `rows` are for its solver alone to read."""
+    if requirement.confidence is None:
+        constraints = requirement.constraints(sample)
+        solver = make_solver(rows, sample, constraints)
+        solution = solver.final_solution(None)
+        outcome = measure(solution, solver, sample, constraints)
+        result = _judged(name, solver, solution, outcome, requirement)
+    else:
+        # Half of the rows are kept from the solver, to test the rules on.
+        split = holdout_split(rows, sample, requirement)
+        constraints = requirement.constraints(split.whole)
+        solver = make_solver(split.rows, split.fitted, constraints.within(split.fitted))
+        tested = solve_and_test(solver, split, requirement)
+        solution = solver.final_solution(tested.solution)
+        held_out = Outcome(
+            solution, split.held_out, constraints.within(split.held_out), solver.class_weight
+        )
+        results = tested.results(held_out.verdicts)
+        result = FitResult(
+            solver,
+            solution,
+            solution.convergence["status"],
+            held_out.gap,
+            all(each.verdict == SHOWN_TO_HOLD for _, each in results),
+            results,
+            (
+                *diagnosis.of_solver(name, solution),
+                *diagnosis.of_unshown_rules(results, tested, requirement),
+                *diagnosis.of_proxy(split.whole, solution),
+            ),
+        )
+        outcome = measure(solution, solver, split.whole, constraints)
+
+    # A constant model keeps nearly every rule. Only if this is one is the problem solved again.
+    unconstrained = partial(_unconstrained_outcome, solver, outcome)
+    doubts = diagnosis.of_usefulness(outcome, result.status, solver, requirement, unconstrained)
+    return result._replace(findings=(*result.findings, *doubts))
+
+
+def fit_along(
+    name: str, solver: Solver, requirement: Requirement, parameter: str, values: Sequence[float]
+) -> Iterator[FitResult]:
+    """Yield a result for each value of "C" or "epsilon".
+
+    Nearly constant models pass unremarked: a grid is bound to have some, and a search judges its
+    choice.
+    """
+    for solution in solver.solve_path(parameter, values):
+        outcome = measure(solution, solver, solver.sample, solver.problem.constraints)
+        yield _judged(name, solver, solution, outcome, requirement)
+
+
+def measure(
+    solution: Solution, solver: Solver, sample: Sample, constraints: Constraints
+) -> Outcome | RegressionOutcome:
+    if sample.targets is not None:
+        return RegressionOutcome.of(solution, sample, constraints)
+    return Outcome(solution, sample, constraints, solver.class_weight)
+
+
+def _judged(
+    name: str,
+    solver: Solver,
+    solution: Solution,
+    outcome: Outcome | RegressionOutcome,
+    requirement: Requirement,
+) -> FitResult:
+    """Judge the rules on the rows that the solver has seen, out of fold if it has such scores."""
+    status, findings = solution.convergence["status"], diagnosis.of_solver(name, solution)
+    if isinstance(outcome, RegressionOutcome):
+        return FitResult(solver, solution, status, outcome.gap, findings=tuple(findings))
+    # The core judged scores that may round otherwise than those of `predict`.
+    status = "searched" if outcome.missed and status == "optimal" else status
+    meets_rules = all(each.holds for each in outcome.verdicts) if outcome.verdicts else None
+    findings += diagnosis.of_missed_rules(outcome, requirement)
+    findings += diagnosis.of_proxy(solver.sample, solution)
+    return FitResult(solver, solution, status, outcome.gap, meets_rules, findings=tuple(findings))
+
+
+def _unconstrained_outcome(solver: Solver, bound: Outcome | RegressionOutcome) -> Any:
+    """Solve once more with nothing binding, to learn whether the constraint is to blame."""
+    constraints = build_constraints(None, solver.sample)
+    if isinstance(bound, Outcome) and bound.held_out is not None:  # So it is out of fold too.
+        constraints = solver.problem.constraints.unlimited()
+    with collect_warnings():
+        solution = replace(solver, progress_title=None).solve(constraints)
+    return measure(solution, solver, solver.sample, constraints)

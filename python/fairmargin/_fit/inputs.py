@@ -1,0 +1,77 @@
+"""Reads the arguments of `fit`, from memory or from Dask's workers."""
+
+from dataclasses import replace
+from typing import Any
+
+from fairmargin._dask._cells import refuse_probabilities
+from fairmargin._dask._passes import target_moments
+from fairmargin._dask._training import DistributedRows
+from fairmargin._data.containers import is_dask
+from fairmargin._data.features import as_matrix, record_features
+from fairmargin._data.sample import Sample, as_regression_sample, as_sample
+from fairmargin._stats.means import binned
+
+
+def training_rows(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    sample_weight: Any,
+    sensitive_features: Any,
+    group_probabilities: Any = None,
+    *,
+    takes_dask: bool,
+    is_labelled: bool = True,
+    takes_many: bool = False,
+) -> tuple[Any, Sample]:
+    """Return the features and the sample, and record the features' names on `estimator`.
+
+    For Dask collections these are `DistributedRows` and the sample of their cells.
+    """
+    options: dict[str, Any] = {
+        "pos_label": estimator.pos_label,
+        "is_labelled": is_labelled,
+        "takes_many": takes_many,
+    }
+    rows: Any
+    if takes_dask and is_dask(X):
+        refuse_probabilities(group_probabilities)
+        rows = DistributedRows(X, y if is_labelled else None, sample_weight, sensitive_features)
+        sample, X = rows.cells.sample(**options), rows.header
+        if sample.has_many_classes:
+            raise ValueError(
+                f"y has {len(sample.classes)} classes, but more than two are not supported on Dask "
+                "collections. Merge classes, or compute() the data."
+            )
+    else:
+        rows = as_matrix(X, estimator)
+        options |= {"n_rows": rows.shape[0], "group_probabilities": group_probabilities}
+        sample = as_sample(y, sample_weight, sensitive_features, X=X, **options)
+    record_features(estimator, X)
+    return rows, sample
+
+
+def regression_rows(
+    estimator: Any, X: Any, y: Any, sample_weight: Any, sensitive_features: Any, *, takes_dask: bool
+) -> tuple[Any, Sample]:
+    """The same for real targets, in the criterion's bins. On Dask, a cell has their mean."""
+    rows: Any
+    constraint = "demographic_parity" if estimator.constraint is None else estimator.constraint
+    if takes_dask and is_dask(X):
+        if constraint == "equalized_odds":
+            raise ValueError(
+                "constraint='equalized_odds' is not supported for a regression on Dask "
+                "collections. Use 'demographic_parity', or compute() the data."
+            )
+        rows = DistributedRows(X, y, sample_weight, sensitive_features, is_regression=True)
+        sample, X = rows.cells.sample(is_labelled=False), rows.header
+        means, variances = target_moments(rows)
+        summary = replace(rows.cells.summary, target_variances=variances)
+        sample = replace(sample, targets=means, summary=summary)
+    else:
+        rows = as_matrix(X, estimator)
+        sample = as_regression_sample(
+            y, sample_weight, sensitive_features, n_rows=rows.shape[0], X=X
+        )
+    record_features(estimator, X)
+    return rows, binned(sample, constraint, estimator.n_bins)

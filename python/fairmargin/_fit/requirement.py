@@ -1,0 +1,71 @@
+"""All that a user has asked of a fit, resolved once from an estimator's parameters."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+from fairmargin._base.parameters import check_confidence, check_number
+from fairmargin._base.rule import Rule
+from fairmargin._data.sample import Sample
+from fairmargin._stats.bands import Band, rule_bands
+from fairmargin._stats.constraints import Constraints, build_constraints, mean_constraints
+from fairmargin._stats.rule_sets import check_rules
+from fairmargin.rules import MaxGap
+
+
+@dataclass(frozen=True)
+class Requirement:
+    #: The criterion, whose groups' mean scores may differ by `mean_gap` unless there are rules.
+    constraint: str | None
+    mean_gap: float
+    intersect: bool
+    min_group_size: int
+    #: With those that `max_gap` is short for.
+    rules: tuple[Rule, ...] = ()
+    confidence: float | None = None
+    #: For messages: the shorthand and the class weights, as they were given.
+    max_gap: float | None = None
+    class_weight: Any = None
+
+    @classmethod
+    def of_classifier(cls, estimator: Any, default_max_gap: float | None = None) -> Self:
+        """`default_max_gap` holds where there is a criterion and no rule."""
+        constraint, confidence = estimator.constraint, estimator.confidence
+        epsilon = check_number("epsilon", getattr(estimator, "epsilon", 0.0), at_least=0)
+        rules = check_rules(estimator.rules, estimator.max_gap, constraint)
+        rules = rules or check_rules(None, constraint and default_max_gap, constraint)
+        if not rules and confidence is not None:
+            raise ValueError("confidence needs max_gap or rules, to say what is to be shown.")
+        return cls(
+            constraint,
+            epsilon,
+            estimator.intersect,
+            estimator.min_group_size,
+            rules,
+            None if confidence is None else check_confidence(confidence),
+            estimator.max_gap,
+            getattr(estimator, "class_weight", None),
+        )
+
+    @classmethod
+    def of_regressor(cls, estimator: Any) -> Self:
+        gap = check_number("max_gap", estimator.max_gap, at_least=0)
+        return cls(estimator.constraint, gap, estimator.intersect, estimator.min_group_size)
+
+    def constraints(self, sample: Sample) -> Constraints:
+        """Return the means or rates to bound. This warns of groups that it can't compare."""
+        if sample.targets is not None:
+            return mean_constraints(self.constraint, sample, self.intersect, self.min_group_size)
+        return build_constraints(
+            self.constraint,
+            sample,
+            self.intersect,
+            rules=self.rules,
+            min_group_size=self.min_group_size,
+        )
+
+    def rule_bands(self, sample: Sample) -> list[Band]:
+        return rule_bands(self.rules, sample, self.intersect, self.min_group_size)
+
+    def name_of(self, rule: Rule) -> str:
+        is_shorthand = self.max_gap is not None and rule == MaxGap(rule.rate, self.max_gap)
+        return f"max_gap={self.max_gap:g}, that is {rule!r}" if is_shorthand else repr(rule)

@@ -1,1 +1,0 @@
-"""What the classifiers share, from `fit`'s arguments to its warnings."""

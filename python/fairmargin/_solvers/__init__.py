@@ -1,0 +1,1 @@
+"""Solvers, which turn a problem into a model, and those models."""

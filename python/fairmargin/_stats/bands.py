@@ -1,0 +1,164 @@
+"""Settles which groups a criterion or a rule compares, and warns of those that it cannot."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._base.parameters import check_flag, check_integer
+from fairmargin._base.rule import Rule
+from fairmargin._data.groups import Groups
+from fairmargin._data.sample import Sample
+from fairmargin._stats.rates import count_table, share, stratum_counts, stratum_rates
+from fairmargin._stats.rule_sets import stratum_of
+from fairmargin._stats.strata import Stratum
+from fairmargin._warnings import warn_caller
+
+
+@dataclass(frozen=True, eq=False)
+class Band:
+    """The groups of one partition that are compared within one stratum."""
+
+    stratum: Stratum
+    #: None stands for all rows as one group.
+    groups: Groups | None
+    codes: Codes
+    #: How many compared rows each of them has, whatever their weights. With a proxy, how many
+    #: rows of known group those are worth.
+    sizes: Codes
+    #: The groups that `min_group_size` leaves out, and those that have no compared rows.
+    too_small: Codes
+    absent: Codes
+    min_group_size: int
+
+    @property
+    def tested(self) -> Codes:
+        """A group that has no compared rows here may have some in the population."""
+        return self.codes if self.min_group_size else np.union1d(self.codes, self.absent)
+
+    def is_of(self, rule: Rule) -> bool:
+        return self.stratum is stratum_of(rule) and (self.groups is None) == rule._is_overall
+
+    def effective_sizes(self, sample: Sample, counts: Any) -> FloatArray:
+        """Return the sizes that the groups have if each entry stands for `counts` rows."""
+        return group_sizes(self.stratum, self.groups, sample, counts)[self.codes]
+
+    def within(self, part: Sample) -> "Band":
+        """Keep the groups that have compared rows in a part of the sample."""
+        sizes = self.effective_sizes(part, part.row_counts)
+        return replace(self, codes=self.codes[sizes > 0], sizes=_whole(sizes[sizes > 0]))
+
+    def rates(self, table: FloatArray) -> FloatArray:
+        return stratum_rates(table, self.stratum)[self.codes]
+
+    def rates_of(self, sample: Sample, selected: Any) -> FloatArray:
+        return self.rates(count_table(sample, self.groups, selected))
+
+    def describe_small_groups(self, enough_rows: float) -> str:
+        is_small = self.sizes < enough_rows
+        if self.groups is None or not is_small.any():
+            return ""
+        counts = " to ".join(map(str, sorted({self.sizes.min(), self.sizes[is_small].max()})))
+        return (
+            f"There are few {self.stratum.rows_name} in "
+            f"{self.groups.describe(self.codes[is_small])}: only {counts}."
+        )
+
+    def describe_too_small(self) -> str:
+        if self.groups is None or not len(self.too_small):
+            return ""
+        return (
+            f"min_group_size leaves {self.groups.describe(self.too_small)} out of the "
+            f"{self.stratum.rate_name}, for too few {self.stratum.rows_name}."
+        )
+
+
+def group_bands(
+    strata: Iterable[Stratum],
+    sample: Sample,
+    intersect: bool,
+    min_group_size: int,
+    weights_are_counts: bool | None = None,
+) -> list[Band]:
+    """Return a band for each stratum, or for each stratum and column if not `intersect`.
+
+    A band may have any number of groups, even none. `weights_are_counts` says whether a weight of
+    3 is three rows towards `min_group_size`. By default it is if all are whole, as in a fit.
+    """
+    partitions = sample.partitions(check_flag("intersect", intersect))
+    least = check_integer("min_group_size", min_group_size, at_least=0)
+    is_counted = least > 0 and (
+        sample.has_whole_weights if weights_are_counts is None else weights_are_counts
+    )
+    return _bands(list(strata), partitions, sample, least, is_counted)
+
+
+def rule_bands(
+    rules: Sequence[Rule],
+    sample: Sample,
+    intersect: bool,
+    min_group_size: int,
+    weights_are_counts: bool | None = None,
+) -> list[Band]:
+    """Return the bands that the rules speak of."""
+    by_group, overall = (
+        dict.fromkeys(stratum_of(rule) for rule in rules if rule._is_overall == wanted)
+        for wanted in (False, True)
+    )
+    bands = group_bands(by_group, sample, intersect, min_group_size, weights_are_counts)
+    return bands + _bands(list(overall), [None], sample, 0, False)
+
+
+def bands_of(rule: Rule, bands: Iterable[Band]) -> list[Band]:
+    """Return those of the bands that a rule speaks of."""
+    return [band for band in bands if band.is_of(rule)]
+
+
+def warn_of_too_small(bands: Iterable[Band]) -> None:
+    if text := " ".join(filter(None, (band.describe_too_small() for band in bands))):
+        warn_caller(f"{text} Nothing is promised for them.")
+
+
+def _bands(
+    strata: list[Stratum],
+    partitions: Iterable[Groups | None],
+    sample: Sample,
+    least: int,
+    is_counted: bool,
+) -> list[Band]:
+    if not strata:
+        return []
+    rows = {groups: count_table(sample, groups, False, sample.row_counts) for groups in partitions}
+    bands = []
+    for stratum in strata:
+        for groups, table in rows.items():
+            sizes = stratum_counts(table, stratum)[:, 0]
+            # A group whose rows all weigh 0 is not in the data at all.
+            occurs = table.any(axis=(1, 2))
+            if groups is not None and groups.proxy is not None:
+                is_measured = stratum_counts(count_table(sample, groups, False), stratum)[:, 0] > 0
+                sizes = group_sizes(stratum, groups, sample, sample.row_counts) * is_measured
+            repeats = group_sizes(stratum, groups, sample, sample.weights) if is_counted else sizes
+            is_large = repeats >= least
+            codes = np.flatnonzero((sizes > 0) & is_large)
+            too_small = np.flatnonzero((sizes > 0) & ~is_large)
+            absent = np.flatnonzero((sizes == 0) & occurs)
+            bands.append(
+                Band(stratum, groups, codes, _whole(sizes[codes]), too_small, absent, least)
+            )
+    return bands
+
+
+def group_sizes(stratum: Stratum, groups: Groups | None, sample: Sample, counts: Any) -> FloatArray:
+    """Return every group's compared rows, if each entry stands for `counts` of them."""
+    totals = stratum_counts(count_table(sample, groups, False, counts), stratum)[:, 0]
+    if groups is None or groups.proxy is None:
+        return totals
+    squares = (counts * stratum.contains(sample.is_positive)) @ np.square(groups.proxy.membership)
+    return np.nan_to_num(share(totals.clip(0) ** 2, squares))
+
+
+def _whole(sizes: FloatArray) -> Codes:
+    return np.ceil(sizes).astype(np.intp)

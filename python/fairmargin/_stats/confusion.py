@@ -1,0 +1,78 @@
+"""Whether predictions beat a constant, whose gap is 0 under every criterion."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fairmargin._base.arrays import FloatArray
+from fairmargin._stats.rates import share, stratum_rates
+from fairmargin._stats.strata import NEGATIVES, POSITIVES, Stratum
+
+# The lift is 0 for a constant model or a coin, and 1 for a perfect one. For two classes it is
+# TPR - FPR. The first is divided by the number of classes.
+_NEGLIGIBLE_LIFT = 0.2
+# Up to this lift, a model must also predict several classes, and avoid some of a constant's errors.
+_DOUBTFUL_LIFT = 0.2
+_RARE_PREDICTION = 0.05
+_FEW_ERRORS_AVOIDED = 0.1
+#: Of an even share.
+_RARE_CLASS = 0.6
+# Of many classes, one is lost if its recall falls from the second of these to below the first.
+NO_RECALL = 0.01
+SOME_RECALL = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class ConfusionSummary:
+    #: Any count table of the predictions, or a `confusion_table`.
+    table: FloatArray
+    #: What a mistake costs on a row of each of its labels.
+    class_weight: ArrayLike = 1.0
+
+    def rate(self, stratum: Stratum) -> float:
+        return float(stratum_rates(self.table.sum(axis=0, keepdims=True), stratum)[0])
+
+    @property
+    def n_classes(self) -> int:
+        return int(self.table.shape[1])
+
+    @property
+    def recalls(self) -> FloatArray:
+        counts = self.table.sum(axis=0)
+        return share(counts.diagonal(), counts.sum(axis=1))
+
+    @property
+    def predicted_shares(self) -> FloatArray:
+        return np.asarray(self.table.sum(axis=(0, 1)) / self.table.sum())
+
+    @cached_property
+    def lift(self) -> float:
+        if self.n_classes == 2:
+            return self.rate(POSITIVES) - self.rate(NEGATIVES)
+        return (self.n_classes * float(np.nanmean(self.recalls)) - 1) / (self.n_classes - 1)
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return (1 + (self.n_classes - 1) * self.lift) / self.n_classes
+
+    @property
+    def predicts_one_class(self) -> bool:
+        return bool(self.predicted_shares.max() > 1 - _RARE_PREDICTION)
+
+    @property
+    def has_rare_class(self) -> bool:
+        sizes = self.table.sum(axis=(0, 2))
+        return bool(sizes.min() < _RARE_CLASS * sizes.mean())
+
+    @cached_property
+    def is_near_constant(self) -> bool:
+        if self.lift > _DOUBTFUL_LIFT + 1e-12:
+            return False
+        costs = self.table.sum(axis=0) / self.table.sum() * np.reshape(self.class_weight, (-1, 1))
+        errors = costs[~np.eye(self.n_classes, dtype=bool)].sum()
+        constants_errors = np.sort(costs.sum(axis=1))[:-1].sum()
+        is_no_better = errors > (1 - _FEW_ERRORS_AVOIDED) * constants_errors
+        is_negligible = self.lift < _NEGLIGIBLE_LIFT / self.n_classes
+        return bool(is_negligible or self.predicts_one_class or is_no_better)

@@ -1,0 +1,89 @@
+"""One partition's rates, with what their intervals need."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from fairmargin._base.arrays import FloatArray
+from fairmargin._data.groups import Groups
+from fairmargin._data.sample import Sample
+from fairmargin._stats.estimated import ProxyBounds
+from fairmargin._stats.intervals import ApproximateBounds, RateBounds, effective_sizes
+from fairmargin._stats.rates import count_table, share, stratum_counts
+from fairmargin._stats.strata import ALL_ROWS, STRATA, Stratum
+
+
+def with_interval(
+    key: str, values: FloatArray, low: FloatArray, high: FloatArray
+) -> dict[str, FloatArray]:
+    low, high = np.where(np.isnan(values), np.nan, (low, high))
+    return {key: values, f"{key}_low": low, f"{key}_high": high}
+
+
+def as_rows(columns: dict[str, FloatArray]) -> list[dict[str, float]]:
+    matrix = np.column_stack(list(columns.values()))
+    return [dict(zip(columns, row, strict=True)) for row in matrix.tolist()]
+
+
+class RateTable:
+    def __init__(self, sample: Sample, groups: Groups, weights_are_counts: bool) -> None:
+        self._sample, self._groups = sample, groups
+        self.table = self._table_of(sample.weights)
+        self._weights = self._squares = sample.weights
+        self._moments = None
+        if not weights_are_counts:
+            typical = sample.weights if sample.summary is None else sample.summary.typical_weights
+            # Relative to the heaviest, weights are safe to square.
+            self._weights = sample.weights / typical.max()
+            self._squares = self._weights * (typical / typical.max())
+            self._moments = (self._table_of(self._weights), self._table_of(self._squares))
+
+    def stratum_rates(self, stratum: Stratum) -> RateBounds:
+        rows = stratum.contains(self._sample.is_positive)
+        return self._rates(lambda table: stratum_counts(table, stratum), rows, True)
+
+    def counts(self) -> dict[str, FloatArray]:
+        negatives, positives = self.table.sum(axis=2).T.clip(0)
+        by_label = {"positives": positives, "negatives": negatives}
+        return {"count": positives + negatives} | (by_label if self._sample.has_labels else {})
+
+    def rates(self) -> dict[str, RateBounds]:
+        """Return the strata's rates and the accuracy or, without labels, the selection rate."""
+        if not self._sample.has_labels:
+            return {ALL_ROWS.key: self.stratum_rates(ALL_ROWS)}
+        rates = {key: self.stratum_rates(stratum) for key, stratum in STRATA.items()}
+        # Reversing the negatives' predictions puts all correct ones in the second column.
+        rates["accuracy"] = self._rates(
+            lambda table: table[:, 1] + table[:, 0, ::-1], True, self._sample.is_positive
+        )
+        return rates
+
+    def precision(self) -> RateBounds:
+        sample = self._sample
+        return self._rates(lambda table: table[:, :, 1], sample.is_selected, sample.is_positive)
+
+    def rows(self, confidence: float) -> list[dict[str, float]]:
+        """Return each group's counts, rates and intervals."""
+        columns = self.counts()
+        for key, rates in self.rates().items():
+            columns |= with_interval(key, rates.values, *rates.bounds((1 - confidence) / 2))
+        return as_rows(columns)
+
+    def _table_of(self, weights: FloatArray) -> FloatArray:
+        return count_table(self._sample, self._groups, self._sample.is_selected, weights)
+
+    def _rates(
+        self, misses_and_hits: Callable[[FloatArray], FloatArray], rows: Any, wanted: Any
+    ) -> RateBounds:
+        """The share of `rows` whose selection is as `wanted`. The function reads it off a table."""
+        if (proxy := self._groups.proxy) is not None:
+            hits = (self._sample.is_selected == wanted) * 1.0
+            return ProxyBounds.of(
+                proxy.membership, hits, self._weights * rows, self._squares * rows
+            )
+        counts = misses_and_hits(self.table)
+        totals = counts.sum(axis=1)
+        moments = self._moments
+        sizes = totals if moments is None else effective_sizes(*map(misses_and_hits, moments))
+        return ApproximateBounds(share(counts[:, 1], totals), sizes)

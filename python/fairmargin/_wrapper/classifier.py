@@ -1,0 +1,371 @@
+"""Makes any classifier keep rules on rates."""
+
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import MetaEstimatorMixin
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
+
+from fairmargin._backend.execution import execution
+from fairmargin._base.arrays import FloatArray
+from fairmargin._base.parameters import check_integer, check_max_gap
+from fairmargin._base.rule import Rule
+from fairmargin._base.state import public
+from fairmargin._data.containers import refuse_dask
+from fairmargin._data.features import check_columns, record_features
+from fairmargin._data.sample import Sample
+from fairmargin._estimators.scoring import RuledClassifier
+from fairmargin._fit.fit import fit
+from fairmargin._fit.requirement import Requirement
+from fairmargin._solvers.models import decisions, probabilities_of
+from fairmargin._solvers.solver import classification_problem
+from fairmargin._stats.bands import group_bands
+from fairmargin._stats.constraints import Constraints
+from fairmargin._stats.strata import ALL_ROWS
+from fairmargin._warnings import warn_caller
+from fairmargin._wrapper.combination import Combination
+from fairmargin._wrapper.crossfit import cross_fit
+from fairmargin._wrapper.export import merge_boosters
+from fairmargin._wrapper.export_check import categories_of, check_export
+from fairmargin._wrapper.frontier import FrontierSolver, Points
+from fairmargin._wrapper.libraries import is_booster
+from fairmargin._wrapper.outputs import mean_of
+from fairmargin.selection._folds import Fold, make_folds
+from fairmargin.selection._rows import WEIGHTS, Rows, take_rows, validate_rows
+from fairmargin.selection._structure import final_step
+
+_DEFAULT_MAX_GAP = 0.02
+#: The attributes that `select` changes, beside the model.
+_OF_A_POINT = ("best_index_", "gap_", "status_", "meets_rules_", "_rule_results_")
+
+
+def _has_probabilities(model: "FairClassifierCV") -> bool:
+    return hasattr(model.estimator, "predict_proba")
+
+
+@public("fairmargin")
+class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[misc]
+    """Move any classifier's score until its predictions keep rules on the groups' rates.
+
+    Beside the classifier, it fits *responses*, which tell the groups apart from `X`. Its score is
+    the combination of them all that errs least within the rules, out of fold. It predicts
+    deterministically, and without the groups.
+
+    Parameters
+    ----------
+    estimator : classifier, Pipeline or FrozenEstimator
+        It needs `decision_function` or `predict_proba`. A frozen one is not refitted, so give
+        `fit` rows that it has not seen. A `random_state` of None is taken as 0. What mistakes cost
+        to it, by class weights or resampling, is read from its decisions. Monotone constraints are
+        refused if groups are compared.
+    response_estimator : regressor, classifier or Pipeline, default=None
+        Learns membership of each group. By default it reads what the last step of `estimator`
+        reads. It is of that step's kind if that is a common one, and else an additive model.
+    constraint : str or None, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds" or "demographic_parity": the rates that
+        `max_gap` bounds.
+    max_gap : float, default=None
+        Short for a `MaxGap` on each rate of `constraint`, in addition to `rules`. Without
+        `rules`, None means 0.02.
+    rules : list of rules from `fairmargin.rules`, default=None
+        Limits on the rates of `predict`, measured out of fold.
+    confidence : float, default=None
+        If given, as 0.95, half of the rows are held out from all learners to show that the rules
+        hold on the population. `meets_rules_` is then untruly True with a chance of at most
+        1 - `confidence`, provided that the rows are independent.
+    min_group_size : int, default=0
+        A group with fewer compared rows is left out, with a warning that names it.
+    intersect : bool, default=True
+        With several sensitive columns: constrain their intersections, or each column on its own.
+    pos_label : label, default=None
+        The positive class of the rules; by default `classes_[1]`. With more than two classes, they
+        speak of this class against the rest, or by default of every class.
+    cv : int, splitter or iterable of splits, default=3
+        It must validate on each row once. An int shuffles, and stratifies by label and group.
+    n_jobs : int, default=None
+        How many of the learners' fits run at once, through joblib.
+    verbose : int, default=0
+        1 shows a progress bar, and 2 redraws it after every fit.
+
+    Attributes
+    ----------
+    estimator_ : classifier
+        The free model.
+    frontier_ : dict of arrays
+        The trade-off out of fold, with an entry for each model in rising order of "gap". Its keys
+        are "gap", its 95% interval "gap_low" and "gap_high", "ratio", "accuracy",
+        "balanced_accuracy", "selection_rate", "meets_rules", "is_hollow" and "is_free". The gap
+        and the ratio are the worst among the rates that the rules compare. "is_free" marks the
+        classifier's own score, at the threshold that keeps any quota beside those rules.
+    best_index_ : int
+        This model's place in `frontier_`.
+    gap_ : float
+        The gap of `frontier_`, out of fold or, under `confidence`, on the held-out rows.
+    meets_rules_ : bool or None
+        Whether the rules hold out of fold or, under `confidence`, were shown to hold.
+    rule_results_ : dict
+        Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
+    status_ : {"optimal", "searched"}
+        "optimal" if this is the free model.
+    classes_, class_weight_ : ndarray
+        The sorted labels, and what a mistake costs in each, as the classifier's decisions show it.
+    n_features_in_, feature_names_in_
+        The number of columns of `X`, and their names if it had any.
+
+    Examples
+    --------
+    >>> from sklearn.ensemble import HistGradientBoostingClassifier
+    >>> from fairmargin.datasets import make_fair_classification
+    >>> X, y, groups = make_fair_classification(random_state=0)
+    >>> fair = FairClassifierCV(HistGradientBoostingClassifier(max_iter=30), max_gap=0.05)
+    >>> fair.fit(X, y, sensitive_features=groups).gap_ <= 0.05
+    True
+    >>> fair.select(max_gap=0.2).gap_ <= 0.2
+    True
+    """
+
+    _model_: Combination
+    _points_: Points
+    _as_fitted_: dict[str, Any]
+
+    def __init__(
+        self,
+        estimator: Any,
+        *,
+        response_estimator: Any = None,
+        constraint: str | None = "equal_opportunity",
+        max_gap: float | None = None,
+        rules: Sequence[Rule] | None = None,
+        confidence: float | None = None,
+        min_group_size: int = 0,
+        intersect: bool = True,
+        pos_label: Any = None,
+        cv: Any = 3,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.response_estimator = response_estimator
+        self.constraint = constraint
+        self.max_gap = max_gap
+        self.rules = rules
+        self.confidence = confidence
+        self.min_group_size = min_group_size
+        self.intersect = intersect
+        self.pos_label = pos_label
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sensitive_features: ArrayLike | None = None,
+        group_probabilities: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+        **fit_params: Any,
+    ) -> Self:
+        """Fit the model. If this raises or is interrupted, an earlier fit stays as it was.
+
+        Parameters
+        ----------
+        X, y
+            What `estimator` takes, with labels of up to 256 classes. `confidence` and
+            `group_probabilities` take only two.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Weighs the rates and the errors, and goes to every step that takes it. Under
+            `confidence`, the rows behind a rate must weigh the same or 0.
+        sensitive_features : array-like of shape (n_samples,) or (n_samples, n_columns)
+            Each row's group. Without it, the fit warns and keeps only `Overall` rules.
+        group_probabilities : array-like of shape (n_samples, n_groups), default=None
+            In place of `sensitive_features`: each row's calibrated probability of each group, or
+            all zeros if its group is unknown.
+        groups : array-like of shape (n_samples,), default=None
+            Each row's person or case, whose rows stay in one fold. These are not the sensitive
+            groups.
+        **fit_params
+            For the classifier's `fit`. The responses get only those that describe `X`, such as
+            `categorical_feature`.
+
+        Returns
+        -------
+        self
+        """
+        requirement = Requirement.of_classifier(self, _DEFAULT_MAX_GAP)
+        if not any(
+            hasattr(self.estimator, name) for name in ("decision_function", "predict_proba")
+        ):
+            raise ValueError(
+                "estimator must be a classifier with decision_function or predict_proba; got "
+                f"{self.estimator!r}."
+            )
+        data = validate_rows(
+            X, y, sample_weight, sensitive_features, group_probabilities, self.pos_label
+        )
+        if self.confidence is not None and groups is not None:
+            raise ValueError(
+                "confidence needs independent rows, but groups says that some belong together. "
+                "Keep one row of each, or fit without confidence."
+            )
+        if (data.sample.weights[data.sample.is_present] == 1).all():
+            data.metadata.pop(WEIGHTS, None)  # So a learner that takes none can have absent rows.
+        prefix, _ = final_step(self.estimator)
+        fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
+        with self._draft() as draft:
+            record_features(draft, X)
+            rows = replace(data, fit_params=fit_params)
+            make_solver = partial(draft._cross_fit, groups)
+            result = fit(type(self).__name__, rows, data.sample, requirement, make_solver)
+            draft.__dict__.update(result.publish())
+            draft._as_fitted_ = {key: vars(draft)[key] for key in _OF_A_POINT if key in vars(draft)}
+        return self
+
+    def decision_function(self, X: Any) -> FloatArray:
+        """Return each row's score. A positive one predicts `classes_[1]`.
+
+        With more than two classes each has a column, and the highest is predicted.
+        """
+        self._require_fit("classes_")
+        refuse_dask(X, "X")
+        check_columns(self, X)
+        return self._model_.scores(X)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each row's class. This is deterministic, and needs no groups."""
+        codes = decisions(self.decision_function(X))
+        return np.asarray(self.classes_).take(codes)
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> FloatArray:
+        """Return the scores' logistic function or softmax. The rules move it off calibration."""
+        return probabilities_of(self.decision_function(X))
+
+    def select(self, index: int | None = None, *, max_gap: float | None = None) -> Self:
+        """Return a copy that predicts by another model of `frontier_`. Nothing is refitted.
+
+        Its `meets_rules_` still speaks of the rules of the fit. Under `confidence`, only the
+        fitted model has a certificate, so it is False for all others.
+
+        Parameters
+        ----------
+        index : int, default=None
+            A place in `frontier_`.
+        max_gap : float, default=None
+            Instead, take the most accurate model whose "gap" is at most this, among those that
+            keep the floors and quotas of `rules`.
+
+        Returns
+        -------
+        FairClassifierCV
+        """
+        self._require_fit("classes_")
+        table, points = self.frontier_, self._points_
+        if (index is None) == (max_gap is None):
+            raise ValueError("select takes either an index or max_gap.")
+        if max_gap is not None:
+            gaps = np.where(points.keeps_ranges, table["gap"], np.inf)
+            if not (within := gaps <= check_max_gap(max_gap)).any():
+                raise ValueError(
+                    f"The smallest gap on the frontier is {gaps.min():.4g}, which is not within "
+                    f"max_gap={max_gap:g}."
+                    if points.keeps_ranges.any()
+                    else "No model on the frontier keeps the floors and quotas. Select by index."
+                )
+            index = int(np.where(within, points.errors, np.inf).argmin())
+        count = len(table["gap"])
+        place = check_integer("index", index, at_least=-count, at_most=count - 1) % count
+        other = copy.copy(self)
+        other._model_ = self._model_._replace(weights=points.weights[place])
+        if place == points.chosen:
+            other.__dict__.update(self._as_fitted_)
+            return other
+        other.best_index_, other.gap_ = place, float(points.gaps[place])
+        other.status_ = "optimal" if other._model_.is_unconstrained else "searched"
+        other.__dict__.pop("_rule_results_", None)
+        was_tested = "_rule_results_" in self._as_fitted_
+        other.meets_rules_ = bool(table["meets_rules"][place]) and not was_tested
+        if table["is_hollow"][place]:
+            warn_caller(
+                "The selected model hardly beats a constant, so its small gap says little: its "
+                f"balanced accuracy is {table['balanced_accuracy'][place]:.3f}."
+            )
+        return other
+
+    def to_booster(self) -> Any:
+        """Return one native booster whose raw score is `decision_function`.
+
+        It is a `lightgbm.Booster` or an `xgboost.Booster`, and needs no fairmargin. Its `predict`
+        gives the second column of `predict_proba`. It is saved, loaded and compared with this
+        model before it is returned. A difference raises a `ValueError`, as do other learners,
+        pipelines and more than two classes.
+        """
+        self._require_fit("classes_")
+        if len(self.classes_) > 2:
+            raise ValueError("to_booster is not supported with more than two classes.")
+        booster = merge_boosters(*(model := self._model_))
+        check_export(booster, model.outputs[0][0].learner, self._categories_, model.scores)
+        return booster
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        with suppress(AttributeError):  # A duck-typed classifier has no tags.
+            tags.input_tags = copy.copy(get_tags(self.estimator).input_tags)
+            tags.classifier_tags.multi_class = get_tags(self.estimator).classifier_tags.multi_class
+        return tags
+
+    def _cross_fit(
+        self, split_groups: Any, whole: Rows, sample: Sample, constraints: Constraints
+    ) -> FrontierSolver:
+        """Fit the learners on the sample's rows, and return what combines them."""
+        data = replace(whole, sample=sample)
+        folds = self._folds(data, split_groups) if constraints.bands else []
+        # Those of the commoner class come last, so that the labels' names make no difference.
+        commoner = (int(sample.class_ranks[sample.positive] == 0),)
+        bands = sorted(constraints.bands, key=lambda band: band.stratum.labels == commoner)
+        if sample.has_many_classes and any(band.groups for band in bands):
+            # One model of each group serves all classes.
+            bands = group_bands([ALL_ROWS], sample, self.intersect, self.min_group_size)
+        self.estimator_, outputs, columns, start, class_weight = cross_fit(
+            self.estimator, self.response_estimator, data, bands, folds, self.n_jobs, self.verbose
+        )
+        self._categories_ = categories_of(data.X) if is_booster(outputs[0][0].steps[0]) else None
+        if len(held := np.flatnonzero(whole.sample.is_present & ~sample.is_present)):
+            X = take_rows(data.X, held)
+            columns[held] = np.column_stack([mean_of(each, X) for each in outputs])
+        return FrontierSolver(
+            problem=classification_problem(columns, sample, constraints, class_weight, 0.0),
+            sample=sample,
+            execution=execution(self.n_jobs),
+            class_weight=class_weight,
+            outputs=outputs,
+            start=start,
+        )
+
+    def _folds(self, data: Rows, split_groups: Any) -> list[Fold]:
+        folds = make_folds(self.cv, data, split_groups, shuffle=True)
+        visits = np.bincount(np.concatenate([test for _, test in folds]), minlength=len(data.y))
+        if (visits != data.sample.is_present).any() or any(np.isin(*fold).any() for fold in folds):
+            raise ValueError(
+                "cv must validate on every row exactly once, and never train on the same row, as "
+                "KFold does. For a model that is fitted already, use FrozenEstimator."
+            )
+        classes = data.sample.classes
+        for train, _ in folds:
+            if len(absent := np.setdiff1d(np.arange(len(classes)), data.sample.labels[train])):
+                left = len(classes) - len(absent)
+                raise ValueError(
+                    f"A fold has only {'one class' if left == 1 else f'{left} classes'} to train "
+                    f"on: the class {classes.tolist()[absent[0]]!r} has too few rows. Add some, or "
+                    "merge it with another."
+                )
+        return folds

@@ -1,0 +1,139 @@
+"""The wrapper's model, a weighted sum of learners' outputs, and the solver that weighs them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from fairmargin._backend import core
+from fairmargin._backend.execution import Execution
+from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._base.limits import Limits
+from fairmargin._base.state import record
+from fairmargin._solvers.class_order import ClassOrder
+from fairmargin._solvers.models import between, decisions
+from fairmargin._solvers.solver import Advice, Solution, Solver, without_objective
+from fairmargin._stats.constraints import Constraints
+from fairmargin._wrapper.outputs import Output, mean_of
+
+#: A column that varies less than this, relative to its size, holds only rounding.
+_CONSTANT = 1e-9
+
+
+@record("combination")
+class Combination(NamedTuple):
+    #: The learner; unless it is frozen, the same at its best stage; and the group models. Each is
+    #: a mean of outputs, and gives a column, or for many classes the learner one for each.
+    outputs: list[list[Output]]
+    #: One for each column and then the intercept. For many classes, a row of them each.
+    weights: FloatArray
+
+    @property
+    def is_unconstrained(self) -> bool:
+        """Whether it is the learner as it is."""
+        by_class = self.weights.reshape(len(self.weights), -1)
+        return np.array_equal(by_class, np.eye(*by_class.shape))
+
+    def attributes(self) -> dict[str, Any]:
+        return {"_model_": self}
+
+    def scores(self, X: Any, execution: Execution | None = None) -> FloatArray:
+        if self.weights.ndim > 1:
+            columns = np.column_stack([mean_of(outputs, X) for outputs in self.outputs])
+            return combined(columns, self.weights)
+        # A constant model too must have its rows checked and counted.
+        used = np.flatnonzero(self.weights[:-1]).tolist() or [0]
+        columns = np.column_stack([mean_of(self.outputs[k], X) for k in used])
+        return combined(columns, self.weights[[*used, -1]])
+
+    def blend(self, other: Self, share: float) -> Self:
+        return self._replace(weights=between(self.weights, other.weights, share))
+
+
+def combined(columns: FloatArray, weights: FloatArray) -> FloatArray:
+    """A row's score does not depend on the other rows, as it might in a matrix product."""
+    scores = np.full((len(columns), *weights.shape[1:]), weights[-1])
+    for position in range(len(weights) - 1):
+        if weights[position].any():
+            scores += np.multiply.outer(columns[:, position], weights[position])
+    return scores
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CombinationSolver(Solver):
+    """The problem's columns are the outputs on rows that are new to them."""
+
+    outputs: list[list[Output]]
+    #: The column that a search starts from. Those before it take no part.
+    start: int
+
+    def solve(self, constraints: Constraints) -> Solution:
+        solution = self.solution_of(self.unconstrained_weights)
+        if not constraints.bands:
+            return solution
+        # The learner stays whole if it keeps the rules as it is.
+        limits = constraints.band_limits()
+        if np.array_equal(self.by_threshold(constraints, limits), solution.model.weights):
+            return solution
+        return self.solution_of(self.search(constraints, [limits])[0])
+
+    @property
+    def advice(self) -> Advice:
+        return Advice("Try another estimator")
+
+    @property
+    def unconstrained_weights(self) -> FloatArray:
+        weights = np.eye(self.n_columns + 1, self.problem.classes or 1)
+        return weights if self.problem.classes else weights.ravel()
+
+    def solution_of(self, weights: FloatArray) -> Solution:
+        model, scores = Combination(self.outputs, weights), combined(self.problem.X, weights)
+        convergence = without_objective("optimal" if model.is_unconstrained else "searched")
+        return Solution(model, convergence, decisions(scores), decisions(scores), scores)
+
+    def search(self, constraints: Constraints, limits: Sequence[Sequence[Limits]]) -> FloatArray:
+        """Return the weights for each set of limits on the constraints' bands."""
+        return self._search(constraints, limits, slice(self.start, self.n_columns))
+
+    def by_threshold(self, constraints: Constraints, limits: Sequence[Limits]) -> FloatArray:
+        """Return the weights of the learner's own score, with its threshold within the limits."""
+        return np.asarray(
+            self._search(constraints, [limits], slice(0, self.problem.classes or 1))[0]
+        )
+
+    def _scores(self, model: Any, rows: Codes) -> FloatArray:
+        return combined(self.problem.X[rows], model.weights)
+
+    def _search(
+        self, constraints: Constraints, limits: Sequence[Sequence[Limits]], used: slice
+    ) -> FloatArray:
+        """The columns that are not `used` weigh 0. Those that are begin with the learner's."""
+        problem = self.problem._replace(constraints=constraints)
+        order, outputs = ClassOrder(problem, self.sample), problem.classes or 1
+        places = np.arange(used.start, used.stop)
+        if problem.classes:
+            places[:outputs] = used.start + np.argsort(order.ranks)
+        sign = -1.0 if order.is_swapped else 1.0
+        columns, shares = problem.X[:, places], problem.costs / problem.costs.sum()
+        columns[:, 0] *= sign
+        centres = shares @ columns
+        scales = np.sqrt(shares @ np.square(columns - centres))
+        scales[scales <= _CONSTANT * np.abs(centres)] = np.inf
+        # The search starts from the learner's columns as they are, but for their common scale.
+        varying = scales[:outputs][np.isfinite(scales[:outputs])]
+        centres[:outputs], scales[:outputs] = 0, varying.mean() if len(varying) else 1
+        # It would magnify the last digits, in which a learner's names for the classes show.
+        rounded = ((columns - centres) / scales).astype(np.float32)
+        scaled = order.problem._replace(X=np.ascontiguousarray(rounded, np.float64))
+        tables = np.concatenate([order.limits(each) for each in limits])
+        found = core.combine_all(scaled, tables, self.execution).reshape(len(limits) * outputs, -1)
+
+        slopes = found[:, :-1] * (scales[0] / scales)
+        weights = np.zeros((len(found), self.n_columns + 1))
+        weights[:, -1] = sign * (found[:, -1] * scales[0] - slopes @ centres)
+        weights[:, places] = sign * slopes
+        weights[:, places[0]] *= sign
+        if not problem.classes:
+            return weights
+        return weights.reshape(len(limits), outputs, -1)[:, order.ranks].swapaxes(1, 2)

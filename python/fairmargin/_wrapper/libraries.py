@@ -1,0 +1,121 @@
+"""What is particular to each library of learners: how it is wrapped, seeded, labelled and cut."""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
+
+from fairmargin._data.containers import is_instance_of
+from fairmargin._estimators.boosting import encode_evaluation_sets
+from fairmargin.selection._rows import Rows
+from fairmargin.selection._structure import final_step, parts
+
+
+def is_lightgbm(model: Any) -> bool:
+    return is_instance_of(model, "lightgbm", "LGBMModel")
+
+
+def is_xgboost(model: Any) -> bool:
+    return is_instance_of(model, "xgboost", "XGBModel")
+
+
+def is_booster(model: Any) -> bool:
+    return is_lightgbm(model) or is_xgboost(model)
+
+
+def unwrap_frozen(estimator: Any) -> Any:
+    return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+
+
+def predicting_steps(fitted: Any) -> Iterator[Any]:
+    """Yield the transformers and the learner by which a fitted model predicts."""
+    if isinstance(fitted, FrozenEstimator):
+        yield from predicting_steps(fitted.estimator)
+    elif hasattr(fitted, "best_estimator_"):
+        yield from predicting_steps(fitted.best_estimator_)
+    elif isinstance(fitted, Pipeline):
+        for _, step in fitted.steps:
+            # imbalanced-learn's resamplers act only in `fit`.
+            if not isinstance(step, str | None) and not hasattr(step, "fit_resample"):
+                yield from predicting_steps(step)
+    else:
+        yield fitted
+
+
+def chained(*steps: Any) -> Any:
+    """Return one model of steps that may be fitted already."""
+    named = [(str(k), step) for k, step in enumerate(steps)]
+    return Pipeline(named, transform_input=None) if steps[1:] else steps[0]
+
+
+def seeded(estimator: Any) -> Any:
+    """Return an unfitted copy that fits alike every time. The boosters do so already."""
+    copy = clone(estimator)
+    for part in parts(copy):
+        if not is_booster(part) and settings_of(part).get("random_state", 0) is None:
+            part.set_params(random_state=0)
+    return copy
+
+
+def settings_of(part: Any) -> dict[str, Any]:
+    return dict(part.get_params(deep=False)) if hasattr(part, "get_params") else {}
+
+
+def in_own_labels(learner: Any, data: Rows) -> Rows:
+    """XGBoost takes only the labels 0, 1 and so on, in `y` and in its evaluation sets."""
+    if not is_xgboost(final_step(learner)[1]):
+        return data
+    fit_params = dict(data.fit_params)
+    encode_evaluation_sets(fit_params, data.sample.classes.tolist())
+    return replace(data, y=data.sample.labels, fit_params=fit_params)
+
+
+def lightgbm_link(learner: Any) -> tuple[float, bool]:
+    """Return its sigmoid's slope, and whether it averages its trees, as its own model says."""
+    header = learner.booster_.model_to_string(num_iteration=1).partition("\nfeature_names=")[0]
+    sigmoid = re.search(r" sigmoid:(\S+)", header)
+    return float(sigmoid[1]) if sigmoid else 1.0, "\naverage_output" in header
+
+
+def xgboost_document(learner: Any, rounds: int) -> dict[str, Any]:
+    """Return the first rounds in XGBoost's JSON format, as plain trees without DART's weights.
+
+    Slicing a booster would lose its categories' names.
+    """
+    document: dict[str, Any] = json.loads(learner.get_booster().save_raw("json"))
+    outer = document["learner"]["gradient_booster"]
+    document["learner"]["gradient_booster"] = inner = outer.get("gbtree", outer)
+    model = inner["model"]
+    count = model["iteration_indptr"][rounds]
+    # Up to XGBoost 3.2 the weights stand beside the model, and later inside it.
+    drops = outer.pop("weight_drop", None) or model.pop("weight_drop", None) or [1.0] * count
+    pairs = zip(model["trees"][:count], drops, strict=False)
+    model["trees"] = [scale_xgboost_tree(tree, drop, 0.0) for tree, drop in pairs]
+    model["tree_info"] = model["tree_info"][:count]
+    model["iteration_indptr"] = model["iteration_indptr"][: rounds + 1]
+    model["gbtree_model_param"]["num_trees"] = str(count)
+    document["learner"]["attributes"] = {}
+    return document
+
+
+def scale_xgboost_tree(tree: dict[str, Any], weight: float, constant: float) -> dict[str, Any]:
+    """A leaf keeps its value where a split keeps its threshold."""
+    nodes = zip(tree["split_conditions"], tree["left_children"], strict=True)
+    return tree | {
+        "split_conditions": [weight * x + constant if left < 0 else x for x, left in nodes],
+        "base_weights": [weight * x + constant for x in tree["base_weights"]],
+    }
+
+
+def drop_later_rounds(learner: Any, rounds: int) -> None:
+    """Cut a fitted booster of LightGBM or XGBoost, in place."""
+    if is_lightgbm(learner):
+        learner.booster_.model_from_string(learner.booster_.model_to_string(num_iteration=rounds))
+    else:
+        document = json.dumps(xgboost_document(learner, rounds))
+        learner.get_booster().load_model(bytearray(document.encode()))
