@@ -194,7 +194,7 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--no-reduction", action="store_true", help="it takes most of the time")
     asked = parser.parse_args()
-    # Missed bounds and hollow models show in the tables.
+    # Missed bounds and nearly constant models show in the tables.
     warnings.simplefilter("ignore")
     logging.disable(logging.WARNING)
     print(describe_machine(execution().threads))

@@ -125,7 +125,7 @@ def certificate_row(name: str, kind: str, groups: int, title: str, samples: int)
     population, (estimator, size) = Population.of(name, groups), MODELS[kind]
     make = partial(estimator, rules=rule_lists(name, groups)[title], n_jobs=1)
     tested = simulate(population, partial(make, confidence=0.95), size, range(samples))
-    # Kernel fits are dear, and what they are compared with needs fewer samples.
+    # Kernel fits are costly, and what they are compared with needs fewer samples.
     plain = simulate(population, make, size, range(samples if kind == "linear" else samples // 10))
     costs = (plain.accuracy - tested.accuracy).dropna()
     return {
@@ -134,8 +134,8 @@ def certificate_row(name: str, kind: str, groups: int, title: str, samples: int)
         "groups": str(groups),
         "rules": title,
         "certified": f"{tested.claimed.mean():.1%}",
-        "untruly": f"{(tested.claimed & tested.broken).mean():.1%}",
-        "untruly, plain": f"{(plain.claimed & plain.broken).mean():.0%}",
+        "falsely": f"{(tested.claimed & tested.broken).mean():.1%}",
+        "falsely, plain": f"{(plain.claimed & plain.broken).mean():.0%}",
         "accuracy": f"{tested.accuracy.mean():.4f}",
         "cost": f"{costs.mean():.4f}",
         "worst cost": f"{costs.max():.3f}",
@@ -211,7 +211,7 @@ def main() -> None:
     rows = Parallel(-1)(delayed(certificate_row)(*case, asked.samples) for case in cases)
     print_table(f"confidence=0.95, {asked.samples} samples each", rows)
     print(
-        "\nUntruly: meets_rules_ is True, and the population breaks a rule. Plain: the same fit "
+        "\nFalsely: meets_rules_ is True, and the population breaks a rule. Plain: the same fit "
         "without confidence.\nCost: the plain fit's accuracy less this one's."
     )
 

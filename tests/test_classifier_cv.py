@@ -365,7 +365,7 @@ def test_what_cannot_be_done_is_said():
         fit().to_booster()
     with pytest.warns(FairnessWarning, match="got no sensitive_features"):
         assert fit(groups=None).meets_rules_ is False
-    # The one column is all but the group, so only a hollow model keeps the rule.
+    # The one column is all but the group, so only a nearly constant model keeps the rule.
     column = (6 * GROUPS + X[:, 1])[:, np.newaxis]
     with pytest.warns(FairnessWarning, match="missed max_gap=0.05|is constant"):
         fit(X=column, y=GROUPS)

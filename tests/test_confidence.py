@@ -183,7 +183,7 @@ def test_what_cannot_be_shown_is_not_claimed(options, text):
 
 
 def test_a_rule_is_not_certified_by_giving_up_a_useful_model():
-    """Here the one column is nearly the group, so only a hollow model is well inside."""
+    """Here the one column is nearly the group, so only a nearly constant model is well inside."""
     rng = np.random.default_rng(0)
     column = (2.5 * GROUPS + rng.normal(size=len(Y)))[:, np.newaxis]
     y = (column[:, 0] + rng.normal(size=len(Y)) > 1.25) * 1

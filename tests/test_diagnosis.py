@@ -47,7 +47,9 @@ def rare_and_noisy(rows=1200):
 @pytest.mark.parametrize("max_gap", [None, 0.05])
 @pytest.mark.parametrize("rare_label", [0, 1])
 @pytest.mark.parametrize("name", MODELS)
-def test_a_rare_class_is_blamed_where_the_free_model_is_hollow_too(name, rare_label, max_gap):
+def test_a_rare_class_is_blamed_where_the_free_model_is_near_constant_too(
+    name, rare_label, max_gap
+):
     X, is_rare, groups = rare_and_noisy()
     y = is_rare if rare_label else 1 - is_rare
     model = clone(MODELS[name]).set_params(max_gap=max_gap)
@@ -93,7 +95,7 @@ def test_many_groups_are_blamed_for_taking_the_dimensions():
     assert "take up to 7 of the model's 4 dim" in fit_noting(FairLinearSVC(), X, y, groups)
 
 
-def test_hollowness_is_weighted():
+def test_near_constancy_is_weighted():
     """The rows that the model gets right weigh next to nothing."""
     X, y, groups = rare_and_noisy()
     easy = np.outer(np.repeat([9, -9], 600), np.eye(10)[0])
@@ -114,7 +116,7 @@ def test_a_good_model_of_a_rare_class_is_silent():
 
 
 @pytest.mark.parametrize(("max_gap", "rows"), [(None, "on new rows"), (0.3, "held-out rows")])
-def test_a_kernel_that_only_recites_its_rows_is_announced(max_gap, rows):
+def test_a_kernel_that_only_memorises_its_rows_is_announced(max_gap, rows):
     X, y, groups = base(300, 6)
     model = FairSVC(C=10, gamma=300.0, max_gap=max_gap)
     assert rows in fit_noting(model, X, y, groups)
@@ -122,8 +124,8 @@ def test_a_kernel_that_only_recites_its_rows_is_announced(max_gap, rows):
     assert np.ptp(model.predict(base(300, 6, seed=1)[0])) == 0
 
 
-def test_a_kernel_model_whose_predictions_belie_its_gap_is_announced():
-    """On its training rows it recites the labels, which differ between the groups."""
+def test_a_kernel_model_whose_predictions_differ_from_its_gap_is_announced():
+    """On its training rows it memorises the labels, which differ between the groups."""
     rng = np.random.default_rng(0)
     groups = np.arange(400) % 2
     X, y = rng.normal(size=(400, 5)), rng.random(400) < 0.2 + 0.6 * groups
@@ -168,7 +170,7 @@ def test_a_stray_row_that_would_dominate_the_loss_is_named():
 
 
 @pytest.mark.parametrize(("name", "gamma"), [("german", 0.3), ("adult", 2.0)])
-def test_reciting_is_told_from_learning_on_real_data(tasks, name, gamma):
+def test_memorising_is_told_from_learning_on_real_data(tasks, name, gamma):
     task = getattr(tasks, name)()
     data = task.X[:1500], task.y[:1500], task.groups[:1500]
     assert "on new rows" in fit_noting(narrow := FairSVC(gamma=gamma), *data)

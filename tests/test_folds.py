@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from sklearn.neighbors import KNeighborsClassifier
 
-from fairmargin import FairClassifierCV, FairSearchCV
+from fairmargin import FairClassifierCV, FairnessWarning, FairSearchCV
 
 # The labels are noise, and each person has four near-copies: the honest accuracy is a half.
 RNG = np.random.default_rng(0)
@@ -53,6 +53,20 @@ def test_groups_that_cannot_be_kept_whole_are_refused(make):
     ]:
         with pytest.raises(ValueError, match=text):
             accuracy(make(), groups)
+
+
+def test_every_fold_gets_a_person_with_the_rare_label():
+    class Recorder(LogisticRegression):
+        def predict(self, X):
+            positives.append(X[:, 0].sum())
+            return super().predict(X)
+
+    positives, person = [], np.repeat(np.arange(100), 4)
+    y = (np.arange(400) % 40 == 3) * 1  # The last visit of every tenth person.
+    pairs = pd.MultiIndex.from_arrays([person // 10, person % 10])
+    with pytest.warns(FairnessWarning, match="needs sensitive_features"):
+        FairSearchCV(Recorder(), {}, refit=False).fit(y[:, np.newaxis], y, groups=pairs)
+    assert positives == [2] * 5
 
 
 def test_the_folds_stay_stratified():

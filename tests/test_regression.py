@@ -383,7 +383,7 @@ def test_ridge_claims_no_optimum_that_rounding_has_hidden():
     assert bool(caught) == (model.status_ != "optimal")
 
 
-def test_an_svr_that_only_recites_its_rows_says_so():
+def test_an_svr_that_only_memorises_its_rows_says_so():
     X, y, groups = real()
     with pytest.warns(FairnessWarning, match="Lower gamma"):
         FairSVR(C=10, gamma=1e3).fit(X, y, sensitive_features=groups)

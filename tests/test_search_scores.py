@@ -1,4 +1,4 @@
-"""A search's positive class, its weighted scores, its failed fits and its hollow choices."""
+"""A search's positive class, its weighted scores, its failed fits and its useless choices."""
 
 import pickle
 from functools import partial

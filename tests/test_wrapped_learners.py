@@ -23,13 +23,14 @@ from sklearn.ensemble import (
     StackingClassifier,
     VotingClassifier,
 )
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import RFE
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
 from sklearn.metrics import f1_score, make_scorer
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, RandomizedSearchCV
-from sklearn.multiclass import OneVsRestClassifier
+from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
@@ -174,7 +175,8 @@ def test_what_cannot_be_kept_is_refused_however_it_is_wrapped(wrapper, make, tex
 
 def test_monotone_constraints_in_a_grid_or_by_name_are_refused_and_zeros_are_not():
     for learner in (
-        GridSearchCV(lightgbm(), {"monotone_constraints": [[1, 0, 0, 0]]}, cv=2),
+        (searched := GridSearchCV(lightgbm(), {"monotone_constraints": [[1, 0, 0, 0]]}, cv=2)),
+        CalibratedClassifierCV(searched),
         xgboost(monotone_constraints={"a": 1}),
         xgboost(monotone_constraints="(0,-1,0,0)"),
         HistGradientBoostingClassifier(monotonic_cst=np.array([1, 0, 0, 0])),
@@ -210,6 +212,8 @@ def test_interaction_constraints_are_kept_or_refused():
         (LogisticRegression(), 1),
         (LogisticRegression(C=5e-3), 1),
         (LinearSVC(), 1),
+        (OneVsOneClassifier(LogisticRegression()), 1),
+        (LinearSVC(class_weight={1: 1.3}), 1.3),
         (HistGradientBoostingClassifier(), 1),
         (CalibratedClassifierCV(LogisticRegression(class_weight="balanced")), 1),
         (LogisticRegression(class_weight={1: 2.5}), 2.5),
@@ -230,8 +234,9 @@ def test_costs_are_read_from_the_decisions(learner, cost):
 
 
 def test_resampling_is_a_cost_too():
-    weights = fit(resampled(LogisticRegression())).class_weight_
-    assert weights[1] / weights[0] == pytest.approx(np.sum(Y == 0) / Y.sum(), rel=0.2)
+    for learner in (LogisticRegression(), LinearSVC()):
+        weights = fit(resampled(learner)).class_weight_
+        assert weights[1] / weights[0] == pytest.approx(np.sum(Y == 0) / Y.sum(), rel=0.2)
 
 
 def test_a_pipeline_transforms_the_validation_rows_that_it_names():
@@ -245,6 +250,26 @@ def test_a_pipeline_transforms_the_validation_rows_that_it_names():
     assert 15 < stopped(1) == stopped(1024) < 100
 
 
+@pytest.mark.parametrize(
+    "learner",
+    [LinearSVC(), RidgeClassifier(), LogisticRegression(), HistGradientBoostingClassifier()],
+    ids=repr,
+)
+def test_ordered_classes_get_no_costs_that_nobody_set(learner):
+    signal = X.a + X.b + np.random.default_rng(0).normal(size=len(X)) / 2
+    y = np.digitize(signal, np.quantile(signal, [0.1, 0.3, 0.6, 0.8]))
+    assert_array_equal(fit(learner, y=y, max_gap=0.3).class_weight_, 1)
+
+
+@pytest.mark.parametrize("was_weighted", [False, True])
+def test_sample_weights_count_once_around_a_frozen_model(was_weighted):
+    rows, y, _ = draw(5000, 2)
+    learner = LogisticRegression().fit(rows, y, np.where(y, 4.0, 1) if was_weighted else None)
+    model = FairClassifierCV(FrozenEstimator(learner), constraint="demographic_parity")
+    model.fit(X, Y, np.where(Y, 4.0, 1), sensitive_features=GROUPS)
+    assert_array_equal(model.class_weight_, 1)
+
+
 def test_the_costs_of_many_classes():
     rng = np.random.default_rng(0)
     y = np.argmax(X.to_numpy()[:, :3] + rng.gumbel(size=(len(X), 3)), axis=1)
@@ -253,17 +278,61 @@ def test_the_costs_of_many_classes():
 
 
 @pytest.mark.parametrize("wrap", [CalibratedClassifierCV, Homemade, lambda each: each])
-@pytest.mark.parametrize("library", [pd, pl, np])
+@pytest.mark.parametrize("library", [pd, pl, np, sparse, "wide"])
 def test_a_column_that_the_learner_drops_stays_out_of_the_score(wrap, library):
     def table(rows, groups):
         rows = rows.assign(group=groups)
-        return rows.to_numpy() if library is np else library.DataFrame(rows.to_dict("list"))
+        if library in (pd, pl):
+            return library.DataFrame(rows.to_dict("list"))
+        padded = np.pad(rows.to_numpy(), [(0, 0), (0, 1100 * (library == "wide"))])
+        return sparse.csr_array(padded) if library is sparse else padded
 
     columns = make_column_transformer(("passthrough", [0, 1, 2, 3]))
     model = fit(wrap(make_pipeline(columns, LogisticRegression())), table(X, GROUPS))
     scores = model.decision_function(table(NEW, NEW_GROUPS))
     assert_array_equal(model.decision_function(table(NEW, 1 - NEW_GROUPS)), scores)
     assert abs(measures(scores > 0)[2]) < 0.08
+
+
+def test_rows_that_are_sorted_by_a_column_do_not_hide_it():
+    def table(rows):
+        return np.column_stack([rows.a, rows.b, rows.c > 0.5, np.ones((len(rows), 200))])
+
+    order, learner = np.argsort(X.c.to_numpy()), Homemade(LogisticRegression())
+    model = FairClassifierCV(learner, constraint="demographic_parity", max_gap=0.05)
+    model.fit(table(X)[order], Y[order], sensitive_features=GROUPS[order])
+    assert model._model_.outputs[-1][0].steps[0].columns.tolist() == [0, 1, 2]
+
+
+def test_a_missing_value_changes_no_other_row():
+    def table(rows):
+        return rows.assign(c=pd.Categorical(rows.c.round().clip(-1, 2).astype(int), range(-1, 3)))
+
+    model, rows = fit(CalibratedClassifierCV(lightgbm()), table(X)), table(NEW[:500])
+    holed = rows.assign(c=rows.c.mask(rows.index == 0))
+    assert_array_equal(model.decision_function(holed)[1:], model.decision_function(rows)[1:])
+    with_nan = sparse.csr_array(X.mask(X.d > 2).to_numpy())
+    assert fit(CalibratedClassifierCV(lightgbm()), with_nan).meets_rules_
+
+
+def test_rows_as_dicts_need_a_visible_vectoriser():
+    learner, rows = make_pipeline(DictVectorizer(), LogisticRegression()), X.to_dict("records")
+    assert fit(learner, rows).meets_rules_
+    with pytest.raises(ValueError, match="which keys"):
+        fit(Homemade(learner), rows)
+
+
+def test_a_learners_own_scorer_may_name_a_label():
+    learner = HistGradientBoostingClassifier(max_iter=10, early_stopping=True, scoring=F1)
+    assert fit(learner, y=NAMES[Y]).meets_rules_
+
+
+def test_xgboost_in_a_search_takes_any_labels():
+    search = GridSearchCV(xgboost(), {}, cv=2, scoring="f1")
+    expected = fit(search).decision_function(NEW)
+    assert_array_equal(fit(search, y=NAMES[Y]).decision_function(NEW), expected)
+    with pytest.raises(ValueError, match="recode y"):
+        fit(search.set_params(scoring=F1), y=NAMES[Y])
 
 
 def as_words(rows):
@@ -354,8 +423,10 @@ def test_names_of_columns_are_ours_in_a_search_too():
         for method in (model.predict, model.predict_proba):
             with pytest.raises(ValueError, match="feature names"):
                 method(rows.iloc[:, ::-1])
-        model.fit(rows.to_numpy(), Y, sensitive_features=GROUPS)
+        model.fit(numbered := pd.DataFrame(rows.to_numpy()), Y, sensitive_features=GROUPS)
         assert not hasattr(model, "feature_names_in_")
+        with pytest.raises(ValueError, match="feature names"):
+            model.predict(numbered[[2, 1, 0, 3]])
 
 
 @pytest.mark.parametrize(

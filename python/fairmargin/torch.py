@@ -15,6 +15,7 @@ from fairmargin._backend.loss_kernel import (
     check_shapes,
 )
 from fairmargin._backend.softmax_kernel import SoftmaxOptions, check_class_shapes, check_smoothing
+from fairmargin._base import format_1
 from fairmargin._base.parameters import check_integer
 from fairmargin._data.weights import as_numbers
 from fairmargin._torch.buffers import KeepsBuffers, values_of
@@ -124,8 +125,6 @@ class FBILoss(torch.nn.Module):
     tensor(1.0397)
     """
 
-    check_values = True  # for saved modules that lack it
-
     def __init__(
         self,
         xi: float = 1.0,
@@ -140,6 +139,10 @@ class FBILoss(torch.nn.Module):
         self.reduction = reduction
         self.check_values = check_values
         self.class_ratios = None if class_ratios is None else _check_class_ratios(class_ratios)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        format_1.complete_module(self)
 
     def forward(
         self,

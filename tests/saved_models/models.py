@@ -135,6 +135,8 @@ MODELS = {
         lambda: import_module("fairmargin.xgboost").FBIXGBClassifier(xgboost()),
     ),
 }
+#: Those that a model file cannot hold.
+OF_OTHER_LEARNERS = {"cv_pipeline"}
 
 
 def rows_of(name):

@@ -19,7 +19,7 @@ from sklearn.pipeline import Pipeline
 State = dict[str, Any]
 
 
-class _Objective(ABC):  # noqa: B024
+class _Objective(ABC):
     """What a booster kept of the FBI objective that it was fitted with."""
 
     xi: float
@@ -81,16 +81,28 @@ def migrate(saved: Any, state: State) -> State:
     if hasattr(saved, "get_params"):
         taken = inspect.signature(type(saved)).parameters
         state = {name: value for name, value in _LATER_PARAMETERS.items() if name in taken} | state
+    if "_is_hollow" in state:
+        state["_is_near_constant"] = state.pop("_is_hollow")
     if "_kernel_" in state:
         state["_packed_support_"] = {"__record__": "packed support"}
     if isinstance(objective := getattr(state.get("estimator_"), "objective", None), _Objective):
         # In place, since the booster refers to it more than once.
         objective.__dict__, objective.__class__ = {"xi": objective.xi}, saved._OBJECTIVE
-    if "_outputs_" in state or "cv_results_" in state:
-        # These have their learner's names. LightGBM's have "_" for a space, or are "Column_0".
-        names = state.get("feature_names_in_", ["_"])
-        state["_knows_columns_"] = not any("_" in name for name in names)
+    names = state.get("feature_names_in_", [""])
+    if kinds & {"FairSearchCV", "FairClassifierCV"} and names[0] == "Column_0":
+        state["_column_labels_"] = []  # LightGBM made these names up.
     return _wrapper(state) if "_outputs_" in state else state
+
+
+def complete_module(module: Any) -> None:
+    """Give a PyTorch module, whose state records no version, what it may lack."""
+    if not hasattr(module, "reset_parameters"):
+        vars(module).setdefault("check_values", True)
+    elif "_initial" not in vars(module):
+        buffers = module.named_buffers()
+        module._initial = {k: np.inf if each.is_meta else each.tolist() for k, each in buffers}
+        if hasattr(module, "multipliers"):
+            module.register_load_state_dict_post_hook(module._complete_state)
 
 
 def _wrapper(state: State) -> State:

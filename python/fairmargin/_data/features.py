@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import assert_all_finite, check_array, validate_data
 
-from fairmargin._data.containers import is_dask, refuse_dask
+from fairmargin._data.containers import refuse_dask
 from fairmargin._data.sparse import as_csr
 
 _FLOAT_TYPES = (np.dtype(np.float64), np.dtype(np.float32))
@@ -23,6 +23,8 @@ def record_features(estimator: Any, X: Any) -> None:
         estimator.n_features_in_ = X.shape[1]  # Looking for names would cost a small fit a tenth.
         return
     validate_data(estimator, X, reset=True, skip_check_array=True)
+    if (labels := _labels(X)) and not hasattr(estimator, "feature_names_in_"):
+        estimator._column_labels_ = list(map(str, labels))  # scikit-learn ignores numbers.
     if names := _foreign_names(X):
         estimator.feature_names_in_ = np.array(names, dtype=object)
 
@@ -31,18 +33,35 @@ def check_features(estimator: Any, X: Any) -> None:
     """Refuse columns other than those that `record_features` saw."""
     if not (names := _foreign_names(X)) or not hasattr(estimator, "feature_names_in_"):
         validate_data(estimator, X, reset=False, skip_check_array=True)
-    elif names != (expected := estimator.feature_names_in_.tolist()):
-        raise ValueError(
-            "The feature names should match those that were passed during fit, in the same order: "
-            f"expected {reprlib.repr(expected)}, got {reprlib.repr(names)}."
-        )
+    elif names != estimator.feature_names_in_.tolist():
+        _refuse_names(estimator.feature_names_in_.tolist(), names)
+    if hasattr(estimator, "_column_labels_"):
+        check_columns(estimator, X)
 
 
 def check_columns(wrapper: Any, X: Any) -> None:
-    """The same for an estimator that hands `X` on, to a learner that may not look at names."""
-    is_flat = getattr(X, "ndim", 2) == 1  # Texts, or a mistake that the learner names.
-    if not is_flat and not is_dask(X) and getattr(wrapper, "_knows_columns_", True):
-        check_features(wrapper, X)
+    """Refuse a frame that would pass for the fitted one by position, though its names differ.
+
+    Whether it may have more columns or fewer is for the wrapper's learner to say.
+    """
+    labels = _labels(X)
+    expected = list(getattr(wrapper, "_column_labels_", getattr(wrapper, "feature_names_in_", [])))
+    # LightGBM, whose names a saved model may hold, writes "_" for a space.
+    old, new = ([str(name).replace(" ", "_") for name in each] for each in (expected, labels))
+    are_names = hasattr(wrapper, "feature_names_in_") and all(isinstance(k, str) for k in labels)
+    if old != new and len(old) == len(new) and (are_names or sorted(old) == sorted(new)):
+        _refuse_names(expected, labels)
+
+
+def _refuse_names(expected: list[Any], names: list[Any]) -> None:
+    raise ValueError(
+        "The feature names should match those that were passed during fit, in the same order: "
+        f"expected {reprlib.repr(expected)}, got {reprlib.repr(names)}."
+    )
+
+
+def _labels(X: Any) -> list[Any]:
+    return list(X.columns) if nw.dependencies.is_pandas_dataframe(X) else _foreign_names(X)
 
 
 def _foreign_names(X: Any) -> list[str]:

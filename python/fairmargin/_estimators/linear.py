@@ -129,7 +129,7 @@ class FairLogisticRegression(LogitClassifier):
         Limits on the rates of `predict` on the training rows, which replace `epsilon`.
     confidence : float, default=None
         If given, as 0.95, half of the rows are held out to show that the rules hold on the
-        population. `meets_rules_` is then untruly True with a chance of at most 1 - `confidence`.
+        population. `meets_rules_` is then falsely True with a chance of at most 1 - `confidence`.
     min_group_size : int, default=0
         A group with fewer compared rows is left out, with a warning that names it.
     intersect : bool, default=True
@@ -144,7 +144,7 @@ class FairLogisticRegression(LogitClassifier):
     max_iter : int, default=-1
         The most iterations; -1 picks a finite budget.
     verbose : bool, default=False
-        Whether to show a progress bar, and print the certificate.
+        Whether to show a progress bar, and print the solver's final status.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
 
@@ -210,7 +210,7 @@ class FairLinearSVC(LinearClassifier):
         Limits on the rates of `predict` on the training rows, which replace `epsilon`.
     confidence : float, default=None
         If given, as 0.95, half of the rows are held out to show that the rules hold on the
-        population. `meets_rules_` is then untruly True with a chance of at most 1 - `confidence`.
+        population. `meets_rules_` is then falsely True with a chance of at most 1 - `confidence`.
     min_group_size : int, default=0
         A group with fewer compared rows is left out, with a warning that names it.
     intersect : bool, default=True
@@ -225,7 +225,7 @@ class FairLinearSVC(LinearClassifier):
     max_iter : int, default=-1
         The most iterations; -1 picks a finite budget.
     verbose : bool, default=False
-        Whether to show a progress bar, and print the certificate.
+        Whether to show a progress bar, and print the solver's final status.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
 

@@ -76,7 +76,7 @@ class FairSVR(FairRegressor):
     max_iter : int, default=-1
         The most pair steps, or with `n_components` Newton steps; -1 picks a finite budget.
     verbose : bool, default=False
-        Whether to show a progress bar, and print the certificate.
+        Whether to show a progress bar, and print the solver's final status.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
     device : {"cpu"}, default="cpu"
@@ -233,7 +233,7 @@ class FairRidge(FairRegressor):
     max_iter : int, default=-1
         The most Newton steps; -1 picks a finite budget.
     verbose : bool, default=False
-        Whether to show a progress bar, and print the certificate.
+        Whether to show a progress bar, and print the solver's final status.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
 

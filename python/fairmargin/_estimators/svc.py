@@ -51,7 +51,7 @@ class FairSVC(FairClassifier):
         with the linear kernel, on the training rows.
     confidence : float, default=None
         If given, as 0.95, half of the rows are held out to show that the rules hold on the
-        population. `meets_rules_` is then untruly True with a chance of at most 1 - `confidence`,
+        population. `meets_rules_` is then falsely True with a chance of at most 1 - `confidence`,
         provided that the rows are independent. The model is not refitted on the held-out rows.
     min_group_size : int, default=0
         A group with fewer compared rows is left out, with a warning that names it. If all weights
@@ -72,7 +72,7 @@ class FairSVC(FairClassifier):
         The most pair steps, or with `n_components` Newton steps; -1 picks a finite
         budget that grows with the rows.
     verbose : bool, default=False
-        Whether to show a progress bar, and print the certificate.
+        Whether to show a progress bar, and print the solver's final status.
     n_jobs : int, default=None
         Threads; None uses all usable cores. The model does not depend on it.
     device : {"cpu", "cuda"}, default="cpu"

@@ -1,10 +1,10 @@
 """The one fit, of classifiers, regressors and the wrapper.
 
-estimator.fit        reads X, y and the groups into rows and a Sample, and its parameters into
-                     a Requirement. It then calls `fit`, with what makes its Solver.
-Solver.solve         calls the core, and returns a Solution with an immutable Model.
-measure              counts that model's rates, and judges each rule.
-FitResult.publish    gives the warnings, and returns the estimator's fitted attributes.
+1. An estimator's `fit` reads X, y and the groups into rows and a `Sample`, and its parameters into a
+   `Requirement`. It then calls `fit`, below, with what makes its `Solver`.
+2. `Solver.solve` calls the core, and returns a `Solution` with an immutable `Model`.
+3. `measure` counts that model's rates and judges each rule, and `diagnosis` finds what to say.
+4. `FitResult.publish` gives the warnings, and returns the estimator's fitted attributes.
 """
 
 from collections.abc import Callable, Iterator, Sequence

@@ -1,14 +1,15 @@
-"""One partition's rates, with what their intervals need."""
+"""One partition's table of counts, with its rates' intervals and exact bounds."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from fairmargin._base.arrays import FloatArray
+from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
 from fairmargin._stats.estimated import ProxyBounds
+from fairmargin._stats.exact import ExactBounds
 from fairmargin._stats.intervals import ApproximateBounds, RateBounds, effective_sizes
 from fairmargin._stats.rates import count_table, share, stratum_counts
 from fairmargin._stats.strata import ALL_ROWS, STRATA, Stratum
@@ -27,17 +28,40 @@ def as_rows(columns: dict[str, FloatArray]) -> list[dict[str, float]]:
 
 
 class RateTable:
-    def __init__(self, sample: Sample, groups: Groups, weights_are_counts: bool) -> None:
-        self._sample, self._groups = sample, groups
-        self.table = self._table_of(sample.weights)
-        self._weights = self._squares = sample.weights
-        self._moments = None
-        if not weights_are_counts:
+    """`selected` is as for `count_table`. `counts` is how many independent rows each entry stands
+    for. Without it, the sample's weights are read as sampling weights."""
+
+    def __init__(
+        self, sample: Sample, groups: Groups | None, selected: Any, counts: FloatArray | None
+    ) -> None:
+        self._sample, self._groups, self._selected = sample, groups, selected
+        self._weights = self._squares = sample.weights if counts is None else counts
+        self.table = self._table_of(self._weights)
+        self._proxy, self._moments = groups and groups.proxy, None
+        if counts is None:
             typical = sample.weights if sample.summary is None else sample.summary.typical_weights
             # Relative to the heaviest, weights are safe to square.
             self._weights = sample.weights / typical.max()
             self._squares = self._weights * (typical / typical.max())
             self._moments = (self._table_of(self._weights), self._table_of(self._squares))
+
+    @classmethod
+    def of_predictions(
+        cls, sample: Sample, groups: Groups, weights_are_counts: bool
+    ) -> "RateTable":
+        return cls(
+            sample, groups, sample.is_selected, sample.weights if weights_are_counts else None
+        )
+
+    def exact_bounds(self, stratum: Stratum, codes: Codes) -> ExactBounds | ProxyBounds:
+        """Return those of some groups, in a table of counts. A proxy has only approximate ones."""
+        if self._proxy:
+            counts = self._weights * stratum.contains(self._sample.is_positive)
+            membership = self._proxy.membership[:, codes]
+            return ProxyBounds.of(membership, self._selected * 1.0, counts, counts)
+        misses, hits = stratum_counts(self.table, stratum)[codes].T
+        # A Dask cell's selected share, times its rows, is whole but for rounding.
+        return ExactBounds(hits.round(6), (hits + misses).round(6))
 
     def stratum_rates(self, stratum: Stratum) -> RateBounds:
         rows = stratum.contains(self._sample.is_positive)
@@ -61,7 +85,7 @@ class RateTable:
 
     def precision(self) -> RateBounds:
         sample = self._sample
-        return self._rates(lambda table: table[:, :, 1], sample.is_selected, sample.is_positive)
+        return self._rates(lambda table: table[:, :, 1], self._selected, sample.is_positive)
 
     def rows(self, confidence: float) -> list[dict[str, float]]:
         """Return each group's counts, rates and intervals."""
@@ -71,14 +95,14 @@ class RateTable:
         return as_rows(columns)
 
     def _table_of(self, weights: FloatArray) -> FloatArray:
-        return count_table(self._sample, self._groups, self._sample.is_selected, weights)
+        return count_table(self._sample, self._groups, self._selected, weights)
 
     def _rates(
         self, misses_and_hits: Callable[[FloatArray], FloatArray], rows: Any, wanted: Any
     ) -> RateBounds:
         """The share of `rows` whose selection is as `wanted`. The function reads it off a table."""
-        if (proxy := self._groups.proxy) is not None:
-            hits = (self._sample.is_selected == wanted) * 1.0
+        if proxy := self._proxy:
+            hits = (self._selected == wanted) * 1.0
             return ProxyBounds.of(
                 proxy.membership, hits, self._weights * rows, self._squares * rows
             )

@@ -8,6 +8,7 @@ parts of all rules share the level.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from fairmargin._data.sample import Sample
 from fairmargin._stats.bands import Band, bands_of
 from fairmargin._stats.estimated import ProxyBounds
 from fairmargin._stats.exact import ExactBounds
+from fairmargin._stats.rate_table import RateTable
 from fairmargin._stats.rates import count_table, stratum_counts
 from fairmargin._stats.verdicts import Verdict
 from fairmargin.rules import RuleResult
@@ -43,20 +45,8 @@ class RuleTest:
 
     def evidence(self, selected: Any) -> dict[Band, Evidence]:
         """`selected` is as for `count_table`."""
-        found: dict[Band, Evidence] = {}
-        tables: dict[Any, FloatArray] = {}
-        for band in self.bands:
-            if band.groups is not None and band.groups.proxy is not None:
-                counts = self.counts * band.stratum.contains(self.sample.is_positive)
-                membership = band.groups.proxy.membership[:, band.tested]
-                found[band] = ProxyBounds.of(membership, selected * 1.0, counts, counts)
-                continue
-            if band.groups not in tables:
-                tables[band.groups] = count_table(self.sample, band.groups, selected, self.counts)
-            misses, hits = stratum_counts(tables[band.groups], band.stratum)[band.tested].T
-            # A Dask cell's selected share, times its rows, is whole but for rounding.
-            found[band] = ExactBounds(hits.round(6), (hits + misses).round(6))
-        return found
+        table_of = cache(lambda groups: RateTable(self.sample, groups, selected, self.counts))
+        return {b: table_of(b.groups).exact_bounds(b.stratum, b.tested) for b in self.bands}
 
     def passes(self, selected: Any) -> bool:
         """Whether all rules are shown to hold."""

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from fairmargin._base import format_1
+
 
 def values_of(tensor: Tensor) -> Any:
     """A meta tensor has none. Infinity spoils any loss until a checkpoint replaces it."""
@@ -23,8 +25,7 @@ class KeepsBuffers(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        if "_initial" not in state:  # An earlier release saved it.
-            self._initial = {name: values_of(each) for name, each in self.named_buffers()}
+        format_1.complete_module(self)
 
     def _apply(self, fn: Any, recurse: bool = True) -> Any:
         """Follow a model to its device, but not to another dtype. No public hook sees a cast."""

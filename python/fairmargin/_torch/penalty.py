@@ -86,7 +86,7 @@ class RulePenalty(KeepsBuffers):
         self.register_buffer("multipliers", self.step.new_zeros(len(self.bands), self.n_groups))
         # Of recent batches, fading: each rate's rows, those of them selected, and all rows.
         self.register_buffer("counts", self.step.new_zeros(3, len(self.bands), self.n_groups))
-        self.register_load_state_dict_post_hook(_complete_state)  # type: ignore[no-untyped-call]
+        self.register_load_state_dict_post_hook(self._complete_state)  # type: ignore[no-untyped-call]
 
     def reset_parameters(self) -> None:
         """Forget all batches, as a new penalty has seen none."""
@@ -140,13 +140,22 @@ class RulePenalty(KeepsBuffers):
         term = (pushes.sum(0) * logits.sigmoid()).sum()
         return term * term.new_ones(()).masked_fill(~is_valid, torch.nan)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_initial" not in state:
-            self.register_load_state_dict_post_hook(_complete_state)  # type: ignore[no-untyped-call]
-
     def extra_repr(self) -> str:
         return f"rules={list(self.rules)}, n_groups={self.n_groups}"
+
+    @staticmethod
+    @public("fairmargin.torch")
+    def _complete_state(penalty: "RulePenalty", _: Any) -> None:
+        """No `state_dict` has the step or the limits, so they may be empty or on another device."""
+        # With assign=True the state comes in the checkpoint's dtype.
+        penalty.multipliers, penalty.counts = penalty.multipliers.float(), penalty.counts.float()
+        for name in ("step", "bands"):
+            held, values = (
+                getattr(penalty, name),
+                penalty.multipliers.new_tensor(penalty._initial[name]),
+            )
+            # A captured CUDA graph reads the old memory.
+            setattr(penalty, name, held.copy_(values) if held.device == values.device else values)
 
     def _flat(self, logits: Tensor, target: Tensor, groups: Tensor) -> tuple[Tensor, ...]:
         tensors = {"logits": logits, "target": target, "groups": groups}
@@ -200,19 +209,3 @@ class RulePenalty(KeepsBuffers):
         change = torch.where(has_rows, moved - self.multipliers, 0)
         self.multipliers.add_(change)
         return self.multipliers + _STEPS_AHEAD * change
-
-
-def _complete_state(penalty: RulePenalty, _: Any) -> None:
-    """No `state_dict` has the step or the limits, so they may be empty or on another device.
-
-    Pickles name this function.
-    """
-    # With assign=True the state comes in the checkpoint's dtype.
-    penalty.multipliers, penalty.counts = penalty.multipliers.float(), penalty.counts.float()
-    for name in ("step", "bands"):
-        held, values = (
-            getattr(penalty, name),
-            penalty.multipliers.new_tensor(penalty._initial[name]),
-        )
-        # A captured CUDA graph reads the old memory.
-        setattr(penalty, name, held.copy_(values) if held.device == values.device else values)

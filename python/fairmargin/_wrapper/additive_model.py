@@ -1,8 +1,9 @@
-"""The response beside a learner that we do not know: an additive logistic model of any table."""
+"""The group model beside a learner that we do not know: an additive logistic model of any table."""
 
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any, Self
 
 import narwhals as nw
@@ -10,21 +11,19 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction import FeatureHasher
-from sklearn.preprocessing import MaxAbsScaler
 
-from fairmargin._base.arrays import FloatArray
+from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._base.state import record
-from fairmargin._data.containers import split_columns
 from fairmargin._estimators.linear import FairLogisticRegression
 from fairmargin._wrapper.libraries import chained
+from fairmargin._wrapper.read_columns import columns_of, read_columns
 
 #: A wider table gets no bends, and a stronger penalty.
 _NARROW_COLUMNS = 64
 #: In standard deviations: where a column's effect may bend, and where it ends.
 _BENDS, _FARTHEST = (-1.0, 0.0, 1.0), 5.0
 _HASHED_TOKENS = 2**15
-#: Finding the columns that a learner reads takes a prediction for each, of this many rows in all.
-_PROBED_ROWS, _MOST_PROBED_COLUMNS = 2**15, 1024
+_MISSING = ("none", "nan", "<na>", "nat")
 
 
 def additive_model(X: Any, scores_of: Callable[[Any], FloatArray] | None) -> Any:
@@ -32,40 +31,44 @@ def additive_model(X: Any, scores_of: Callable[[Any], FloatArray] | None) -> Any
 
     A wrapped pipeline may drop a column, such as the sensitive one, which must then stay out.
     """
-    if sparse.issparse(X):
-        return chained(MaxAbsScaler(), FairLogisticRegression(constraint=None))
-    width = len(_columns(X))
-    read = list(range(width))
-    if scores_of is not None and 1 < width <= _MOST_PROBED_COLUMNS:
-        X = X[: _PROBED_ROWS // width]
-        scores = scores_of(X)
-        read = [j for j in read if not np.allclose(scores_of(_shifted(X, j)), scores, 0, 1e-12)]
-    strength = 1.0 if len(read) <= _NARROW_COLUMNS else 1 / len(read) ** 0.5
+    read = read_columns(X, scores_of)
+    is_wide = len(read) > _NARROW_COLUMNS and not sparse.issparse(X)
+    strength = 1 / len(read) ** 0.5 if is_wide else 1.0
     return chained(AdditiveFeatures(read), FairLogisticRegression(strength, constraint=None))
 
 
 @record("additive features")
 @dataclass(repr=False, eq=False)
 class AdditiveFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A number becomes a broken line and a flag for missing. All else becomes hashed words."""
+    """A number becomes a broken line and a flag for missing. All else becomes hashed words.
 
-    columns: list[int]
+    A sparse matrix is only scaled.
+    """
+
+    columns: Codes
     #: By column, for those that hold numbers: their mean and standard deviation.
     moments: dict[int, tuple[float, float]] | None = None
+    #: Those of a sparse matrix.
+    scales: FloatArray | None = None
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        every = _columns(X)
-        self.moments = {}
-        for j in self.columns:
+        if sparse.issparse(X):
+            largest = abs(self._finite(X)).max(axis=0).toarray().ravel()
+            self.scales = 1 / np.where(largest > 0, largest, 1)
+            return self
+        every, self.moments = columns_of(X), {}
+        for j in self.columns.tolist():
             if (values := _numbers(every[j])) is not None:
                 finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
                 self.moments[j] = float(finite.mean()), float(finite.std()) or 1.0
         return self
 
     def transform(self, X: Any) -> Any:
-        every = _columns(X)
+        if self.scales is not None:
+            return self._finite(X) @ sparse.diags_array(self.scales)
+        every = columns_of(X.toarray() if sparse.issparse(X) else X)
         dense, hashed = [np.zeros(len(every[0]))], []
-        for j in self.columns:
+        for j in self.columns.tolist():
             if not self.moments or j not in self.moments:
                 hashed.append(_hashed(every[j], j))
                 continue
@@ -80,13 +83,12 @@ class AdditiveFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         numbers = np.column_stack(dense)
         return sparse.hstack([numbers, sum(hashed)], format="csr") if hashed else numbers
 
-
-def _columns(X: Any) -> list[Any]:
-    if sparse.issparse(X):
-        X = X.toarray()
-    if isinstance(X, np.ndarray) and X.ndim > 2:
-        X = X.reshape(len(X), -1)
-    return [column for _, column in split_columns(X, "X")]
+    def _finite(self, X: Any) -> Any:
+        """Return the columns as a sparse matrix, and an empty one in case there are none."""
+        kept = sparse.csr_array(X, dtype=np.float64)[:, self.columns]
+        kept.data[~np.isfinite(kept.data)] = 0
+        kept.resize(kept.shape[0], len(self.columns) + 1)
+        return kept
 
 
 def _numbers(column: Any) -> FloatArray | None:
@@ -102,19 +104,13 @@ def _numbers(column: Any) -> FloatArray | None:
 def _hashed(column: Any, position: int) -> Any:
     """A category counts as a whole, and a text by its words. Each row has unit length."""
     place_of: dict[str, int] = {}
-    places = [place_of.setdefault(str(value), len(place_of)) for value in np.asarray(column)]
+    places = [place_of.setdefault(_text(value), len(place_of)) for value in np.asarray(column)]
     tokens = [{text, *re.findall(r"\w+", text.casefold())} for text in place_of]
     rows = ([(f"{position} {each}", len(own) ** -0.5) for each in sorted(own)] for own in tokens)
     return FeatureHasher(_HASHED_TOKENS, input_type="pair").transform(rows)[places]
 
 
-def _shifted(X: Any, position: int) -> Any:
-    """Return a copy in which each row has another's value in one column."""
-    order = np.random.default_rng(0).permutation(len(X))
-    if nw.dependencies.is_into_dataframe(X):
-        frame = nw.from_native(X, eager_only=True)
-        return frame.with_columns(frame.get_column(frame.columns[position])[order]).to_native()
-    shifted = np.array(X, dtype=object if isinstance(X, list) else None, order="C")
-    flat = shifted.reshape(len(X), -1)
-    flat[:, position] = flat[order, position]
-    return shifted.tolist() if isinstance(X, list) else shifted
+def _text(value: Any) -> str:
+    """One missing value turns a whole column's integers into floats, which must not matter."""
+    text = repr(float(value)) if isinstance(value, Real) else str(value)
+    return "" if text.casefold() in _MISSING else text

@@ -54,8 +54,8 @@ def _has_probabilities(model: "FairClassifierCV") -> bool:
 class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[misc]
     """Move any classifier's score until its predictions keep rules on the groups' rates.
 
-    Beside the classifier, it fits *responses*, which tell the groups apart from `X`. Its score is
-    the combination of them all that errs least within the rules, out of fold. It predicts
+    Beside the classifier, it fits *group models*, which tell the groups apart from `X`. Its score
+    is the combination of them all that errs least within the rules, out of fold. It predicts
     deterministically, and without the groups.
 
     Parameters
@@ -78,7 +78,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         Limits on the rates of `predict`, measured out of fold.
     confidence : float, default=None
         If given, as 0.95, half of the rows are held out from all learners to show that the rules
-        hold on the population. `meets_rules_` is then untruly True with a chance of at most
+        hold on the population. `meets_rules_` is then falsely True with a chance of at most
         1 - `confidence`, provided that the rows are independent.
     min_group_size : int, default=0
         A group with fewer compared rows is left out, with a warning that names it.
@@ -97,7 +97,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     Attributes
     ----------
     estimator_ : classifier
-        The free model.
+        The unconstrained model.
     frontier_ : dict of arrays
         The trade-off out of fold, with an entry for each model in rising order of "gap". Its keys
         are "gap", its 95% interval "gap_low" and "gap_high", "ratio", "accuracy",
@@ -113,7 +113,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
     rule_results_ : dict
         Only under `confidence`: a `RuleResult` for each rule, with its estimate and its bound.
     status_ : {"optimal", "searched"}
-        "optimal" if this is the free model.
+        "optimal" if this is the unconstrained model.
     classes_, class_weight_ : ndarray
         The sorted labels, and what a mistake costs in each, as the classifier's decisions show it.
     n_features_in_, feature_names_in_
@@ -194,7 +194,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
             Each row's person or case, whose rows stay in one fold. These are not the sensitive
             groups.
         **fit_params
-            For the classifier's `fit`. The responses get only those that describe `X`, such as
+            For the classifier's `fit`. The group models get only those that describe `X`, such as
             `categorical_feature`.
 
         Returns
@@ -254,7 +254,7 @@ class FairClassifierCV(MetaEstimatorMixin, RuledClassifier):  # type: ignore[mis
         """Return a copy that predicts by another model of `frontier_`. Nothing is refitted.
 
         Its `meets_rules_` still speaks of the rules of the fit. Under `confidence`, only the
-        fitted model has a certificate, so it is False for all others.
+        fitted model was tested, so it is False for all others.
 
         Parameters
         ----------

@@ -1,58 +1,102 @@
-"""Reads what mistakes cost to a learner from where it draws its boundary.
+"""Reads what mistakes cost to a learner from its scores on new rows.
 
-A learner to which a miss of class k costs c times a miss of class r is undecided between them where
-k's true odds are 1 / c. A logistic curve through its scores on new rows gives those odds. So class
-weights, resampling and priors all count, however deeply they are wrapped.
+A learner to which a miss of one class costs c times a miss of the other is undecided where the
+first's true odds are 1 / c. If its scores are log-odds, the classes' residuals also balance at
+those costs. So class weights, resampling and priors all count, however deeply they are wrapped.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
-from scipy.special import expit
+from scipy.special import softmax
+from scipy.stats import rankdata
 
 from fairmargin._base.arrays import FloatArray, Mask
 from fairmargin._data.sample import Sample
+from fairmargin._data.weights import resolve_class_weight
 from fairmargin._estimators.linear import FairLogisticRegression
+from fairmargin._wrapper.libraries import settings_of
+from fairmargin.selection._structure import parts
 
 #: Equal costs stand unless the boundary is this many standard errors from theirs.
 _SIGNIFICANT = 2.0
 #: Regularising or overfitting moves a boundary too. So the logarithm of a cost must also exceed
-#: this, by the mean probabilities, or else that, by the boundary alone.
-_LEAST_BY_MEANS, _LEAST_BY_BOUNDARY = 0.1, 0.4
+#: this where the boundary and the residuals agree, or that where only one of them can be read.
+_LEAST_BY_BOTH, _LEAST_BY_ONE = 0.1, 0.4
 #: With fewer rows on a side, the boundary's place would be extrapolated.
 _FEWEST_ON_A_SIDE = 10
 
 
-def implied_costs(scores: FloatArray, sample: Sample, are_log_odds: bool) -> FloatArray:
+def implied_costs(
+    scores: FloatArray, sample: Sample, learner: Any, are_log_odds: bool, is_frozen: bool
+) -> FloatArray:
     """Return each class's cost, of which the least is 1. `scores` are out of fold."""
-    if scores.ndim == 1:
-        scores = np.column_stack([np.zeros(len(scores)), scores])
-    commonest = int(sample.class_ranks.argmin())
-    log_costs = np.zeros(len(sample.classes))
-    for other in np.flatnonzero(sample.class_ranks).tolist():
-        rows = sample.is_present & np.isin(sample.labels, [commonest, other])
-        leads = scores[rows, other] - scores[rows, commonest]
-        is_other = sample.labels[rows] == other
-        log_costs[other] = _log_cost(leads, is_other, sample.weights[rows], are_log_odds)
+    # Without probabilities the decisions show a cost only roughly, and of many classes not at all.
+    if not are_log_odds and (declared := _declared(learner, sample)) is not None:
+        return np.asarray(declared / declared.min())
+    # A frozen learner may or may not have been fitted with such weights, which are no cost.
+    readings = [sample.weights, sample.is_present.astype(np.float64)][: 1 + is_frozen]
+    log_costs = min(
+        (_log_costs(scores, sample, each, are_log_odds) for each in readings), key=np.ptp
+    )
     return np.asarray(np.exp(log_costs - log_costs.min()).round(2))
 
 
-def _log_cost(leads: FloatArray, is_other: Mask, weights: FloatArray, are_log_odds: bool) -> float:
-    if min((leads > 0).sum(), (leads <= 0).sum()) < _FEWEST_ON_A_SIDE:
-        return 0.0
-    weights = weights / weights.max()
-    weights *= weights.sum() / (weights @ weights)  # They now sum to the effective number of rows.
-    column = (leads / leads.std())[:, np.newaxis]
-    curve = FairLogisticRegression(constraint=None).fit(column, is_other, weights)
+def _declared(learner: Any, sample: Sample) -> FloatArray | None:
+    classes = sample.classes.tolist()
+    for given in (settings_of(part).get("class_weight") for part in parts(learner)):
+        if given == "balanced" or (isinstance(given, Mapping) and given.keys() <= set(classes)):
+            return resolve_class_weight(given, classes, sample.labels, sample.weights)
+    return None
+
+
+def _log_costs(
+    scores: FloatArray, sample: Sample, weights: FloatArray, are_log_odds: bool
+) -> FloatArray:
+    """Those of the commonest class are 0."""
+    rows, ranks = sample.is_present, sample.class_ranks
+    labels, weights = ranks[sample.labels[rows]], weights[rows] / weights.max()
+    scores = scores[rows] if scores.ndim > 1 else np.outer(scores[rows], [0, 1])
+    scores = scores[:, np.argsort(ranks)]
+    by_residuals = _by_residuals(scores, labels, weights) if are_log_odds else np.zeros(len(ranks))
+    if sample.has_many_classes:
+        return np.where(np.abs(by_residuals) > _LEAST_BY_ONE, by_residuals, 0)[ranks]
+    cost, margin = _by_boundary(scores[:, 1] - scores[:, 0], labels == 1, weights, are_log_odds)
+    # A regularised learner neglects the rarer class by itself, while a resampler favours it.
+    is_clear = cost > _LEAST_BY_ONE
+    if are_log_odds:
+        is_clear = by_residuals[1] * np.sign(cost) > _LEAST_BY_BOTH
+    if abs(cost) <= margin or not is_clear:
+        cost = 0.0
+    elif are_log_odds and abs(by_residuals[1] - cost) < margin:
+        cost = by_residuals[1]  # It is the less noisy.
+    return np.asarray(cost * ranks)
+
+
+def _by_residuals(scores: FloatArray, labels: Any, weights: FloatArray) -> FloatArray:
+    """At a weighted log loss's optimum, each class gives away the probability that it gets."""
+    count, chances = scores.shape[1], softmax(scores, axis=1)
+    flows = np.array([np.bincount(labels, weights * each, count) for each in chances.T]) + 1e-9
+    balance = flows - np.diag(flows.sum(axis=0))
+    return np.append(0.0, np.log(np.linalg.solve(balance[1:, 1:], -balance[1:, 0])))
+
+
+def _by_boundary(
+    leads: FloatArray, is_rarer: Mask, weights: FloatArray, are_log_odds: bool
+) -> tuple[float, float]:
+    """Return minus the true log-odds where the lead is 0, and their margin of error."""
+    if (fewest := min((leads > 0).sum(), (leads <= 0).sum())) < _FEWEST_ON_A_SIDE:
+        return 0.0, np.inf
+    if not are_log_odds:  # Only their order then means anything, so look near the boundary.
+        leads = rankdata(leads) - (leads <= 0).sum() - 0.5
+        weights = weights * (np.abs(leads) < fewest)
+    if not all(weights[is_rarer == each].any() for each in (False, True)):
+        return 0.0, np.inf
+    weights = weights * (weights.sum() / (weights @ weights))  # They sum to the effective rows.
+    column = (leads / (leads[weights > 0].std() or 1))[:, np.newaxis]
+    curve = FairLogisticRegression(constraint=None).fit(column, is_rarer, weights)
     design = np.column_stack([np.ones(len(leads)), column])
     information = (design.T * (weights * curve.predict_proba(column).prod(axis=1))) @ design
     margin = _SIGNIFICANT * float(np.sqrt(np.linalg.pinv(information)[0, 0]))
-    by_boundary = -float(curve.intercept_[0])
-    if abs(by_boundary) < margin or curve.coef_[0, 0] <= 0:
-        return 0.0
-    if not are_log_odds:
-        return by_boundary * (abs(by_boundary) > _LEAST_BY_BOUNDARY)
-    # At the optimum of a weighted log loss, the two classes' weighted residuals cancel.
-    residuals = np.bincount(is_other, weights * expit(np.where(is_other, -leads, leads)), 2)
-    by_means = float(np.subtract(*np.log(residuals + np.finfo(float).tiny)))
-    if by_means * np.sign(by_boundary) < _LEAST_BY_MEANS:
-        return 0.0
-    return by_means if abs(by_means - by_boundary) < margin else by_boundary  # It is less noisy.
+    return -float(curve.intercept_[0]), margin if curve.coef_[0, 0] > 0 else np.inf

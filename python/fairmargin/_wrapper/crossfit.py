@@ -1,6 +1,6 @@
-"""Fits the learner and the responses, and scores every row without its own fold."""
+"""Fits the learner and the group models, and scores every row without its own fold."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from fairmargin._wrapper.outputs import STAGES, Output, check_decisions
 from fairmargin.selection._folds import Fold
 from fairmargin.selection._metadata import fit_whole
 from fairmargin.selection._rows import Rows, take_rows
+from fairmargin.selection._structure import final_step
 
 #: Between these ratios a fold's scale is left alone. With fewer rows a fold overfits more, which
 #: spreads its scores on those rows, but not on new ones.
@@ -33,7 +34,7 @@ _LIKE_SCALES = (0.8, 1.05)
 class CrossFit(NamedTuple):
     #: The learner, fitted on all rows.
     estimator: Any
-    #: That learner; unless it is frozen, the same at its best stage; and the responses.
+    #: That learner; unless it is frozen, the same at its best stage; and the group models.
     #: Each is a mean of outputs.
     outputs: list[list[Output]]
     #: A column for each, or for each of its classes: its value on each row, out of fold.
@@ -54,14 +55,14 @@ def cross_fit(
 ) -> CrossFit:
     """Without folds, the learner's column is of its own training rows.
 
-    A response is the mean of its folds' models. A refit can tell a small group apart far better
+    A group model is the mean of its folds' models. A refit can tell a small group apart far better
     than they did, and would then overshoot at the weight that suited them.
     """
     sample, present = data.sample, np.flatnonzero(data.sample.is_present)
     groups = list(groups_to_learn(sample, bands, folds))
     is_once = isinstance(learner, FrozenEstimator) or not folds
     jobs = [(present, present)] if is_once else [(present, present[:0]), *folds]
-    if groups:  # Before any fit, if it shows already. A search's grid shows only after.
+    if groups:  # Before any fit, so that the refusal is quick.
         refuse_lost_constraints(learner, learner)
     with Runner(len(jobs) + len(groups) * len(folds), n_jobs, verbose) as runner:
         labelled = in_own_labels(learner := seeded(learner), data)
@@ -69,10 +70,17 @@ def cross_fit(
         values = gathered([refit, *by_fold], jobs, len(sample.labels))
         probe = take_rows(data.X, thinned(present))
         are_log_odds = check_decisions(refit.model, refit.output, probe)
-        class_weight = implied_costs(values[:, 0], sample, are_log_odds)
+        costs_of = partial(
+            implied_costs,
+            sample=sample,
+            learner=refit.output.learner,
+            are_log_odds=are_log_odds,
+            is_frozen=isinstance(final_step(learner)[1], FrozenEstimator),
+        )
+        class_weight = costs_of(values[:, 0])
         outputs, columns = [[refit.output]], [values[:, 0]]
         if not is_once:
-            stage, class_weight = _learner_stage(refit, values, sample, class_weight, are_log_odds)
+            stage, class_weight = _learner_stage(refit, values, sample, class_weight, costs_of)
             outputs.append([staged := refit.output._replace(stage=STAGES[stage])])
             columns.append(column := values[:, stage].copy())
             for fit, (train, test) in zip(by_fold, folds, strict=True):
@@ -104,7 +112,11 @@ def _fit_learner(learner: Any, data: Rows, train: Codes, test: Codes) -> FoldFit
 
 
 def _learner_stage(
-    refit: FoldFit, values: FloatArray, sample: Sample, class_weight: FloatArray, are_log_odds: bool
+    refit: FoldFit,
+    values: FloatArray,
+    sample: Sample,
+    class_weight: FloatArray,
+    costs_of: Callable[[FloatArray], FloatArray],
 ) -> tuple[int, FloatArray]:
     """Return the best stage, and the costs as read there, since overfitting hides them."""
     if is_monotone(refit.output.steps):  # A blend could take one stage from another.
@@ -112,7 +124,7 @@ def _learner_stage(
     target = np.eye(len(sample.classes))[sample.labels] if values.ndim > 2 else sample.labels
     best = partial(best_stage, values, True, target)
     if stage := best(sample.weights * class_weight[sample.labels]):
-        class_weight = implied_costs(values[:, stage], sample, are_log_odds)
+        class_weight = costs_of(values[:, stage])
         stage = best(sample.weights * class_weight[sample.labels])
     return stage, class_weight
 

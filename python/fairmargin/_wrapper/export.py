@@ -32,7 +32,7 @@ def merge_boosters(means: Sequence[Sequence[Output]], weights: FloatArray) -> An
                 "to_booster cannot put a pipeline's other steps into a booster. Keep them outside: "
                 "make_pipeline(steps, FairClassifierCV(booster))."
             )
-    # The free model stays whatever its weight, as it brings the columns' names and categories.
+    # The learner stays whatever its weight, as it brings the columns' names and categories.
     terms = [(outputs[k], float(weights[k])) for k in range(len(outputs)) if weights[k] or k == 0]
     learners = [output.learner for output in outputs]
     if all(map(is_lightgbm, learners)):

@@ -1,7 +1,6 @@
 """The combinations from the learner's own score to the fairest, measured out of fold."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -11,7 +10,6 @@ from numpy.typing import NDArray
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._base.limits import Limits
 from fairmargin._base.state import record
-from fairmargin._data.groups import Groups
 from fairmargin._data.sample import Sample
 from fairmargin._fit.outcome import Outcome
 from fairmargin._solvers.solver import Solution
@@ -144,11 +142,9 @@ class FrontierSolver(CombinationSolver):
     def _measure(self, weights: FloatArray) -> dict[str, Any]:
         predictions, outcome = self._outcome(weights)
 
-        @cache
-        def table_of(view: Sample, groups: Groups) -> RateTable:
-            codes = predictions if view.target_class is None else view.selected_by(predictions)
-            return RateTable(replace(view, predictions=codes.astype(np.intp)), groups, False)
-
+        table_of = cache(
+            lambda view, groups: RateTable(view, groups, view.selected_by(predictions), None)
+        )
         rates = [
             table_of(view, band.groups).stratum_rates(band.stratum).among(band.codes)
             for view, band in self._bands("gap_bands")

@@ -1,7 +1,7 @@
 """Chooses what learns the groups, given the fitted learner of the labels."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -66,7 +66,10 @@ def derive_group_learner(learner: Any, rounds: int) -> Any:
     # A subclass with a constructor of its own has other settings.
     if not any(isinstance(learner, k) and type(learner).__init__ is k.__init__ for k in _KNOWN):
         return None
-    return clone(learner).set_params(**dict.fromkeys(_OF_THE_LABELS & settings.keys()))
+    reset = dict.fromkeys(_OF_THE_LABELS) | {"scoring": "loss"}
+    return clone(learner).set_params(
+        **{name: reset[name] for name in reset.keys() & settings.keys()}
+    )
 
 
 def with_leaves_within(learner: Any, rows: int) -> Any:
@@ -80,15 +83,15 @@ def is_monotone(model: Any) -> bool:
     return any(_constraints(model, _MONOTONE))
 
 
-def refuse_lost_constraints(model: Any, response: Any) -> None:
-    """Raise if adding a response to the model's score would break a promise about its shape."""
+def refuse_lost_constraints(model: Any, group_model: Any) -> None:
+    """Raise if adding a group model to the model's score would break a promise about its shape."""
     for name, _ in _constraints(model, _MONOTONE):
         raise ValueError(
             f"FairClassifierCV cannot keep the estimator's monotone constraints ({name}), as it "
             "adds a model of the groups to the score. Remove them, or choose among monotone models "
             "with FairSearchCV."
         )
-    kept = [value for _, value in _constraints(response, _INTERACTIONS)]
+    kept = [value for _, value in _constraints(group_model, _INTERACTIONS)]
     for name, value in _constraints(model, _INTERACTIONS):
         if value not in kept:
             raise ValueError(
@@ -100,7 +103,15 @@ def refuse_lost_constraints(model: Any, response: Any) -> None:
 def _constraints(model: Any, names: re.Pattern[str]) -> Iterator[tuple[str, str]]:
     """Yield the name and the text of each such setting, at any depth, that constrains anything."""
     for part in parts(model, frozen=True):
-        for name, value in settings_of(part).items():
+        settings = list(settings_of(part).items())
+        for name in ("param_grid", "param_distributions"):  # Any candidate may be the one chosen.
+            grids = dict(settings).get(name, [])
+            for grid in [grids] if isinstance(grids, Mapping) else grids:
+                for key, values in grid.items():
+                    values = values if isinstance(values, Iterable) else []
+                    settings += [(key.rpartition("__")[2], value) for value in values]
+                    yield from _constraints(values, names)
+        for name, value in settings:
             if not names.fullmatch(name) or value is None:
                 continue
             entries = list(value.values()) if isinstance(value, Mapping) else value

@@ -1,4 +1,4 @@
-"""Fits the responses, which tell each group from the others."""
+"""Fits the group models, which tell each group from the others."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -37,9 +37,9 @@ from fairmargin.selection._structure import final_step, transformers
 
 #: A group needs this many rows outside every fold, and as many of other groups, to be learnt.
 _FEWEST_TO_LEARN = 3
-#: The arguments of `fit` that describe X, and so hold for the responses too.
+#: The arguments of `fit` that describe X, and so hold for the group models too.
 _ABOUT_X = ("categorical_feature", "feature_name", "cat_features", "text_features")
-#: In standard errors: a score tells a group apart, and a response has learnt nothing of it.
+#: In standard errors: a score tells a group apart, and a group model has learnt nothing of it.
 _CLEARLY, _HARDLY = 4.0, 1.0
 
 
@@ -79,7 +79,7 @@ def groups_to_learn(sample: Sample, bands: Sequence[Band], folds: list[Fold]) ->
 
 
 class _Recipe(NamedTuple):
-    """An unfitted response, behind transformers that a fold's learner has fitted."""
+    """An unfitted group model, behind transformers that a fold's learner has fitted."""
 
     learner: Any
     steps: list[Any]
@@ -112,7 +112,7 @@ class GroupModels:
                     ((mean, column),) = self._fit([group], defaults)
                 if self._evidence(group, column) < _HARDLY:
                     warn_caller(
-                        f"The response learnt nothing of {group.name}, although the estimator's "
+                        f"The group model learnt nothing of {group.name}, although the estimator's "
                         "own score tells it apart. So the rules cost more than they need: pass "
                         "a response_estimator that can learn."
                     )
@@ -195,23 +195,23 @@ def _with_rounds(recipe: _Recipe, rounds: int) -> _Recipe:
 def _fit_group_model(
     recipe: _Recipe, data: Rows, group: _Group, train: Codes, test: Codes
 ) -> FoldFit:
-    """Transformers see all the fold's rows, since the response must score them all."""
+    """Transformers see all the fold's rows, since the group model must score them all."""
     learner, steps, columns = clone(recipe.learner), recipe.steps, recipe.kernel_columns
     own_steps, last = transformers(learner), final_step(learner)[1]
     rows = train if own_steps else train[group.rows[train]]
     if not steps and get_tags(learner).input_tags.pairwise:
         columns = rows
     about_X = () if recipe.is_default else _ABOUT_X
-    lesson = replace(
+    task = replace(
         data,
         y=_target(group, learner),
         metadata={name: each for name, each in data.metadata.items() if name == WEIGHTS},
         fit_params={name: each for name, each in data.fit_params.items() if name in about_X},
     ).take(rows, columns)
     for step in steps:
-        lesson = replace(lesson, X=step.transform(lesson.X))
+        task = replace(task, X=step.transform(task.X))
     for step in own_steps:
-        lesson = fit_transformer(step, lesson, learner)
-    fit_classifier(last, lesson.take(np.flatnonzero(group.rows[rows])) if own_steps else lesson)
+        task = fit_transformer(step, task, learner)
+    fit_classifier(last, task.take(np.flatnonzero(group.rows[rows])) if own_steps else task)
     model = chained(*steps, *predicting_steps(learner))
     return scored(model, Output.of_fitted(model, gives_scores(model), columns), data, test)

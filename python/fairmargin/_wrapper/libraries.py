@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -68,8 +69,17 @@ def settings_of(part: Any) -> dict[str, Any]:
 
 def in_own_labels(learner: Any, data: Rows) -> Rows:
     """XGBoost takes only the labels 0, 1 and so on, in `y` and in its evaluation sets."""
-    if not is_xgboost(final_step(learner)[1]):
+    last = final_step(learner)[1]
+    scorings: list[Any] = []
+    while (own := settings_of(last)).keys() & {"param_grid", "param_distributions"}:
+        last, scorings = final_step(last.estimator)[1], [*scorings, own.get("scoring")]
+    if not is_xgboost(last) or np.array_equal(data.y, data.sample.labels):
         return data
+    if not all(isinstance(each, str | None) for each in scorings):
+        raise ValueError(
+            "XGBoost takes only the labels 0, 1 and so on, and the search's scorer may name "
+            "others. Give the scoring by name, or recode y."
+        )
     fit_params = dict(data.fit_params)
     encode_evaluation_sets(fit_params, data.sample.classes.tolist())
     return replace(data, y=data.sample.labels, fit_params=fit_params)

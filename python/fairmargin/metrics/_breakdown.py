@@ -115,7 +115,7 @@ def _of_partition(
     sample: Sample, groups: Groups, may_be_reference: Mask, comparison: Comparison
 ) -> tuple[Breakdown, list[str]]:
     _, _, are_counts, confidence = comparison
-    rate_table, tail = RateTable(sample, groups, are_counts), (1 - confidence) / 2
+    rate_table, tail = RateTable.of_predictions(sample, groups, are_counts), (1 - confidence) / 2
     rows, rates = groups.totals(sample.row_counts * 1.0), rate_table.rates()
     columns = {"rows": rows} | rate_table.counts()
     is_kept = np.isin(np.arange(len(rows)), comparison.selection_band(sample, groups).codes)

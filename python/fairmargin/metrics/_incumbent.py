@@ -27,7 +27,9 @@ class Changes:
     ) -> None:
         def tally_of(selected: Mask) -> RateTable:
             predictions = np.where(selected, sample.positive, 1 - sample.positive)
-            return RateTable(replace(sample, predictions=predictions), groups, weights_are_counts)
+            return RateTable.of_predictions(
+                replace(sample, predictions=predictions), groups, weights_are_counts
+            )
 
         now, before = sample.is_selected, np.asarray(sample.incumbent == sample.positive)
         self._groups, self._now = groups, rates

@@ -248,7 +248,9 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
     rows = [
         row
         for groups in partitions
-        for row in RateTable(correct, groups, options.weights_are_counts).rows(confidence)
+        for row in RateTable.of_predictions(correct, groups, options.weights_are_counts).rows(
+            confidence
+        )
     ]
     kept = ("count", "accuracy", "accuracy_low", "accuracy_high")
     by_class = {
@@ -285,7 +287,7 @@ def _of_every_class(sample: Sample, options: _Options) -> FairnessReport:
             for label, each in by_class.items()
             for text in each._losses
         ),
-        _is_hollow=_is_hollow(sample),
+        _is_near_constant=_is_near_constant(sample),
     )
 
 
@@ -306,7 +308,9 @@ def _of_one_class(
     delta_hat = None if values is None else delta_hat_of(values, sample, partitions)
     criteria = CRITERIA if sample.has_labels else {"demographic_parity": (ALL_ROWS,)}
 
-    rate_tables = [RateTable(sample, groups, weights_are_counts) for groups in partitions]
+    rate_tables = [
+        RateTable.of_predictions(sample, groups, weights_are_counts) for groups in partitions
+    ]
     for rate_table, groups in zip(rate_tables, partitions, strict=True):
         for stratum in STRATA.values() if sample.has_labels else [ALL_ROWS]:
             warn_of_undefined_rates(
@@ -384,11 +388,11 @@ def _with_details(report: FairnessReport, sample: Sample, options: _Options) -> 
         _losses=tuple(losses),
         _overall=overall_row(sample, options.comparison),
         _intersects=bool(options.intersect),
-        _is_hollow=_is_hollow(sample),
+        _is_near_constant=_is_near_constant(sample),
     )
 
 
-def _is_hollow(sample: Sample) -> bool:
+def _is_near_constant(sample: Sample) -> bool:
     """Whether the predictions hardly beat a constant or, if no labels can tell, nearly are one."""
     if sample.has_many_classes:
         table = confusion_table(sample, sample.predictions)

@@ -116,7 +116,7 @@ class FairnessReport(Saved):
     #: Sentences on who loses by the change from an incumbent.
     _losses: tuple[str, ...] = ()
     #: Whether the predictions hardly beat a constant.
-    _is_hollow: bool = False
+    _is_near_constant: bool = False
     #: What the four-fifths rule judges. A saved report may lack it.
     _impact_ratio: Estimate | None = None
     #: Sentences on its reference, and on the groups that it leaves out.
@@ -248,7 +248,7 @@ class FairnessReport(Saved):
                 f"If {other!r} is the favourable one, the ratio is {other_ratio:.3f}, which is too "
                 f"low: pass pos_label={other!r}."
             )
-        if self._is_hollow:
+        if self._is_near_constant:
             verb = "come close to" if self.worst_cell is None else "hardly beat"
             doubts.append(
                 f"These predictions {verb} giving everyone the same answer, which has no gap. So "

@@ -158,7 +158,8 @@ class TradeOffDisplay(Saved):
             gaps=table["gap"],
             gap_intervals=np.column_stack([table["gap_low"], table["gap_high"]]),
             labels=[
-                f"{k}{', hollow' * each}" for k, each in enumerate(table["is_hollow"].tolist())
+                f"{k}{', nearly constant' * each}"
+                for k, each in enumerate(table["is_hollow"].tolist())
             ],
             chosen=model.best_index_,
             free=int(table["is_free"].argmax()),

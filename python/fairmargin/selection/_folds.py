@@ -8,9 +8,8 @@ from sklearn import model_selection
 
 from fairmargin._base.arrays import Codes
 from fairmargin._base.parameters import check_integer
-from fairmargin._data.containers import check_length, check_same_index, refuse_dask
+from fairmargin._data.containers import check_length, check_same_index, refuse_dask, split_columns
 from fairmargin._data.factorize import factorize
-from fairmargin._data.labels import label_column
 from fairmargin._warnings import collect_warnings, warn_caller
 from fairmargin.selection._rows import Rows
 
@@ -38,7 +37,7 @@ def make_folds(cv: Any, data: Rows, groups: Any, *, shuffle: bool = False) -> li
     if isinstance(cv, Integral | None):
         count = check_integer("cv", _DEFAULT_FOLDS if cv is None else cv, at_least=2)
         if units is not None:
-            places = _deal(units[rows], _cells(data, rows), count)
+            places = _deal(units[rows], data.sample.labels[rows], _cells(data, rows), count)
             return [(rows[places != fold], rows[places == fold]) for fold in range(count)]
         seed = 0 if shuffle else None
         cv = model_selection.StratifiedKFold(count, shuffle=shuffle, random_state=seed)
@@ -69,27 +68,31 @@ def _read_units(groups: Any, data: Rows) -> tuple[Any, Codes]:
     """Return `groups` as an array, and a code for each of its entries."""
     refuse_dask(groups, "groups")
     check_same_index(X=data.X, groups=groups)
-    column = np.asarray(label_column(groups, "groups"))
-    check_length(column, len(data.y), "groups")
+    columns = [np.asarray(column) for _, column in split_columns(groups, "groups")]
+    check_length(columns[0], len(data.y), "groups")
     # Nearly all may be distinct, which only hashing numbers in linear time.
-    return column, factorize(column.astype(object), "groups", len(column))[0]
+    codes = [factorize(each.astype(object), "groups", len(each))[0] for each in columns]
+    if len(columns) == 1:
+        return columns[0], codes[0]
+    units = np.unique(codes, axis=1, return_inverse=True)[1].ravel()
+    return units, units
 
 
-def _deal(units: Codes, cells: Codes, count: int) -> Codes:
-    """Return each row's fold. Whole units are dealt in turn, by their first row's cell and by size.
+def _deal(units: Codes, labels: Codes, cells: Codes, count: int) -> Codes:
+    """Return each row's fold. Whole units are dealt in turn, by their rarest label and cell.
 
     StratifiedGroupKFold takes a step of Python for each unit and fold.
     """
-    _, first_rows, unit_of, sizes = np.unique(
-        units, return_index=True, return_inverse=True, return_counts=True
-    )
+    order = np.lexsort((cells, np.bincount(cells)[cells], np.bincount(labels)[labels]))
+    _, rarest, sizes = np.unique(units[order], return_index=True, return_counts=True)
     if len(sizes) < count:
         raise ValueError(
             f"groups has {len(sizes)} distinct values, too few for {count} folds. It names each "
             "row's person or case. The groups to compare are sensitive_features."
         )
-    turns = np.argsort(np.lexsort((first_rows, -sizes, cells[first_rows])))
-    return (turns % count)[unit_of]
+    strata = np.cumsum(np.diff(cells[order], prepend=-1) != 0)
+    turns = np.argsort(np.lexsort((rarest, -sizes, strata[rarest])))
+    return (turns % count)[np.unique(units, return_inverse=True)[1]]
 
 
 def _cells(data: Rows, rows: Codes) -> Codes:
