@@ -51,6 +51,7 @@ def test_trade_off_of_a_scikit_learn_search():
     display = TradeOffDisplay.from_search(search, gap="fair")
     assert_allclose(display.gaps, -search.cv_results_["mean_test_fair"])
     assert_allclose(display.scores, search.cv_results_["mean_test_right"])
+    assert "true-positive" in display.ax_.get_xlabel().lower().replace(" ", "-")
 
 
 def test_the_line_passes_over_beaten_candidates():

@@ -17,6 +17,7 @@ from sklearn.ensemble import (
     VotingClassifier,
 )
 from sklearn.feature_selection import RFECV, SelectFromModel
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import accuracy_score, get_scorer
 from sklearn.model_selection import (
@@ -30,7 +31,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fairmargin import FairLogisticRegression, FairnessWarning, FairProjection, FairSearchCV
+from fairmargin import FairLogisticRegression, FairProjection, FairSearchCV
 from problems import base
 
 X, y, groups = base(300)
@@ -137,19 +138,14 @@ def test_a_selectors_model_gets_the_weights():
     assert_allclose(found.best_estimator_[0].estimator_.coef_, expected.coef_)
 
 
-def test_a_stack_ends_in_an_estimator_that_takes_no_groups(routing):
-    stack = search(StackingClassifier([("a", FairLogisticRegression())], cv=2))
+def test_a_stack_must_end_in_an_estimator_that_takes_the_groups(routing):
+    members = [("a", FairLogisticRegression())]
+    for last in (None, LogisticRegression()):
+        with pytest.raises(ValueError, match=r"final_estimator too.*constraint=None"):
+            search(StackingClassifier(members, last, cv=2))
+    stack = search(StackingClassifier(members, FairLogisticRegression(constraint=None), cv=2))
     expected = FairLogisticRegression().fit(X, y, WEIGHTS, sensitive_features=groups)
     assert_allclose(stack.best_estimator_.estimators_[0].coef_, expected.coef_)
-    pickle.dumps(stack)
-
-
-def test_adaboost_members_get_the_groups(routing):
-    member = FairLogisticRegression(C=300)
-    found = search(AdaBoostClassifier(member, n_estimators=1))
-    expected = clone(member).fit(X, y, WEIGHTS / WEIGHTS.sum(), sensitive_features=groups)
-    boosted = pickle.loads(pickle.dumps(found)).best_estimator_
-    assert_allclose(boosted.estimators_[0].coef_, expected.coef_)
 
 
 def test_members_that_refuse_routing_still_get_weights(routing):
@@ -159,15 +155,63 @@ def test_members_that_refuse_routing_still_get_weights(routing):
         with config_context(enable_metadata_routing=False):
             return clone(boosted).fit(X[rows], y[rows], WEIGHTS[rows])
 
-    for wrapper in (OwnPipeline, VotingClassifier):
-        assert_is_the_loop(search(wrapper([("model", boosted)])), fit)
+    for model in (boosted, make_pipeline(boosted), VotingClassifier([("model", boosted)])):
+        assert_is_the_loop(search(model), fit)
 
 
-def test_what_cannot_reach_a_member_is_warned_of():
-    members = [("a", AdaBoostClassifier(n_estimators=2)), ("b", FairLogisticRegression())]
-    with pytest.warns(FairnessWarning) as log:
-        search(VotingClassifier(members))
-    assert any("cannot pass sensitive_features" in str(each.message) for each in log)
+class Keeper(ClassifierMixin, BaseEstimator):
+    def __init__(self, inner):
+        self.inner = inner
+
+    def fit(self, X, y, sample_weight=None):
+        self.inner_ = clone(self.inner).fit(X, y, sample_weight)
+        return self
+
+    def predict(self, X):
+        return self.inner_.predict(X)
+
+
+FAIR = FairLogisticRegression()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        AdaBoostClassifier(FAIR),
+        VotingClassifier([("a", AdaBoostClassifier()), ("b", FAIR)]),
+        VotingClassifier([("a", Keeper(FAIR)), ("b", FAIR)]),
+        Keeper(FAIR),
+        OwnPipeline([("model", AdaBoostClassifier())]),
+        GridSearchCV(Pipeline([("model", LogisticRegression())]), {"model": [FAIR]}),
+        GridSearchCV(FAIR, {}, scoring=lambda model, X, y, sensitive_features=None: 0),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_what_cannot_reach_a_member_is_refused(model, routing):
+    with pytest.raises(ValueError, match=r"cannot pass s\w+ on to.*Make that"):
+        search(model)
+
+
+def test_a_member_may_decline(routing):
+    with config_context(enable_metadata_routing=True):
+        free = FairLogisticRegression(constraint=None).set_fit_request(sensitive_features=False)
+        unweighted = LogisticRegression().set_fit_request(sample_weight=False)
+    search(Keeper(free))
+    vote = search(VotingClassifier([("a", unweighted), ("b", LogisticRegression())]))
+    for member, weights in zip(vote.best_estimator_.estimators_, (None, WEIGHTS), strict=True):
+        assert_allclose(member.coef_, LogisticRegression().fit(X, y, weights).coef_)
+
+
+def test_a_frozen_member_is_left_as_it_is(routing):
+    fitted = LogisticRegression().fit(X, y)
+    before = pickle.dumps(fitted)
+    search(CalibratedClassifierCV(FrozenEstimator(fitted), cv=2))
+    assert pickle.dumps(fitted) == before
+
+
+def test_a_member_or_a_scorer_without_weights_is_warned_of():
+    with pytest.warns(UserWarning, match="takes no sample_weight, so it is unweighted"):
+        search(GridSearchCV(LogisticRegression(), {}, scoring=lambda model, X, y: 0, cv=2))
     with pytest.warns(UserWarning, match="KNeighborsClassifier in VotingClassifier is fitted with"):
         search(VotingClassifier([("a", KNeighborsClassifier()), ("b", LogisticRegression())]))
     search(make_pipeline(RFECV(LogisticRegression(), cv=2), LogisticRegression()))
@@ -214,16 +258,29 @@ class Duck:
         return self.model.predict(X)
 
 
-@pytest.mark.parametrize("mode", ["fair", "forwards", "objects"])
-@pytest.mark.filterwarnings("ignore:Duck was fitted without")
-def test_keywords_get_the_groups_if_they_can_use_them(mode, routing):
+def test_keywords_get_the_groups(routing):
     def fit(rows):
-        given = {"sensitive_features": groups[rows]} if mode == "fair" else {}
-        return Duck(mode).fit(X[rows], y[rows], sample_weight=WEIGHTS[rows], **given)
+        given = {"sample_weight": WEIGHTS[rows], "sensitive_features": groups[rows]}
+        return Duck("fair").fit(X[rows], y[rows], **given)
 
-    found = search(Duck(), {"mode": [mode]})
+    found = search(Duck(), {"mode": ["fair"]})
     assert_is_the_loop(found, fit)
     assert_array_equal(found.predict(X), fit(np.arange(len(y))).predict(X))
+    with pytest.raises(ValueError, match=r"on to its Duck.*names them in its fit"):
+        search(OwnPipeline([("model", Duck("fair"))]))
+
+
+@pytest.mark.parametrize("mode", ["forwards", "objects"])
+def test_a_fit_that_refuses_the_groups_is_not_repeated_without_them(mode, routing):
+    class Named(Duck):
+        def fit(self, X, y, sample_weight=None):
+            return super().fit(X, y, sample_weight=sample_weight)
+
+    with pytest.raises(ValueError, match="subclass it with a fit that names its arguments"):
+        search(Duck(mode))
+    assert_is_the_loop(
+        search(Named(mode)), lambda rows: LogisticRegression().fit(X[rows], y[rows], WEIGHTS[rows])
+    )
 
 
 def test_fairlearn(routing):
@@ -237,7 +294,7 @@ def test_fairlearn(routing):
         fitted.fit(X[rows], y[rows], sensitive_features=groups[rows])
         return fitted
 
-    for estimator in (model, OwnPipeline([("model", model)])):
+    for estimator in (model, make_pipeline(model)):
         assert_is_the_loop(search(estimator, weights=None), fit, weights=None)
     with pytest.raises(ValueError, match="predict needs sensitive_features"):
         search(ThresholdOptimizer(estimator=LogisticRegression()), weights=None)
@@ -275,7 +332,7 @@ def test_fit_parameters_are_split_with_the_rows():
         return clone(model[0]).fit(X[rows], y[rows], WEIGHTS[rows], sensitive_features=groups[rows])
 
     assert_is_the_loop(found, fit, weights=None)
-    with pytest.raises(TypeError, match="sample_wait"):
+    with pytest.raises((TypeError, ValueError), match="sample_wait"):
         search(LogisticRegression(), fit_params={"sample_wait": WEIGHTS})
 
 

@@ -85,6 +85,30 @@ def test_scorers_follow_the_positive_class_and_the_weights(classes, positive):
     assert "pos_label" not in repr(scoring["made"])
 
 
+def test_a_metric_gets_what_it_names_without_a_request():
+    def of_both(y, predictions, sample_weight=None, sensitive_features=None):
+        return sample_weight @ sensitive_features
+
+    test = FOLDS[0][1]
+    found = search(LogisticRegression(), weights=WEIGHTS, scoring=metrics.make_scorer(of_both))
+    assert found.cv_results_["split0_test_score"] == pytest.approx(WEIGHTS[test] @ groups[test])
+    of_neither = metrics.make_scorer(lambda y, predictions: len(y))
+    with pytest.warns(UserWarning, match="so it is unweighted"):
+        assert search(LogisticRegression(), weights=WEIGHTS, scoring=of_neither).best_score_ == 120
+
+
+def test_a_metric_of_ones_own_sees_the_labels_and_must_be_given_its_class():
+    pytest.importorskip("sklearn", minversion="1.9")
+
+    def recall(y, predictions, pos_label=1):
+        return np.mean(predictions[y == pos_label] == pos_label)
+
+    with pytest.raises(ValueError, match=r"Pass make_scorer\(..., pos_label=2\)"):
+        search(LogisticRegression(), y=y + 1, scoring=metrics.make_scorer(recall))
+    told = search(LogisticRegression(), y=y + 1, scoring=metrics.make_scorer(recall, pos_label=2))
+    assert told.best_score_ == search(LogisticRegression(), scoring="recall").best_score_
+
+
 def test_labels_that_fit_can_be_scored():
     labels = pd.Series(y == 1, dtype=object)
     found = search(FairLogisticRegression(), y=labels, scoring="f1")

@@ -1,10 +1,10 @@
 """The preprocessing that makes any linear learner fair."""
 
+import copy
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import get_config
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
@@ -154,8 +154,11 @@ class FairProjection(OneToOneFeatureMixin, TransformerMixin, Estimator):  # type
         return tags
 
     def _refuse_frame_output(self) -> None:
-        own = getattr(self, "_sklearn_output_config", {})
-        if (output := own.get("transform", get_config()["transform_output"])) != "default":
+        # Only a result shows what `set_output` was told.
+        unnamed = copy.copy(self)
+        unnamed.__dict__.pop("feature_names_in_", None)
+        result = unnamed.transform(np.zeros((1, self.n_features_in_)))
+        if (output := type(result).__module__.partition(".")[0]) != "numpy":
             raise ValueError(
                 f"X is a Dask collection, which {output} output would gather in one process. "
                 "Use set_output(transform='default')."

@@ -46,6 +46,14 @@ def fairness_scorer(
         )
 
 
+def describe_scorer(scorer: Any) -> str:
+    """Return a scorer's name, or its `repr`: the only public account of its metric and options."""
+    try:
+        return scorer if isinstance(scorer, str) else repr(scorer)
+    except AttributeError:  # scikit-learn 1.7 asks a `partial` for its name.
+        return "A scorer"
+
+
 def routed_fairness_gap(
     y_true: Any,
     y_pred: Any,

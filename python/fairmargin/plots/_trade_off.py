@@ -1,5 +1,6 @@
 """The plot of score against gap."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ from sklearn.base import is_regressor
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice
 from fairmargin._criteria.strata import describe_criterion, strata_of
+from fairmargin.metrics._scorer import describe_scorer
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._rules import fold_means, fold_values
 from fairmargin.selection._search import FairSearchCV
@@ -250,8 +252,8 @@ def _gap_name(fitted: Any, metric: str = "gap") -> str:
     compared = getattr(fitted, "_compared_", None) if metric == "gap" else None
     scoring = getattr(fitted, "scoring", None)
     scorer = scoring.get(metric) if isinstance(scoring, Mapping) else None
-    if constraint := getattr(scorer, "_kwargs", {}).get("constraint"):
-        compared = describe_criterion(strata_of(constraint))
+    if found := re.search(r"fairness_gap\b.*constraint='?(\w+)", describe_scorer(scorer)):
+        compared = describe_criterion(strata_of(found[1]))
     return f"gap in {compared}" if compared else metric
 
 

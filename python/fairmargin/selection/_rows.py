@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils import _safe_indexing
-from sklearn.utils.validation import _check_method_params
 
 from fairmargin._base.arrays import Codes
 from fairmargin._data.containers import is_instance_of, refuse_dask
@@ -46,12 +44,25 @@ class Rows:
             self.y[rows],
             {name: take_rows(values, rows) for name, values in self.metadata.items()},
             self.sample.take(rows),
-            _check_method_params(self.y, self.fit_params, rows),
+            {
+                name: take_rows(_indexable(value), rows) if self._is_by_row(value) else value
+                for name, value in self.fit_params.items()
+            },
         )
+
+    def _is_by_row(self, value: Any) -> bool:
+        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        return tuple(shape)[:1] == (len(self.y),)
 
 
 def take_rows(values: Any, rows: Codes) -> Any:
-    return _safe_indexing(values, rows)
+    if isinstance(values, list | tuple):
+        return [values[row] for row in rows]
+    if sparse.issparse(values):
+        return values.tocsr()[rows]
+    if hasattr(values, "iloc") or type(values).__module__.startswith("pyarrow"):
+        return values.take(rows)
+    return values[rows]
 
 
 def validate_rows(
@@ -103,7 +114,6 @@ def _indexable(values: Any) -> Any:
     if is_instance_of(values, "pandas", "Index") or is_instance_of(
         values, "pandas.api.extensions", "ExtensionArray"
     ):
-        # scikit-learn takes rows of these as of arrays, which most of them refuse.
         return np.asarray(values)
     if not hasattr(values, "shape") or not hasattr(values, "__getitem__"):
         values = np.asarray(values)

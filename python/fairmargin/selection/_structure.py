@@ -38,26 +38,24 @@ def parts(value: Any, *, frozen: bool = False) -> Iterator[Any]:
     Those in a `FrozenEstimator` are the caller's own objects and are never fitted, so they are
     left out unless `frozen` is set.
     """
-    inner: Any = ()
-    if isinstance(value, list | tuple):
-        inner = value
-    elif isinstance(value, Mapping):
-        inner = value.values()
-    elif callable(getattr(value, "fit", None)) and not isinstance(value, type):
-        yield value
-        if hasattr(value, "get_params") and (frozen or not isinstance(value, FrozenEstimator)):
-            inner = value.get_params(deep=False).values()
-    for each in inner:
-        yield from parts(each, frozen=frozen)
+    for estimator in _estimators_in(value):
+        yield estimator
+        yield from parts(members(estimator, frozen=frozen), frozen=frozen)
 
 
-def store_request(owner: Any, request: Any) -> None:
-    """Make `request` the metadata request of an estimator or a scorer."""
-    # A request may refer back to its owner, and skops cannot save that cycle.
-    for each in (request, *vars(request).values()):
-        if hasattr(each, "owner"):
-            each.owner = type(owner).__name__
-    owner._metadata_request = request
+def members(estimator: Any, *, frozen: bool = False) -> list[Any]:
+    """Return the estimators in `estimator`'s own parameters."""
+    if not hasattr(estimator, "get_params"):
+        return []
+    is_closed = isinstance(estimator, FrozenEstimator) and not frozen
+    return [] if is_closed else _estimators_in(estimator.get_params(deep=False))
+
+
+def _estimators_in(value: Any) -> list[Any]:
+    if isinstance(value, list | tuple | Mapping):
+        inner = value.values() if isinstance(value, Mapping) else value
+        return [estimator for each in inner for estimator in _estimators_in(each)]
+    return [value] if callable(getattr(value, "fit", None)) and not isinstance(value, type) else []
 
 
 def _is_plain_pipeline(estimator: Any) -> bool:
