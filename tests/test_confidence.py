@@ -3,17 +3,21 @@
 import pickle
 import re
 import warnings
+from bisect import bisect_left
 from functools import partial
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.stats import binom
 from sklearn.base import clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
 
 from confidence import Population, simulate
 from fairmargin import (
+    FairClassifierCV,
     FairLinearSVC,
     FairLogisticRegression,
     FairnessWarning,
@@ -37,6 +41,7 @@ def population(groups, rows=40_000):
 
 TWO = population(2)
 X, Y, GROUPS = TWO.X[:3000], TWO.y[:3000], TWO.groups[:3000]
+LEVEL = 0.1
 GAP = MaxGap("selection_rate", 0.1)
 RULES = {
     "gap": [GAP],
@@ -70,19 +75,84 @@ def assert_same_test(model, report):
         assert 1 - 1e-9 <= (own.bound - own.value) / (result.bound - result.value) < 1.065
 
 
+def certifier(model, rule, size):
+    """Return what tells whether a fit certifies `rule`, given each group's selected held-out rows.
+
+    Each group has `size` held-out rows, and each of them is one that every blend selects or one
+    that none does. The promise is of any population of those, whatever the fitted half is.
+    """
+    groups = np.repeat([0, 1], 2 * size)
+    held = draw_held_out(groups, groups >= 0)
+    rng = np.random.default_rng(0)
+    y = rng.integers(2, size=len(groups))
+    features = (4.0 * y - 2 + rng.uniform(-1, 1, len(y)))[:, np.newaxis]
+
+    def certifies(*counts):
+        y[held] = np.concatenate([np.arange(size) < count for count in counts])
+        features[held, 0] = 6.0 * y[held] - 3
+        fitted = fit(model, features, y, groups, rules=[rule], confidence=1 - LEVEL)
+        assert_array_equal(fitted.predict(features[held]), y[held])
+        return fitted.meets_rules_
+
+    return certifies
+
+
+def assert_spends_its_level(chance):
+    """More would break the promise. With under half, twice the level would pass here too."""
+    assert LEVEL / 2 < chance <= LEVEL
+
+
+@pytest.mark.parametrize("model", [*MODELS, FairClassifierCV(LogisticRegression())], ids=repr)
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+def test_the_exact_error_rate_of_an_overall_floor(model):
+    certifies = certifier(model, Overall("selection_rate", at_least=0.4), 200)
+    least = bisect_left(range(400), True, key=lambda count: certifies(count // 2, -(-count // 2)))
+    assert_spends_its_level(binom.sf(least - 1, 400, 0.4))
+
+
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+def test_the_exact_error_rate_of_each_groups_floor():
+    certifies = certifier(MODELS[0], EachGroup("selection_rate", at_least=0.4), 400)
+    least = bisect_left(range(400), True, key=lambda count: certifies(count, 400))
+    assert_spends_its_level(binom.sf(least - 1, 400, 0.4))
+
+
+@pytest.mark.parametrize(
+    ("rule", "at_the_limit"),
+    [
+        (MaxGap("selection_rate", 0.4), lambda higher: higher - 0.4),
+        (MinRatio("selection_rate", 0.6), lambda higher: higher * 0.6),
+    ],
+    ids=["gap", "ratio"],
+)
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+def test_the_exact_error_rate_of_a_comparison(rule, at_the_limit):
+    size, count, most = 200, 0, []
+    certifies = certifier(MODELS[0], rule, size)
+    # For each count of the first group, the most of the second that passes. It can only rise.
+    for first in range(size + 1):
+        count = max(count, first)
+        while count < size and certifies(first, count + 1):
+            count += 1
+        most.append(count)
+    higher = np.linspace(0.4, 1, 61)[:, np.newaxis]
+    firsts = binom.pmf(np.arange(size + 1), size, at_the_limit(higher))
+    assert_spends_its_level((firsts * binom.cdf(most, size, higher)).sum(axis=1).max())
+
+
 @pytest.mark.parametrize(("rules", "groups"), [("gap", 2), ("lender", 2), ("floor", 2), ("gap", 5)])
-def test_certificates_are_usually_given_and_seldom_untrue(rules, groups):
+def test_certificates_are_usually_given_at_little_cost(rules, groups):
     make = partial(FairLogisticRegression, rules=RULES[rules], n_jobs=1)
     run = partial(simulate, population(groups), size=4000 * (1 if groups == 2 else 4))
     tested, plain = run(partial(make, confidence=0.9), seeds=range(60)), run(make, seeds=range(20))
     assert tested.claimed.mean() >= 0.8
-    # 13 of 60 has a chance of 0.6% at the level of 10%.
+    # This finds only a gross fault, such as a leak: at the level, 13 of 60 has a chance of 0.6%.
     assert (tested.claimed & tested.broken).sum() < 13
     assert (plain.claimed & plain.broken).mean() >= 0.25
     assert tested.accuracy.mean() > plain.accuracy.mean() - 0.025
 
 
-def test_a_kernel_models_certificates_are_seldom_untrue():
+def test_a_kernel_model_is_usually_certified():
     make = partial(FairSVC, n_components=20, rules=[GAP], confidence=0.9, n_jobs=1)
     fits = simulate(TWO, make, 3000, range(20))
     assert fits.claimed.mean() >= 0.8
