@@ -95,7 +95,7 @@ def test_estimator_checks(estimator, check):
 
 
 @pytest.mark.parametrize("name", LEARNERS)
-def test_any_learner_keeps_the_gap_on_new_rows(name):
+def test_any_learner_narrows_the_gap_at_near_the_best_accuracy(name):
     labels = np.array(["no", "yes"])
     model = fit(LEARNERS[name](), y=labels[Y])
     free, fair = model.select(-1).decision_function(NEW) > 0, model.predict(NEW) == "yes"

@@ -56,7 +56,7 @@ def test_rules_count_the_positive_class_and_the_weights(model, positive):
 
 
 @pytest.mark.parametrize("options", [{}, {"n_components": 40}, {"kernel": "precomputed"}], ids=repr)
-def test_a_kernel_model_keeps_rules_on_new_rows(options):
+def test_a_kernel_model_stays_near_a_ratio_and_a_quota_on_new_rows(options):
     X, y, groups = base(22_000, groups=3)
     if options.get("kernel"):
         X = (1 + X[:6000] @ X[:2000].T / 4) ** 2

@@ -212,7 +212,7 @@ def test_max_gap_holds_for_every_class_of_predict(name, constraint):
 
 
 @pytest.mark.parametrize("name", OUT_OF_FOLD)
-def test_a_bound_out_of_fold_carries_over_to_new_rows(name):
+def test_a_tight_bound_narrows_the_gap_at_near_the_best_accuracy(name):
     X, y, groups = many(12_000)
     train, test = slice(2000), slice(2000, None)
     found = []

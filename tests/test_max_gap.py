@@ -31,15 +31,37 @@ def gap_of(model, X, y, groups, **options):
 
 
 @pytest.mark.filterwarnings("ignore:The fitted model is constant", "ignore:The unbalance ratios")
-@given(cases(), st.sampled_from(LINEAR), st.sampled_from([0.0, 0.02, 0.1, 0.3]))
 @pytest.mark.filterwarnings("ignore:There are few")
-def test_a_linear_model_always_meets_its_bound(case, estimator, max_gap):
-    case.fairness["constraint"] = case.fairness["constraint"] or "equal_opportunity"
-    model = case.fit(clone(estimator).set_params(max_gap=max_gap))
-    options = {key: case.fairness[key] for key in ("pos_label", "intersect")}
-    gap = gap_of(model, case.X, case.y, case.groups, sample_weight=case.sample_weight, **options)
-    assert gap <= max_gap + 1e-12
-    assert model.gap_ == pytest.approx(gap, abs=1e-12)
+def test_a_linear_model_always_meets_its_bound_and_is_no_constant():
+    """Its rival is the best threshold on the unconstrained scores that keeps the bound."""
+    gains = []
+
+    @given(cases(), st.sampled_from(LINEAR), st.sampled_from([0.0, 0.02, 0.1, 0.3]))
+    def check(case, estimator, max_gap):
+        case.fairness["constraint"] = case.fairness["constraint"] or "equal_opportunity"
+        options = {key: case.fairness[key] for key in ("constraint", "pos_label", "intersect")}
+        options |= {"sensitive_features": case.groups, "sample_weight": case.sample_weight}
+        model, free = (case.fit(clone(estimator).set_params(max_gap=gap)) for gap in (max_gap, 1.0))
+        gap = fairness_gap(case.y, selected := model.predict(case.X), **options)
+        assert gap <= max_gap + 1e-12
+        assert model.gap_ == pytest.approx(gap, abs=1e-12)
+
+        costs = case.costs * (1 if case.sample_weight is None else case.sample_weight)
+        scores = free.decision_function(case.X).round(6)
+        rivals = (scores > np.unique([-np.inf, *scores])[:, np.newaxis]) * 1
+        errors = (rivals != case.y) @ costs
+        best = next(
+            errors[each]
+            for each in np.argsort(errors)
+            if fairness_gap(case.y, rivals[each], **options) <= max_gap + 1e-12
+        )
+        constant = min(errors[0], errors[-1])
+        gains.append((constant - np.array([(selected != case.y) @ costs, best])) / costs.sum())
+
+    check()
+    # The search is local, so it may lose to the rival in a single case.
+    own, rivals = np.sum(gains, axis=0)
+    assert own > 0.9 * rivals > 0
 
 
 @pytest.mark.parametrize("estimator", LINEAR, ids=repr)
@@ -69,7 +91,7 @@ def test_a_loose_bound_gives_the_unconstrained_optimum():
 
 
 @pytest.mark.parametrize("constraint", CRITERIA)
-def test_a_kernel_model_meets_its_bound_on_new_rows(constraint):
+def test_a_kernel_model_stays_near_a_tight_bound_among_three_groups(constraint):
     X, y, groups = base(23_000, groups=3)
     X = np.column_stack([X, np.eye(3)[groups]])
     train, test = slice(3000), slice(3000, None)

@@ -171,7 +171,7 @@ def test_equal_groups_constrain_nothing():
 
 
 @pytest.mark.parametrize("constraint", CRITERIA[::3])
-def test_max_gap_holds_out_of_fold_and_nearly_on_new_rows(constraint):
+def test_a_tight_max_gap_holds_out_of_fold_and_roughly_on_new_rows(constraint):
     X, y, groups = base(12_000)
     model = FairSVC(n_components=30, constraint=constraint, max_gap=0.02)
     model.fit(X[:6000], y[:6000], sensitive_features=groups[:6000])
