@@ -1,13 +1,17 @@
 """One of each kind of estimator, for tests that must hold at every entry point."""
 
 from sklearn.base import clone, is_regressor
+from sklearn.linear_model import LogisticRegression
 
 from fairmargin import (
+    FairClassifierCV,
     FairLinearSVC,
     FairLogisticRegression,
     FairProjection,
+    FairRidge,
     FairSearchCV,
     FairSVC,
+    FairSVR,
     FBIClassifier,
 )
 
@@ -26,10 +30,18 @@ BOUNDED = {
     "logistic_max_gap": FairLogisticRegression(max_gap=0.05),
 }
 CLASSIFIERS = SOLVERS | BOUNDED
-ESTIMATORS = CLASSIFIERS | {
+#: The estimators whose targets are classes.
+OF_CLASSES = CLASSIFIERS | {
     "projection": FairProjection(),
     "search": FairSearchCV(FairLogisticRegression(tol=1e-10), {"C": [1.0]}, cv=2),
+    "any_learner": FairClassifierCV(LogisticRegression(tol=1e-10), max_gap=0.05),
 }
+REGRESSORS = {
+    "ridge": FairRidge(tol=1e-10),
+    "svr": FairSVR(tol=1e-7),
+    "linear_svr": FairSVR(kernel="linear", tol=1e-7),
+}
+ESTIMATORS = OF_CLASSES | REGRESSORS
 
 
 def fit(name, X, y, groups, weights=None, **parameters):

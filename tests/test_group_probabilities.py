@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from confidence import noisy_proxy, partly_unknown
-from estimators import ESTIMATORS, SOLVERS, output
+from estimators import ESTIMATORS, OF_CLASSES, SOLVERS, output
 from fairmargin import FairLogisticRegression, FairnessWarning, FairSearchCV, FairSVC
 from fairmargin.metrics import fairness_gap, fairness_report, fairness_scorer
 from fairmargin.rules import MaxGap, Overall
@@ -108,7 +108,7 @@ def test_a_proxy_makes_the_certificate_cost_more():
     assert gap(model.predict(X), GROUPS) < 0.1
 
 
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", OF_CLASSES)
 def test_one_hot_probabilities_give_the_model_of_the_groups(name):
     X, y, groups = base(300, groups=3)
     weights = np.resize([1.0, 0.0, 2.5], len(y))

@@ -10,8 +10,18 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import PredefinedSplit
 
-from estimators import BOUNDED, CLASSIFIERS, ESTIMATORS, SOLVERS, fit, output
+from estimators import (
+    BOUNDED,
+    CLASSIFIERS,
+    ESTIMATORS,
+    OF_CLASSES,
+    REGRESSORS,
+    SOLVERS,
+    fit,
+    output,
+)
 from fairmargin import FairnessWarning
 from problems import LAYOUTS, base, csr_64
 from reference import constraint_spread
@@ -24,6 +34,8 @@ NAMES = ["a", "b", "c", "d"]
 
 every_estimator = pytest.mark.parametrize("name", ESTIMATORS)
 every_classifier = pytest.mark.parametrize("name", CLASSIFIERS)
+every_estimator_of_classes = pytest.mark.parametrize("name", OF_CLASSES)
+every_model = pytest.mark.parametrize("name", [*CLASSIFIERS, *REGRESSORS])
 every_solver = pytest.mark.parametrize("name", SOLVERS)
 allow_fairness_warnings = pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
 
@@ -55,14 +67,14 @@ def assert_solved_or_explained(name, features, **parameters):
     return model
 
 
-@every_classifier
+@every_model
 def test_one_huge_column_ends(name):
     assert_solved_or_explained(name, X * [1e5, 1, 1, 1])
 
 
-@every_classifier
+@every_model
 def test_a_huge_c_ends(name):
-    assert_solved_or_explained(name, X, C=1e10)
+    assert_solved_or_explained(name, X, **{"alpha": 1e-10} if name == "ridge" else {"C": 1e10})
 
 
 def test_a_steep_polynomial_ends():
@@ -71,13 +83,13 @@ def test_a_steep_polynomial_ends():
         assert np.min((2 * Y - 1) * output(model, X)) > 0.99
 
 
-@pytest.mark.parametrize("name", [*CLASSIFIERS, "search"])
+@pytest.mark.parametrize("name", [*CLASSIFIERS, *REGRESSORS, "search"])
 def test_overflowing_features_are_refused(name):
     with pytest.raises(ValueError, match="scal"):
         fit(name, X * 1e160, Y, GROUPS)
 
 
-@pytest.mark.parametrize("name", ["rbf", "rbf_max_gap"])
+@pytest.mark.parametrize("name", ["rbf", "rbf_max_gap", "svr"])
 def test_an_overflowing_polynomial_is_refused(name):
     with pytest.raises(ValueError, match="scal"):
         fit(name, X * 1e6, Y, GROUPS, kernel="poly", degree=30, gamma=1.0)
@@ -108,12 +120,13 @@ def test_features_must_be_finite(name, value, message):
     assert_array_equal(output(model, X), before)
 
 
-@every_classifier
+@every_model
 @pytest.mark.parametrize(("shift", "dtype"), [(100, float), (1e4, np.float32), (1e8, float)])
 def test_an_offset_changes_no_prediction(name, shift, dtype):
     shifted = (X + shift).astype(dtype)
     expected = fit(name, X, Y, GROUPS).predict(X)
-    assert_array_equal(fit(name, shifted, Y, GROUPS).predict(shifted), expected)
+    found = fit(name, shifted, Y, GROUPS).predict(shifted)
+    assert_allclose(found, expected, rtol=0, atol=1e-4 if name in REGRESSORS else 0)
 
 
 @every_estimator
@@ -128,12 +141,23 @@ def test_rows_of_weight_zero_are_absent(name):
 
 
 @every_estimator
-def test_integer_weights_repeat_rows(name):
+def test_integer_weights_repeat_rows(name, request):
+    if name == "any_learner":
+        request.applymarker(
+            pytest.mark.xfail(reason="the search ends at slightly other weights", strict=True)
+        )
     counts = np.random.default_rng(0).integers(1, 4, len(Y)) + 2 * Y
     rows = np.repeat(np.arange(len(Y)), counts)
-    balanced = {"class_weight": "balanced"} if name in CLASSIFIERS else {}
-    weighted = fit(name, X, Y, GROUPS, counts, **balanced)
-    repeated = fit(name, X[rows], Y[rows], GROUPS[rows], **balanced)
+
+    def options(rows):
+        if name == "any_learner":  # A row's copies must share its fold.
+            return {"cv": PredefinedSplit(rows % 3)}
+        if name in REGRESSORS:  # So that the gap is more than rounding.
+            return {"max_gap": 0.01}
+        return {"class_weight": "balanced"} if name in CLASSIFIERS else {}
+
+    weighted = fit(name, X, Y, GROUPS, counts, **options(np.arange(len(Y))))
+    repeated = fit(name, X[rows], Y[rows], GROUPS[rows], **options(rows))
     assert_same_model(weighted, repeated)
     for statistic in ("class_weight_", "gamma_", "gap_", "objective_"):
         if hasattr(weighted, statistic):
@@ -148,7 +172,7 @@ def test_bad_weights_are_refused(name):
         (replace_first(ones, np.nan), "NaN"),
         (replace_first(ones, np.inf), "infinity"),
         (0 * ones, "zero"),
-        (Y, "only one class"),
+        *[(Y, "only one class")] * (name in OF_CLASSES),
     ]:
         with pytest.raises(ValueError, match=message):
             fit(name, X, Y, GROUPS, weights)
@@ -172,6 +196,8 @@ def test_layouts_give_the_dense_result_and_are_not_written(name, tmp_path):
         np.repeat(np.repeat(X, 2, axis=0), 3, axis=1)[::2, ::3],
         X.astype(">f8"),
     ]
+    if name == "any_learner":  # Its learner would compute in float32.
+        layouts = [each for each in layouts if each.dtype != np.float32]
     expected = output(fit(name, X, Y, GROUPS), X)
     for features in layouts:
         is_sparse = sparse.issparse(features)
@@ -198,7 +224,9 @@ def test_frames_work_and_reordered_columns_are_refused(name):
             output(model, frame[NAMES[::-1]])
 
 
-@pytest.mark.parametrize("name", ["rbf", "rbf_max_gap"])
+@pytest.mark.parametrize(
+    "name", ["rbf", "rbf_max_gap", pytest.param("svr", marks=allow_fairness_warnings)]
+)
 @pytest.mark.parametrize("cache_size", [0, 1e-6, 1e14, 1e300])
 def test_any_cache_size_is_clamped(name, cache_size):
     wide, y, groups = base(300, 200)  # Wide enough for kernel values to be worth keeping.
@@ -226,7 +254,7 @@ def test_offsets_past_32_bits(name, axis, tmp_path):
     assert_allclose(output(fit(name, features, Y, GROUPS), features), expected, atol=1e-4)
 
 
-@every_estimator
+@every_estimator_of_classes
 @pytest.mark.filterwarnings("ignore:.*only because it sorts after")
 def test_labels_in_any_coding(name):
     expected = fit(name, X, Y, GROUPS)
@@ -249,7 +277,7 @@ def test_pos_label_picks_the_equalised_class_in_any_row_order(name, positive):
     assert constraint_spread(scores, Y, GROUPS, "equal_opportunity", pos_label=1 - positive) > 1e-3
 
 
-@every_estimator
+@every_estimator_of_classes
 def test_bad_labels_are_refused(name):
     for y, message in [
         (0 * Y, "only one class"),
@@ -258,6 +286,13 @@ def test_bad_labels_are_refused(name):
         (replace_first(Y, np.nan), "missing values"),
     ]:
         with pytest.raises(ValueError, match=message):
+            fit(name, X, y, GROUPS)
+
+
+@pytest.mark.parametrize("name", REGRESSORS)
+def test_bad_targets_are_refused(name):
+    for y in replace_first(Y, np.nan), replace_first(Y, np.inf), np.array(["no", "yes"])[Y]:
+        with pytest.raises(ValueError, match=r"\by\b"):
             fit(name, X, y, GROUPS)
 
 
@@ -307,33 +342,34 @@ def test_lookalike_groups_are_kept_apart(name):
     assert_same_model(model, fit(name, X, Y, GROUPS), atol=0)
 
 
-@every_estimator
+@every_estimator_of_classes
 def test_a_group_without_positives_is_named_and_the_rest_constrained(name):
     groups = np.where((Y == 0) & (np.arange(len(Y)) < 40), "few", np.array(["f", "m"])[GROUPS])
     with pytest.warns(FairnessWarning, match="'few'"):
         model = fit(name, X, Y, groups)
-    if name in BOUNDED:
+    if name in (*BOUNDED, "any_learner"):
         assert model.gap_ <= model.max_gap
     else:
         means = [output(model, X)[(Y == 1) & (group == GROUPS)].mean(axis=0) for group in (0, 1)]
         assert_allclose(*means, atol=1e-6)
 
 
-@every_classifier
+@pytest.mark.parametrize("name", [*CLASSIFIERS, *REGRESSORS, "any_learner"])
 def test_one_group_warns_and_has_no_gap(name):
     with pytest.warns(FairnessWarning, match="only group 'f'"):
         model = fit(name, X, Y, ["f"] * len(Y))
     assert np.isnan(model.gap_)
-    assert_same_model(model, fit(name, X, Y, None, constraint=None, max_gap=None), atol=1e-2)
+    no_bound = {} if name in REGRESSORS else {"max_gap": None}
+    assert_same_model(model, fit(name, X, Y, None, constraint=None, **no_bound), atol=1e-2)
 
 
-@pytest.mark.parametrize("name", [*SOLVERS, "projection"])
+@pytest.mark.parametrize("name", [*SOLVERS, *REGRESSORS, "projection"])
 def test_identical_groups_constrain_nothing(name):
     twice = np.tile(X, (2, 1)), np.tile(Y, 2), np.repeat([0, 1], len(Y))
     assert_same_model(fit(name, *twice), fit(name, *twice, constraint=None))
 
 
-@pytest.mark.parametrize("name", [name for name in SOLVERS if name not in ("rbf", "landmarks")])
+@pytest.mark.parametrize("name", sorted({*SOLVERS, *REGRESSORS} - {"rbf", "landmarks", "svr"}))
 def test_as_many_constraints_as_features_warn_of_a_constant(name):
     features, y, groups = base(groups=5)
     with pytest.warns(FairnessWarning, match="constant"):
@@ -353,15 +389,17 @@ def test_as_many_constraints_as_features_warn_of_a_constant(name):
         lambda y: np.array(["no", "yes"])[y].tolist(),
     ],
 )
-@pytest.mark.parametrize("name", ["rbf", "logistic", "search"])
+@pytest.mark.parametrize("name", ["rbf", "logistic", "search", "any_learner"])
 @pytest.mark.filterwarnings("ignore:.*only because it sorts after")
 def test_score_takes_the_labels_that_fit_takes(name, recode):
     X, y, groups = base()
+    if name == "any_learner" and np.asarray(recode(y)).dtype.kind == "S":
+        pytest.skip("scikit-learn's classifiers refuse bytes")
     expected = (fit(name, X, y, groups).predict(X) == y).mean()
     assert fit(name, X, recode(y), groups).score(X, recode(y)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("name", ["logistic", "search"])
+@pytest.mark.parametrize("name", ["logistic", "search", "any_learner"])
 def test_score_reads_rows_as_fit_does(name):
     X, y, groups = base()
     model, is_known = fit(name, X, y, groups), np.arange(200) > 20

@@ -49,7 +49,8 @@ for path in folder.glob("model_*"):
         model = joblib.load(path, mmap_mode="r")
     else:
         model = pickle.loads(path.read_bytes())
-    outputs[path.name] = (getattr(model, "transform", None) or model.decision_function)(X)
+    methods = [name for name in ("transform", "decision_function") if hasattr(model, name)]
+    outputs[path.name] = getattr(model, [*methods, "predict"][0])(X)
 np.savez(folder / "outputs.npz", **outputs)
 """
 
