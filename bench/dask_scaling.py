@@ -22,9 +22,10 @@ import numpy as np
 from distributed import Client, LocalCluster
 from numpy.typing import NDArray
 
-from fairmargin import FairLinearSVC, FairLogisticRegression, FBIClassifier, _linear
+from fairmargin import FairLinearSVC, FairLogisticRegression, FBIClassifier
 from fairmargin._dask import _training
 from fairmargin._dask._passes import PassRunner, Sums
+from fairmargin._solvers import linear
 from harness import describe_machine, print_table
 from quality import quality_of
 
@@ -106,7 +107,7 @@ def measure(client: Client, model: Any, n_rows: int, block_rows: int) -> dict[st
     X, y, groups = generate(n_rows, block_rows)
     meter = Meter()
     with (
-        mock.patch.object(_linear, "PassRunner", meter.runner),
+        mock.patch.object(linear, "PassRunner", meter.runner),
         mock.patch.object(_training, "workers_can_keep", return_value=False),
     ):
         start, sent_before = time.perf_counter(), bytes_sent(client)

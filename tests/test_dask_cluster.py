@@ -15,10 +15,10 @@ from fairmargin import (
     FairProjection,
     FairSearchCV,
     FBIClassifier,
-    _linear,
 )
 from fairmargin._dask import _training
 from fairmargin._dask._passes import PassRunner
+from fairmargin._solvers import linear
 from fairmargin.metrics import fairness_report
 from problems import base
 from reference import solve_linear
@@ -131,7 +131,7 @@ def test_killing_a_worker_in_mid_fit_gives_the_same_model(client, monkeypatch, k
                 os.kill(killed[0], signal.SIGKILL)
             return super().__call__(*arguments)
 
-    monkeypatch.setattr(_linear, "PassRunner", KillingRunner)
+    monkeypatch.setattr(linear, "PassRunner", KillingRunner)
     monkeypatch.setattr(_training, "workers_can_keep", lambda n_bytes: keeps_rows)
     disturbed = fit_on_blocks(model)
     assert killed

@@ -49,7 +49,7 @@ def said(call):
             0,
             {"rules": [MinRatio("selection_rate", 0.9), Overall("selection_rate", at_most=0.5)]},
         ),
-        (Y, 1, {"max_gap": 0.08, "confidence": 0.8}),
+        (Y, 1, {"max_gap": 0.2, "confidence": 0.8, "constraint": "demographic_parity"}),
         (Y, None, {"max_gap": 0.05, "constraint": "demographic_parity"}),
         (np.median(SIGNAL) < SIGNAL, None, {"max_gap": 0.08, "constraint": "equalized_odds"}),
         (np.digitize(SIGNAL, [0, 1.5]), None, {"max_gap": 0.08}),

@@ -1,6 +1,5 @@
 """A search's positive class, its weighted scores, its failed fits and its useless choices."""
 
-import pickle
 from functools import partial
 
 import numpy as np
@@ -192,9 +191,10 @@ def test_a_failed_scorer_gets_the_error_score():
 
 
 def test_a_search_saved_without_error_score_opens():
-    old = FairSearchCV(FairSVC(), {})
-    del old.error_score
-    assert pickle.loads(pickle.dumps(old)).get_params()["error_score"] == "raise"
+    state = vars(FairSearchCV(FairSVC(), {})) | {"_fairmargin_format": 1}
+    del state["error_score"]
+    (old := object.__new__(FairSearchCV)).__setstate__(state)
+    assert old.get_params()["error_score"] == "raise"
 
 
 class Oracle(ClassifierMixin, BaseEstimator):

@@ -8,7 +8,7 @@ import inspect
 import sys
 from abc import ABC
 from collections import namedtuple
-from importlib import import_module
+from pkgutil import resolve_name
 from types import ModuleType
 from typing import Any
 
@@ -30,16 +30,20 @@ _Output = namedtuple(
 )
 #: For each module that is gone: where each of its names is now, or what stands in for it.
 _MOVED: dict[str, dict[str, Any]] = {
-    "_svc": {"FairSVC": "fairmargin"},
-    "_linear": {"FairLinearSVC": "fairmargin", "FairLogisticRegression": "fairmargin"},
-    "_fbi_classifier": {"FBIClassifier": "fairmargin"},
-    "_projection": {"FairProjection": "fairmargin"},
-    "_regressors": {"FairRidge": "fairmargin", "FairSVR": "fairmargin"},
+    "_svc": {"FairSVC": "fairmargin:FairSVC"},
+    "_linear": {
+        "FairLinearSVC": "fairmargin:FairLinearSVC",
+        "FairLogisticRegression": "fairmargin:FairLogisticRegression",
+    },
+    "_fbi_classifier": {"FBIClassifier": "fairmargin:FBIClassifier"},
+    "_projection": {"FairProjection": "fairmargin:FairProjection"},
+    "_regressors": {"FairRidge": "fairmargin:FairRidge", "FairSVR": "fairmargin:FairSVR"},
     "_boosting": {"_FixedRatios": _Objective},
     "_any_learner": {},
-    "_any_learner.classifier": {"FairClassifierCV": "fairmargin"},
+    "_any_learner.classifier": {"FairClassifierCV": "fairmargin:FairClassifierCV"},
     "_any_learner.outputs": {"Output": _Output},
-    "metrics._intervals": {"Estimate": "fairmargin._stats.intervals"},
+    "metrics._intervals": {"Estimate": "fairmargin._stats.intervals:Estimate"},
+    "metrics._scorer": {"routed_fairness_gap": "fairmargin.metrics:fairness_gap"},
 }
 #: Parameters that the first release lacked, with the values under which it worked.
 _LATER_PARAMETERS = {
@@ -62,7 +66,7 @@ class _OldModule(ModuleType):
         place = _MOVED[self.__name__.removeprefix("fairmargin.")].get(name)
         if place is None:
             raise AttributeError(name)
-        return getattr(import_module(place), name) if isinstance(place, str) else place
+        return resolve_name(place) if isinstance(place, str) else place
 
 
 sys.modules.update({(name := f"fairmargin.{old}"): _OldModule(name) for old in _MOVED})

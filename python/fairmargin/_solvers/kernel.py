@@ -47,7 +47,7 @@ class KernelSolver(Solver):
         order = ClassOrder(self.problem._replace(constraints=constraints), self.sample)
         limited = self.settings._replace(rate_limits=order.problem.constraints.limits)
         with showing_progress(self.progress_title, limited) as settings:
-            results = order.restore(core.fit_kernel_all(order.problem, settings, self.execution))
+            results = order.restore(core.fit_kernel_svm(order.problem, settings, self.execution))
         if self.scale:
             results = [self.scale.restore(results[0])]
         solution = self._solution(results)
@@ -71,7 +71,7 @@ class KernelSolver(Solver):
         else:
             for value in values:
                 step = self._at(parameter, value).problem
-                results = core.fit_kernel_all(step, settings, self.execution)
+                results = core.fit_kernel_svm(step, settings, self.execution)
                 settings = settings._replace(warm_start=results[0]["alpha"])
                 yield self._solution(results)
 

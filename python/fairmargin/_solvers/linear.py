@@ -75,7 +75,7 @@ class LinearSolver(Solver):
         limited = self.settings._replace(rate_limits=problem.constraints.limits)
         with showing_progress(self.progress_title, limited) as settings:
             if not self._is_distributed:
-                return core.fit_linear_all(problem, settings, self.execution)
+                return core.fit_linear(problem, settings, self.execution)
             target_scale = self.scale[:2] if self.scale else (0.0, 1.0)
             run = PassRunner(problem.X, problem, settings.strengths, self.n_jobs, target_scale)
             cells = problem._replace(X=problem.X.typical_rows())

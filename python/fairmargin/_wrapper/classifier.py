@@ -21,6 +21,9 @@ from fairmargin._base.state import public
 from fairmargin._data.containers import refuse_dask
 from fairmargin._data.features import check_columns, record_features
 from fairmargin._data.sample import Sample
+from fairmargin._delegate.folds import Fold, make_folds
+from fairmargin._delegate.rows import WEIGHTS, Rows, take_rows, validate_rows
+from fairmargin._delegate.structure import final_step
 from fairmargin._estimators.scoring import RuledClassifier
 from fairmargin._fit.fit import fit
 from fairmargin._fit.requirement import Requirement
@@ -37,9 +40,6 @@ from fairmargin._wrapper.export_check import categories_of, check_export
 from fairmargin._wrapper.frontier import FrontierSolver, Points
 from fairmargin._wrapper.libraries import is_booster
 from fairmargin._wrapper.outputs import mean_of
-from fairmargin.selection._folds import Fold, make_folds
-from fairmargin.selection._rows import WEIGHTS, Rows, take_rows, validate_rows
-from fairmargin.selection._structure import final_step
 
 _DEFAULT_MAX_GAP = 0.02
 #: The attributes that `select` changes, beside the model.

@@ -127,7 +127,9 @@ class CombinationSolver(Solver):
         rounded = ((columns - centres) / scales).astype(np.float32)
         scaled = order.problem._replace(X=np.ascontiguousarray(rounded, np.float64))
         tables = np.concatenate([order.limits(each) for each in limits])
-        found = core.combine_all(scaled, tables, self.execution).reshape(len(limits) * outputs, -1)
+        found = core.combine_scores(scaled, tables, self.execution).reshape(
+            len(limits) * outputs, -1
+        )
 
         slopes = found[:, :-1] * (scales[0] / scales)
         weights = np.zeros((len(found), self.n_columns + 1))

@@ -15,9 +15,9 @@ from scipy.stats import rankdata
 from fairmargin._base.arrays import FloatArray, Mask
 from fairmargin._data.sample import Sample
 from fairmargin._data.weights import resolve_class_weight
+from fairmargin._delegate.structure import parts
 from fairmargin._estimators.linear import FairLogisticRegression
 from fairmargin._wrapper.libraries import settings_of
-from fairmargin.selection._structure import parts
 
 #: Equal costs stand unless the boundary is this many standard errors from theirs.
 _SIGNIFICANT = 2.0

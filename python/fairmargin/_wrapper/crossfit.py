@@ -11,6 +11,10 @@ from sklearn.utils import get_tags
 
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._data.sample import Sample
+from fairmargin._delegate.folds import Fold
+from fairmargin._delegate.metadata import fit_whole
+from fairmargin._delegate.rows import Rows, take_rows
+from fairmargin._delegate.structure import final_step
 from fairmargin._stats.bands import Band
 from fairmargin._wrapper.costs import implied_costs
 from fairmargin._wrapper.fold_fits import FoldFit, Runner, best_stage, gathered, scored, thinned
@@ -21,10 +25,6 @@ from fairmargin._wrapper.libraries import (
     seeded,
 )
 from fairmargin._wrapper.outputs import STAGES, Output, check_decisions
-from fairmargin.selection._folds import Fold
-from fairmargin.selection._metadata import fit_whole
-from fairmargin.selection._rows import Rows, take_rows
-from fairmargin.selection._structure import final_step
 
 #: Between these ratios a fold's scale is left alone. With fewer rows a fold overfits more, which
 #: spreads its scores on those rows, but not on new ones.

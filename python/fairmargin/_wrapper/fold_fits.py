@@ -8,12 +8,12 @@ from scipy.special import expit, softmax
 from sklearn import config_context, get_config
 
 from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._delegate.folds import Fold
+from fairmargin._delegate.jobs import in_parallel, warn_once_each
+from fairmargin._delegate.rows import Rows, take_rows
 from fairmargin._solvers.progress import bar_of_fits
 from fairmargin._warnings import Notice, collect_warnings
 from fairmargin._wrapper.outputs import STAGES, Output
-from fairmargin.selection._folds import Fold
-from fairmargin.selection._jobs import in_parallel, warn_once_each
-from fairmargin.selection._rows import Rows, take_rows
 
 #: On so many rows, a model's scores are compared with its decisions, or with another's scores.
 _PROBED_ROWS = 2000

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn import ensemble, linear_model, neighbors, svm, tree
 from sklearn.base import clone
 
+from fairmargin._delegate.structure import final_step, parts, with_classifier
 from fairmargin._estimators.linear import FairLinearSVC, FairLogisticRegression
 from fairmargin._estimators.svc import FairSVC
 from fairmargin._wrapper.libraries import is_booster, is_lightgbm, settings_of
-from fairmargin.selection._structure import final_step, parts, with_classifier
 
 #: Learners that hold no other estimator, and whose every setting we know.
 _KNOWN = (

@@ -11,6 +11,10 @@ from sklearn.utils import get_tags
 
 from fairmargin._base.arrays import Codes, FloatArray, Mask
 from fairmargin._data.sample import Sample
+from fairmargin._delegate.folds import Fold
+from fairmargin._delegate.metadata import fit_classifier, fit_transformer
+from fairmargin._delegate.rows import WEIGHTS, Rows, take_rows
+from fairmargin._delegate.structure import final_step, transformers
 from fairmargin._stats.bands import Band
 from fairmargin._warnings import warn_caller
 from fairmargin._wrapper.additive_model import additive_model
@@ -30,10 +34,6 @@ from fairmargin._wrapper.libraries import (
     unwrap_frozen,
 )
 from fairmargin._wrapper.outputs import STAGES, Output, gives_scores
-from fairmargin.selection._folds import Fold
-from fairmargin.selection._metadata import fit_classifier, fit_transformer
-from fairmargin.selection._rows import WEIGHTS, Rows, take_rows
-from fairmargin.selection._structure import final_step, transformers
 
 #: A group needs this many rows outside every fold, and as many of other groups, to be learnt.
 _FEWEST_TO_LEARN = 3

@@ -12,9 +12,9 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from fairmargin._data.containers import is_instance_of
+from fairmargin._delegate.rows import Rows
+from fairmargin._delegate.structure import final_step, parts
 from fairmargin._estimators.boosting import encode_evaluation_sets
-from fairmargin.selection._rows import Rows
-from fairmargin.selection._structure import final_step, parts
 
 
 def is_lightgbm(model: Any) -> bool:

@@ -12,6 +12,7 @@ from sklearn.ensemble import GradientBoostingClassifier, HistGradientBoostingCla
 
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._base.state import record
+from fairmargin._delegate.structure import final_step
 from fairmargin._solvers.models import decisions, probabilities_of
 from fairmargin._wrapper.libraries import (
     is_booster,
@@ -20,7 +21,6 @@ from fairmargin._wrapper.libraries import (
     lightgbm_link,
     predicting_steps,
 )
-from fairmargin.selection._structure import final_step
 
 #: The shares of a booster's rounds among which one is chosen out of fold.
 STAGES = (1.0, 0.5, 0.25, 0.1)

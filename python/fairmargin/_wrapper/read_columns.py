@@ -9,7 +9,7 @@ from scipy import sparse
 
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._data.containers import split_columns
-from fairmargin.selection._rows import take_rows
+from fairmargin._delegate.rows import take_rows
 
 #: So many rows are scored in all, and between these many for each column.
 _ROWS_IN_ALL, _ROWS_OF_A_COLUMN = 2**14, (2, 512)

@@ -1,10 +1,9 @@
 """Fairness metrics for any classifier's or regressor's predictions."""
 
-from fairmargin.metrics._gap import fairness_gap
+from fairmargin.metrics._gap import fairness_gap, fairness_scorer
 from fairmargin.metrics._regression import RegressionReport, regression_gap, regression_report
 from fairmargin.metrics._report import fairness_report
 from fairmargin.metrics._result import FairnessReport
-from fairmargin.metrics._scorer import fairness_scorer
 
 __all__ = [
     "FairnessReport",

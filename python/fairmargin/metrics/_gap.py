@@ -1,10 +1,13 @@
-"""The gap between groups' rates."""
+"""The gap between groups' rates, as a metric and as a scorer."""
 
 from typing import Any
 
 from numpy.typing import ArrayLike
+from sklearn import config_context
+from sklearn.metrics import make_scorer
 
 from fairmargin._base.arrays import FloatArray
+from fairmargin._base.state import public
 from fairmargin._data.labels import EVERY_CLASS
 from fairmargin._data.sample import Sample
 from fairmargin._stats.rates import Criterion
@@ -12,6 +15,7 @@ from fairmargin._stats.strata import strata_of
 from fairmargin.metrics._outcomes import read_outcomes
 
 
+@public("fairmargin.metrics")
 def fairness_gap(
     y_true: ArrayLike,
     y_pred: ArrayLike,
@@ -73,3 +77,40 @@ def fairness_gap(
     return criterion.gap(
         [table for each in sample.for_each_class(checked_tables) for table in each]
     )
+
+
+def fairness_scorer(
+    constraint: str = "equal_opportunity", *, pos_label: Any = None, intersect: bool = True
+) -> Any:
+    """Make a scorer of minus `fairness_gap`, so that greater is fairer.
+
+    The scorer requests `sensitive_features`, `group_probabilities` and `sample_weight`. They reach
+    it only if metadata routing is on: `sklearn.set_config(enable_metadata_routing=True)`.
+
+    Parameters
+    ----------
+    constraint : str, default="equal_opportunity"
+        Or "predictive_equality", "equalized_odds" or "demographic_parity": the rates to compare.
+    pos_label : label, default=None
+        The positive class; by default the later of two in sorted order, or each of more.
+    intersect : bool, default=True
+        With several sensitive columns: compare their intersections, or each column on its own.
+
+    Returns
+    -------
+    scorer
+        For the `scoring` argument of `cross_validate`, `GridSearchCV` and the like.
+    """
+    strata_of(constraint)  # A search would turn this error into NaN scores.
+    scorer = make_scorer(
+        fairness_gap,
+        greater_is_better=False,
+        constraint=constraint,
+        pos_label=pos_label,
+        intersect=intersect,
+    )
+    # Requests can only be set while routing is on, but it may be switched on after this call.
+    with config_context(enable_metadata_routing=True):
+        return scorer.set_score_request(
+            sensitive_features=True, group_probabilities=True, sample_weight=True
+        )

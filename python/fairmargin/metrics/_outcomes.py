@@ -28,7 +28,10 @@ def read_outcomes(
     if sensitive_features is None and group_probabilities is None:
         raise ValueError(
             "sensitive_features is None, but a fairness metric needs the groups, or "
-            "group_probabilities."
+            "group_probabilities. For a scorer to get them, call "
+            "sklearn.set_config(enable_metadata_routing=True), then pass them as "
+            "search.fit(X, y, sensitive_features=s) or "
+            "cross_validate(..., params={'sensitive_features': s})."
         )
     if y_pred is None:
         raise ValueError("y_pred must be an array-like with one entry for each row; got None.")

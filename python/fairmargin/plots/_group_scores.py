@@ -13,10 +13,10 @@ from fairmargin._data.containers import check_same_index
 from fairmargin._data.groups import group_names
 from fairmargin._data.sample import as_sample
 from fairmargin._data.weights import as_float_column
+from fairmargin._delegate.structure import final_step
 from fairmargin._stats.strata import strata_of
 from fairmargin.metrics._layout import format_name
 from fairmargin.plots._drawing import AS_TEXT, pyplot
-from fairmargin.selection._metadata import final_step
 
 _MOST_GROUPS = 40  # Ten colours in four line styles.
 # An outlier is further from all but this share at each end than those scores are wide.

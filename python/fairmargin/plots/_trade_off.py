@@ -11,8 +11,8 @@ from sklearn.base import is_regressor
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.parameters import check_choice
 from fairmargin._base.state import Saved, public
+from fairmargin._delegate.scoring import describe_scorer
 from fairmargin._stats.strata import describe_criterion, strata_of
-from fairmargin.metrics._scorer import describe_scorer
 from fairmargin.plots._drawing import AS_TEXT, pyplot
 from fairmargin.selection._rules import fold_means, fold_values
 from fairmargin.selection._search import FairSearchCV

@@ -11,14 +11,14 @@ from fairmargin._base.parameters import check_flag
 from fairmargin._base.rule import Rule
 from fairmargin._data.labels import EVERY_CLASS, positive_index
 from fairmargin._data.sample import Sample
+from fairmargin._delegate.scoring import counts_another_class
+from fairmargin._delegate.structure import parts
 from fairmargin._stats.means import DEFAULT_BINS, binned
 from fairmargin._stats.rates import Criterion
 from fairmargin._stats.rule_sets import check_rules, compared_strata
 from fairmargin._stats.strata import Stratum, strata_of
 from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap
-from fairmargin.selection._scoring import counts_another_class
-from fairmargin.selection._structure import parts
 
 # These fit their members on the labels 0 and 1, whatever the caller's are.
 _RECODERS = (

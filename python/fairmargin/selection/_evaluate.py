@@ -13,14 +13,14 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from fairmargin._base.arrays import Codes, FloatArray
+from fairmargin._delegate.metadata import fit_arguments, fit_classifier, fit_transformer
+from fairmargin._delegate.rows import Rows
+from fairmargin._delegate.scoring import Scorer
+from fairmargin._delegate.structure import transformers, with_classifier
 from fairmargin._estimators.paths import fit_path
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
 from fairmargin.selection._gap_metrics import GapMetric
-from fairmargin.selection._metadata import fit_arguments, fit_classifier, fit_transformer
 from fairmargin.selection._plan import Batch, Path, is_own_classifier
-from fairmargin.selection._rows import Rows
-from fairmargin.selection._scoring import Scorer
-from fairmargin.selection._structure import transformers, with_classifier
 
 
 @dataclass(eq=False)

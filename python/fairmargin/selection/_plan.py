@@ -8,8 +8,8 @@ from typing import Any
 
 from sklearn.base import clone
 
+from fairmargin._delegate.structure import final_step, transformers
 from fairmargin._estimators.classifier import FairClassifier
-from fairmargin.selection._structure import final_step, transformers
 
 _PATH_PARAMETERS = ("C", "epsilon")
 

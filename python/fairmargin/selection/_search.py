@@ -28,6 +28,11 @@ from fairmargin._data.labels import label_column, plain_labels
 from fairmargin._data.sample import Sample
 from fairmargin._data.targets import as_targets
 from fairmargin._data.weights import validate_sample_weight
+from fairmargin._delegate.folds import make_folds
+from fairmargin._delegate.metadata import fit_whole
+from fairmargin._delegate.rows import GROUPS, Rows, validate_rows
+from fairmargin._delegate.scoring import Scorer
+from fairmargin._delegate.structure import final_step, parts
 from fairmargin._estimators.scoring import Classifier
 from fairmargin._stats.favourable import (
     warn_if_positive_is_alphabetical,
@@ -38,11 +43,9 @@ from fairmargin._warnings import warn_caller
 from fairmargin.rules import MaxGap
 from fairmargin.selection._criterion import resolve_bins, resolve_criterion, resolve_positive
 from fairmargin.selection._evaluate import Evaluator, Measurement
-from fairmargin.selection._folds import make_folds
 from fairmargin.selection._gap_metrics import GapMetric, MeanGap, RateGap
 from fairmargin.selection._jobs import run_jobs
 from fairmargin.selection._judging import judge_candidates
-from fairmargin.selection._metadata import fit_whole
 from fairmargin.selection._plan import configure, plan_batches
 from fairmargin.selection._results import (
     has_failed,
@@ -54,10 +57,7 @@ from fairmargin.selection._results import (
     pooled_tables,
     report_failures,
 )
-from fairmargin.selection._rows import GROUPS, Rows, validate_rows
 from fairmargin.selection._rules import BestWithinGap, BestWithinUnits, FairestNearBest, is_within
-from fairmargin.selection._scoring import Scorer
-from fairmargin.selection._structure import final_step, parts
 
 Rule = Callable[[Mapping[str, Any]], int]
 

@@ -18,10 +18,9 @@ from sklearn.metrics import (
 )
 from sklearn.utils.metaestimators import available_if
 
+from fairmargin._delegate.requests import requests_of, set_requests
+from fairmargin._delegate.rows import GROUP_ARGUMENTS, WEIGHTS
 from fairmargin._warnings import warn_caller
-from fairmargin.metrics._scorer import describe_scorer
-from fairmargin.selection._requests import requests_of, set_requests
-from fairmargin.selection._rows import GROUP_ARGUMENTS, WEIGHTS
 
 _MADE = type(get_scorer("accuracy"))
 #: scikit-learn's own two take no weights.
@@ -29,7 +28,7 @@ _RATIOS = ("positive_likelihood_ratio", "neg_negative_likelihood_ratio")
 #: The scorers' names, and the metrics, that have a positive class.
 _OF_ONE_CLASS = re.compile(
     r"^(f1|precision|recall|jaccard|average_precision)$|brier_score|likelihood_ratio"
-    r"|\b((f1|fbeta|precision|recall|jaccard|average_precision)_score|routed_fairness_gap)\b"
+    r"|\b((f1|fbeta|precision|recall|jaccard|average_precision)_score|fairness_gap)\b"
 )
 _NAMES_ITS_CLASS = re.compile(
     r"pos_label=(?!None)|labels=|^(?!.*average_precision).*average='?(macro|micro|weighted)"
@@ -102,6 +101,14 @@ class _ZeroOrOne(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     @available_if(lambda self: hasattr(self.model, "decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
         return (2 * self.position - 1) * np.asarray(self.model.decision_function(X))
+
+
+def describe_scorer(scorer: Any) -> str:
+    """Return a scorer's name, or its `repr`: the only public account of its metric and options."""
+    try:
+        return scorer if isinstance(scorer, str) else repr(scorer)
+    except AttributeError:  # scikit-learn 1.7 asks a `partial` for its name.
+        return "A scorer"
 
 
 def requesting_scorers(scoring: Any, given: set[str]) -> Any:

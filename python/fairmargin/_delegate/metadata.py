@@ -25,13 +25,11 @@ from sklearn.utils.metadata_routing import (
     get_routing_for_object,
 )
 
+from fairmargin._delegate.requests import requests_of, set_requests
+from fairmargin._delegate.rows import GROUP_ARGUMENTS, GROUPS, PROBABILITIES, WEIGHTS, Rows
+from fairmargin._delegate.scoring import requesting_scorers
+from fairmargin._delegate.structure import final_step, members, parts, transformers
 from fairmargin._warnings import warn_caller
-from fairmargin.selection._requests import requests_of, set_requests
-from fairmargin.selection._rows import GROUP_ARGUMENTS, GROUPS, PROBABILITIES, WEIGHTS, Rows
-from fairmargin.selection._scoring import requesting_scorers
-from fairmargin.selection._structure import final_step, members, parts, transformers
-
-__all__ = ["final_step", "fit_arguments", "fit_classifier", "fit_transformer", "fit_whole"]
 
 
 def fit_transformer(step: Any, train: Rows, pipeline: Any) -> Rows:

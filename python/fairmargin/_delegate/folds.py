@@ -10,8 +10,8 @@ from fairmargin._base.arrays import Codes
 from fairmargin._base.parameters import check_integer
 from fairmargin._data.containers import check_length, check_same_index, refuse_dask, split_columns
 from fairmargin._data.factorize import factorize
+from fairmargin._delegate.rows import Rows
 from fairmargin._warnings import collect_warnings, warn_caller
-from fairmargin.selection._rows import Rows
 
 Fold = tuple[Codes, Codes]
 
