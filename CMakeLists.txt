@@ -15,6 +15,16 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 
+# Most of what a file costs to compile is Eigen's or pybind11's templates, so each target is compiled
+# as one file. Set CMAKE_UNITY_BUILD to OFF to compile file by file.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  if(NOT DEFINED CMAKE_UNITY_BUILD_BATCH_SIZE)
+    set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+  endif()
+endif()
+
+include(cmake/Headers.cmake)
 include(cmake/Eigen.cmake)
 include(cmake/InstructionSets.cmake)
 

@@ -2,9 +2,6 @@
 
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
-# Eigen is most of what a file costs to compile or to lint, so these stages take a target as one file.
-unity=(-DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
-
 stage_setup() {
   local package missing=()
   for package in g++ binutils chromium libgtest-dev libbenchmark-dev libgomp1 qemu-user; do
@@ -56,35 +53,45 @@ stage_tests() {
     SKBUILD_CMAKE_DEFINE=FAIRMARGIN_BENCHMARKS=ON bash -c "$command"
 }
 
-# The wheel that `tests` has built, beside the oldest version of each dependency and extra.
-stage_oldest() {
-  local package environment=$work/oldest
-  package=$(python -c 'import fairmargin; print(*fairmargin.__path__)')
-  export UV_CACHE_DIR=$work/uv
+# The oldest version of each dependency and extra.
+stage_oldest_setup() {
+  local environment=$work/oldest
   uv venv --quiet --clear --python "$(command -v python)" "$environment"
   uv pip compile --quiet --resolution lowest-direct --no-deps --no-strip-extras --no-annotate \
     --no-header --extra={dask,lightgbm,onnx,plot,torch,xgboost} pyproject.toml | tee "$work/oldest.txt"
   uv pip install --quiet --python "$environment" -r "$work/oldest.txt" -r pyproject.toml --extra test
+}
+
+# Tests the wheel that `tests` has built.
+stage_oldest() {
+  local package environment=$work/oldest
+  package=$(python -c 'import fairmargin; print(*fairmargin.__path__)')
   cp -r "$package" "$environment"/lib/python*/site-packages/
   cd "$work/checkout"
   env -u FAIRMARGIN_DATA OMP_NUM_THREADS=1 "$environment/bin/python" -m pytest -q -r fE \
     -n "$cores" --hypothesis-profile brief --ignore-glob '*_experiments.py'
 }
 
-# Some libraries' latest releases need a newer Python. The core is reused, so only the bindings are
-# compiled again.
-stage_newest() {
+# Some libraries' latest releases need a newer Python.
+stage_newest_setup() {
   local environment=$work/newest
   rm -rf "$environment"
   MAMBA_ROOT_PREFIX=$work/mamba micromamba create --quiet --yes --prefix "$environment" \
     --override-channels --channel conda-forge python
-  local install=(uv pip install --quiet --python "$environment/bin/python" --only-binary :all:)
-  export UV_CACHE_DIR=$work/uv
-  "${install[@]}" -r pyproject.toml xgboost-cpu lightgbm pandas polars pyarrow \
+  uv pip install --quiet --python "$environment/bin/python" --only-binary :all: \
+    -r pyproject.toml xgboost-cpu lightgbm pandas polars pyarrow \
     clarabel fairlearn hypothesis matplotlib pytest pytest-xdist skops
-  cmake -S "$work/checkout" -B "$work/release" --log-level=WARNING -U '*Python*' -U 'PYTHON*' \
+}
+
+# Reuses the core of `tests`, so only the bindings are compiled again. That build's cache names
+# folders that pip has since deleted, so Eigen, pybind11 and Ninja are given anew.
+stage_newest() {
+  local eigen environment=$work/newest
+  eigen=$(python -c 'import eigency; print(*eigency.__path__)')
+  cmake -S "$work/checkout" -B "$work/release" --log-level=WARNING -U '*Python*' -U '*PYTHON*' \
     -DPython_EXECUTABLE="$environment/bin/python" -DFAIRMARGIN_PYTHON=ON \
-    -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"
+    -DFAIRMARGIN_EIGEN_DIR="$(dirname "$(find "$eigen" -type d -name Eigen)")" \
+    -Dpybind11_DIR="$(python -m pybind11 --cmakedir)" -DCMAKE_MAKE_PROGRAM="$(command -v ninja)"
   ninja -C "$work/release" --quiet _core
   local packages=("$environment"/lib/python3.*/site-packages)
   cp -r "$work/checkout/python/fairmargin" "$packages"
@@ -166,7 +173,7 @@ stage_old_cpu() {
 # and GCC wrongly finds uninitialised values in Eigen once it is instrumented.
 sanitized_tests() {
   cmake -S . -B "$work/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=None \
-    -DFAIRMARGIN_TESTS=ON "${unity[@]}" -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
+    -DFAIRMARGIN_TESTS=ON -DCMAKE_COMPILE_WARNING_AS_ERROR=ON \
     -DCMAKE_CXX_FLAGS="-O1 -Wno-maybe-uninitialized $2"
   ninja -C "$work/$1" -j "$cores" --quiet fairmargin_tests
   "$work/$1/cpp/fairmargin_tests" --gtest_brief=1 --gtest_filter="$3"
@@ -185,7 +192,7 @@ stage_tsan() {
 
 stage_tidy() {
   cmake -S . -B "$work/tidy" -G Ninja --log-level=WARNING -DCMAKE_EXPORT_COMPILE_COMMANDS=ON \
-    -DFAIRMARGIN_PYTHON=ON -DFAIRMARGIN_TESTS=ON -DFAIRMARGIN_BENCHMARKS=ON "${unity[@]}" \
+    -DFAIRMARGIN_PYTHON=ON -DFAIRMARGIN_TESTS=ON -DFAIRMARGIN_BENCHMARKS=ON \
     -Dpybind11_DIR="$(python -m pybind11 --cmakedir)"
   local merged source
   merged=$(find "$work/tidy" -name 'unity_*.cxx')

@@ -12,6 +12,7 @@ if(NOT FAIRMARGIN_EIGEN_DIR)
   find_path(FAIRMARGIN_EIGEN_DIR Eigen/Core HINTS "${eigency_dir}" PATH_SUFFIXES eigen eigen3 REQUIRED)
 endif()
 
+fairmargin_stable_headers(eigen_headers "${FAIRMARGIN_EIGEN_DIR}" Eigen)
 add_library(fairmargin_eigen INTERFACE)
-target_include_directories(fairmargin_eigen SYSTEM INTERFACE "${FAIRMARGIN_EIGEN_DIR}")
+target_include_directories(fairmargin_eigen SYSTEM INTERFACE "${eigen_headers}")
 target_compile_definitions(fairmargin_eigen INTERFACE EIGEN_MPL2_ONLY EIGEN_DONT_PARALLELIZE)

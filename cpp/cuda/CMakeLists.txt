@@ -19,7 +19,7 @@ if(FAIRMARGIN_CUDA)
   Python_add_library(_cuda MODULE WITH_SOABI accelerator.cu module.cpp)
   target_link_libraries(_cuda PRIVATE fairmargin_cuda_headers)
   # With the runtime linked in, the module loads where there is no CUDA, and can say so.
-  set_target_properties(_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
+  set_target_properties(_cuda PROPERTIES CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static UNITY_BUILD OFF)
   target_compile_options(_cuda PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
   install(TARGETS _cuda DESTINATION fairmargin COMPONENT python)
 endif()

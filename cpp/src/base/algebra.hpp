@@ -1,6 +1,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <span>
 #include <vector>
 
 #include "fairmargin/execution.hpp"
@@ -12,6 +13,10 @@ using Vector = Eigen::VectorXd;
 
 inline Eigen::Map<const Vector> as_vector(const std::vector<double>& values) {
   return {values.data(), std::ssize(values)};
+}
+
+inline std::span<const double> span_of(const Vector& values) {
+  return {values.data(), static_cast<std::size_t>(values.size())};
 }
 
 // Matrix products are instantiated once, in algebra.cpp: each costs seconds of compile time.

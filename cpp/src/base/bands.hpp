@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/algebra.hpp"
+#include "fairmargin/execution.hpp"
 
 namespace fairmargin {
 
@@ -26,10 +26,8 @@ struct Bands {
     return width;
   }
 
-  /// What the bands' width takes from the dual: (ε/2) ‖ρ‖₁
-  [[nodiscard]] double penalty(const Vector& multipliers) const {
-    return 0.5 * epsilon * multipliers.lpNorm<1>();
-  }
+  /// What the bands' width takes from the dual, given the multipliers' ‖ρ‖₁: (ε/2) ‖ρ‖₁
+  [[nodiscard]] double penalty(double norm) const { return 0.5 * epsilon * norm; }
 
   [[nodiscard]] double excess(const double* values) const {
     return std::max(0.0, widest(values) - epsilon);

@@ -245,9 +245,10 @@ std::vector<double> TrainingSet::expand(const std::vector<double>& values) const
   return expanded;
 }
 
-std::vector<double> TrainingSet::constraint_coefficients(const Vector& multipliers) const {
+std::vector<double> TrainingSet::constraint_coefficients(
+    std::span<const double> multipliers) const {
   std::vector<double> values(size());
-  for (Index k = 0; k < multipliers.size(); ++k) {
+  for (Index k = 0; k < std::ssize(multipliers); ++k) {
     for (std::size_t entry = 0; entry < means[k].rows.size(); ++entry) {
       values[means[k].rows[entry]] -= multipliers[k] * means[k].coefficients[entry];
     }

@@ -44,7 +44,8 @@ struct TrainingSet {
   [[nodiscard]] double constraint_residual(const double* scores) const;
 
   /// -Aρ: the part of a kernel model's coefficients that the means' multipliers ρ make.
-  [[nodiscard]] std::vector<double> constraint_coefficients(const Vector& multipliers) const;
+  [[nodiscard]] std::vector<double> constraint_coefficients(
+      std::span<const double> multipliers) const;
 
   /// Where the targets number classes: turns this into the problem of one against the rest, under
   /// the bands that `band_classes` gives to it. Returns their means' former places.

@@ -65,7 +65,8 @@ void LinearFit::offer_dual(const Sums& sums, const Vector& multipliers) {
   const Vector pull = scales[0] * sums.vectors.col(0) + scales[1] * sums.vectors.col(1) -
                       product(normals, multipliers);
   const double bound = (scales * sums.scalars.segment<2>(Sums::kDualTerms)).sum() -
-                       0.5 * pull.head(weights).squaredNorm() - bands.penalty(multipliers);
+                       0.5 * pull.head(weights).squaredNorm() -
+                       bands.penalty(multipliers.lpNorm<1>());
   lower_bound = std::max(lower_bound, bound);
 }
 

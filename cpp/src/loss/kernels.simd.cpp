@@ -89,8 +89,9 @@ class Evaluator {
     }
   }
 
-  /// The tile's part of a column: in place if it can be, or else converted into `buffer`.
-  const Real* read(const NumberColumn& column, Real* buffer, Real padding) const {
+  /// The tile's part of a column: in place if it can be, or else converted into `buffer`. A copy
+  /// of this for each column would double the time that this file takes to compile.
+  [[gnu::noinline]] const Real* read(const NumberColumn& column, Real* buffer, Real padding) const {
     if (column.type == kType && column.stride == 1 && rows_ == padded_rows_) {
       return static_cast<const Real*>(column.values) + begin_;
     }

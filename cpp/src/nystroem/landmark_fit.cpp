@@ -104,7 +104,8 @@ std::vector<double> LandmarkFit::descend(const SparseVector& costs, double rough
   smoothing_ = hinge.smoothing;
 
   std::vector<double> coefficients = hinge.signed_alpha();
-  std::ranges::transform(coefficients, data_->constraint_coefficients(system.multipliers()),
+  std::ranges::transform(coefficients,
+                         data_->constraint_coefficients(span_of(system.multipliers())),
                          coefficients.begin(), std::plus{});
   return coefficients;
 }

@@ -6,6 +6,7 @@
 #include <set>
 #include <stdexcept>
 
+#include "base/algebra.hpp"
 #include "kernel/feature_kernel.hpp"
 
 namespace fairmargin {

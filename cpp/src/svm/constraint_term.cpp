@@ -60,8 +60,9 @@ double ConstraintTerm::follow(Indices rows, const Vector& change, double slope, 
     if (data_->bands.epsilon == 0.0 || kept_sign.all() || halving == 30) break;
     const Vector moved = multipliers - start;
     const Vector pull = constrained_means + fraction * drift - 0.5 * product(solver_.gram(), moved);
-    const double gain = fraction * (slope - 0.5 * fraction * free_curvature) + moved.dot(pull) -
-                        (data_->bands.penalty(multipliers) - data_->bands.penalty(start));
+    const double gain =
+        fraction * (slope - 0.5 * fraction * free_curvature) + moved.dot(pull) -
+        (data_->bands.penalty(multipliers.lpNorm<1>()) - data_->bands.penalty(start.lpNorm<1>()));
     if (gain >= 0.1 * fraction * (slope - 0.5 * fraction * curvature)) break;
   }
   means_ += fraction * drift;

@@ -56,7 +56,9 @@ class ConstraintTerm {
   [[nodiscard]] const Vector& multipliers() const { return solver_.multipliers(); }
 
   /// (ε/2) ‖ρ‖₁
-  [[nodiscard]] double penalty() const { return data_->bands.penalty(solver_.multipliers()); }
+  [[nodiscard]] double penalty() const {
+    return data_->bands.penalty(solver_.multipliers().lpNorm<1>());
+  }
 
  private:
   void set_gram(double noise);

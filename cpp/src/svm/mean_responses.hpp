@@ -3,6 +3,7 @@
 #include <map>
 #include <vector>
 
+#include "base/algebra.hpp"
 #include "data/training_set.hpp"
 #include "kernel/kernel_matrix.hpp"
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/algebra.hpp"
 #include "fairmargin/kernel_svm.hpp"
 #include "kernel/kernel_data.hpp"
 #include "kernel/kernel_matrix.hpp"

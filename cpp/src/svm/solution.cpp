@@ -56,7 +56,7 @@ double best_intercept(const DualState& state, const std::vector<double>& residua
 Solution::Solution(const TrainingSet& data, const DualState& state,
                    const ConstraintTerm& constraints, const std::vector<double>& residuals,
                    const Violation& violation)
-    : coefficients(data.constraint_coefficients(constraints.multipliers())),
+    : coefficients(data.constraint_coefficients(span_of(constraints.multipliers()))),
       scores(data.size()),
       intercept(best_intercept(state, residuals, violation)),
       violation_width(std::max(0.0, violation.width())) {
