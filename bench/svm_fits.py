@@ -105,8 +105,9 @@ def _measure(
     solve = _core.fit_kernel_svm
 
     def solve_and_record(*arguments: Any) -> Any:
-        native.update(result := solve(*arguments))
-        return result
+        results = solve(*arguments)
+        native.update(results[0])
+        return results
 
     with mock.patch.object(_core, "fit_kernel_svm", solve_and_record):
         seconds, megabytes = seconds_and_megabytes(lambda: model.fit(X, task.y, **groups))

@@ -183,11 +183,10 @@ def test_the_svms_go_one_against_the_rest(model, constraint):
 
 
 def test_the_classes_share_the_constraints_kernel_values(monkeypatch):
-    results, original = [], _core.fit_kernel_classes
-    monkeypatch.setattr(
-        _core, "fit_kernel_classes", lambda *a: results.extend(original(*a)) or results
-    )
-    model = FairSVC(constraint="demographic_parity").fit(X, Y, sensitive_features=GROUPS)
+    results, original = [], _core.fit_kernel_svm
+    with monkeypatch.context() as patch:
+        patch.setattr(_core, "fit_kernel_svm", lambda *a: results.extend(original(*a)) or results)
+        model = FairSVC(constraint="demographic_parity").fit(X, Y, sensitive_features=GROUPS)
     with watched() as seen:
         clone(model).fit(X, Y == 2, sensitive_features=GROUPS)
     assert results[2]["kernel_evaluations"] < seen["kernel_evaluations"] - 0.4 * len(Y) ** 2

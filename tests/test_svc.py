@@ -51,9 +51,9 @@ def watched():
 
     def fit(problem, options, execution):
         options = options._replace(progress=lambda *report: seen["rounds"].append(report))
-        result = original(problem, options, execution)
-        seen.update(result)
-        return result
+        results = original(problem, options, execution)
+        seen.update(results[0])
+        return results
 
     with mock.patch.object(_core, "fit_kernel_svm", fit):
         yield seen

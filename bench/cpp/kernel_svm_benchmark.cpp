@@ -98,7 +98,7 @@ void whole_solve(benchmark::State& state) {
   const Execution execution = running_on(static_cast<int>(state.range(1)));
   KernelSvmResult result;
   for ([[maybe_unused]] auto iteration : state) {
-    result = fit_kernel_svm(task.problem(), settings, execution);
+    result = fit_kernel_svm(task.problem(), settings, execution).front();
   }
   state.counters["steps"] = static_cast<double>(result.certificate.iterations);
   state.counters["kernel_values"] = static_cast<double>(result.kernel_evaluations);

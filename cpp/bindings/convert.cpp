@@ -72,16 +72,12 @@ Problem as_problem(py::handle object) {
                           .rows = as_span<Index>(attribute(constraints, "rows")),
                           .coefficients = as_span<double>(attribute(constraints, "coefficients")),
                           .band_starts = as_span<Index>(attribute(constraints, "band_starts")),
-                          .epsilon = attribute(object, "epsilon").cast<double>()},
+                          .epsilon = attribute(object, "epsilon").cast<double>(),
+                          .band_classes =
+                              as_optional_span<Index>(attribute(constraints, "band_classes"))},
           .targets = as_optional_span<double>(attribute(object, "targets")),
-          .tube = attribute(object, "tube").cast<double>()};
-}
-
-ClassProblem as_class_problem(py::handle object) {
-  return {.rows = as_problem(object),
-          .classes = attribute(object, "classes").cast<Index>(),
-          .band_classes =
-              as_optional_span<Index>(attribute(attribute(object, "constraints"), "band_classes"))};
+          .tube = attribute(object, "tube").cast<double>(),
+          .classes = attribute(object, "classes").cast<Index>()};
 }
 
 std::vector<RateLimits> as_rate_limits(py::handle numbers) {

@@ -9,7 +9,6 @@
 #include <span>
 #include <vector>
 
-#include "data/class_problem.hpp"
 #include "fairmargin/problem.hpp"
 #include "gil.hpp"
 
@@ -93,7 +92,6 @@ MatrixView as_matrix(py::handle object);
 
 /// Borrows from a `fairmargin._backend.records.Problem`.
 Problem as_problem(py::handle object);
-ClassProblem as_class_problem(py::handle object);
 
 /// Copies five numbers a band, or None.
 std::vector<RateLimits> as_rate_limits(py::handle numbers);

@@ -5,7 +5,6 @@
 #include <tuple>
 
 #include "api/kernel_predictor.hpp"
-#include "api/many_classes.hpp"
 #include "convert.hpp"
 #include "module.hpp"
 
@@ -32,7 +31,6 @@ KernelSvmSettings as_settings(py::handle object, std::span<const RateLimits> lim
           .tolerance = attribute(object, "tol").cast<double>(),
           .cache_megabytes = attribute(object, "cache_size").cast<double>(),
           .max_iterations = attribute(object, "max_iter").cast<Index>(),
-          .max_gap = {},
           .landmarks = attribute(object, "landmarks").cast<Index>(),
           .landmark_strata = as_optional_span<Index>(attribute(object, "landmark_strata")),
           .warm_start = as_optional_span<double>(attribute(object, "warm_start")),
@@ -76,10 +74,11 @@ py::object make_predictor(py::handle kernel, py::handle support, bool only_signs
 void bind_kernel_svm(py::module_& module) {
   load_numpy();
   module.def("fit_kernel_svm", [](py::handle problem, py::handle settings, py::handle execution) {
-    return fields_of(
+    return to_list(
         without_gil(fit_kernel_svm, as_problem(problem),
                     as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
-                    as_execution(execution)));
+                    as_execution(execution)),
+        fields_of);
   });
   module.def("fit_kernel_svm_path", [](py::handle problem, py::handle cost_scales,
                                        py::handle settings, py::handle execution) {
@@ -89,14 +88,6 @@ void bind_kernel_svm(py::module_& module) {
                     as_execution(execution));
     return to_list(path, fields_of);
   });
-  module.def(
-      "fit_kernel_classes", [](py::handle problem, py::handle settings, py::handle execution) {
-        return to_list(
-            without_gil(fit_kernel_classes, as_class_problem(problem),
-                        as_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
-                        as_execution(execution)),
-            fields_of);
-      });
   module.def("kernel_scores", [](py::handle kernel, py::handle support, py::handle coefficients,
                                  py::handle features, py::handle execution) {
     return to_array(without_gil(kernel_scores, as_kernel(kernel), as_matrix(support),

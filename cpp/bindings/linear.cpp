@@ -2,7 +2,6 @@
 
 #include "api/combine_scores.hpp"
 #include "api/linear_blocks.hpp"
-#include "api/many_classes.hpp"
 #include "convert.hpp"
 #include "module.hpp"
 
@@ -23,7 +22,6 @@ LinearSettings as_linear_settings(py::handle object, std::span<const RateLimits>
           .strengths = as_optional_span<double>(attribute(object, "strengths")),
           .tolerance = attribute(object, "tol").cast<double>(),
           .max_iterations = attribute(object, "max_iter").cast<Index>(),
-          .max_gap = {},
           .progress = as_callback<Index, double>(attribute(object, "progress")),
           .rate_limits = limits,
           .has_intercept = attribute(object, "has_intercept").cast<bool>(),
@@ -54,14 +52,7 @@ py::dict fields_of(const LinearResult& result) {
 
 void bind_linear(py::module_& module) {
   module.def("fit_linear", [](py::handle problem, py::handle settings, py::handle execution) {
-    return fields_of(without_gil(
-        fit_linear, as_problem(problem),
-        as_linear_settings(settings, as_rate_limits(attribute(settings, "rate_limits"))),
-        as_execution(execution)));
-  });
-  module.def("fit_linear_classes", [](py::handle problem, py::handle settings,
-                                      py::handle execution) {
-    return to_list(without_gil(fit_linear_classes, as_class_problem(problem),
+    return to_list(without_gil(fit_linear, as_problem(problem),
                                as_linear_settings(
                                    settings, as_rate_limits(attribute(settings, "rate_limits"))),
                                as_execution(execution)),
@@ -87,12 +78,6 @@ void bind_linear(py::module_& module) {
     return to_array(without_gil(combine_scores, as_problem(problem),
                                 std::span<const RateLimits>(sets), as_execution(execution)));
   });
-  module.def(
-      "combine_class_scores", [](py::handle problem, py::handle limits, py::handle execution) {
-        const std::vector<RateLimits> sets = as_rate_limits(limits);
-        return to_array(without_gil(combine_class_scores, as_class_problem(problem),
-                                    std::span<const RateLimits>(sets), as_execution(execution)));
-      });
   module.def("linear_scores", [](py::handle features, py::handle weights, double intercept,
                                  py::handle execution) {
     return to_array(without_gil(linear_scores, as_matrix(features), as_span<double>(weights),

@@ -62,7 +62,8 @@ TEST(KernelSvm, FindsTheWidestMarginBetweenTwoPoints) {
   const std::vector<double> costs{10.0, 10.0};
   const KernelSvmResult result =
       fit_kernel_svm({.features = points.view(), .signs = signs, .costs = costs, .constraints = {}},
-                     settings_for({.kind = KernelKind::kLinear}, 1e-9));
+                     settings_for({.kind = KernelKind::kLinear}, 1e-9))
+          .front();
   EXPECT_NEAR(result.weights.at(0), 0.5, 1e-12);
   EXPECT_NEAR(result.intercept, -1.5, 1e-12);
   EXPECT_NEAR(result.certificate.objective, 0.125, 1e-12);
@@ -75,7 +76,7 @@ TEST(KernelSvm, IsOptimalForEachKernelAndInstructionSet) {
       for (const double epsilon : {0.0, 0.05}) {
         const auto settings = settings_for({.kind = kind, .gamma = 0.1, .coef0 = 1.0}, 1e-7);
         expect_optimal(task, epsilon, settings,
-                       fit_kernel_svm(task.problem(epsilon), settings, running_on(1, set)));
+                       fit_kernel_svm(task.problem(epsilon), settings, running_on(1, set)).front());
       }
     }
   }
@@ -84,13 +85,13 @@ TEST(KernelSvm, IsOptimalForEachKernelAndInstructionSet) {
 TEST(KernelSvm, StartsWarmFromTheOptimumOrFromInfeasibleValues) {
   const FairTask task(120, 4, 2, 1.0);
   KernelSvmSettings settings = settings_for({.gamma = 0.2}, 1e-7);
-  const KernelSvmResult cold = fit_kernel_svm(task.problem(), settings);
+  const KernelSvmResult cold = fit_kernel_svm(task.problem(), settings).front();
   settings.warm_start = cold.alpha;
-  EXPECT_EQ(fit_kernel_svm(task.problem(), settings).certificate.iterations, 0);
+  EXPECT_EQ(fit_kernel_svm(task.problem(), settings).front().certificate.iterations, 0);
 
   const std::vector<double> infeasible = samples::gaussian(120, 5);
   settings.warm_start = infeasible;
-  expect_optimal(task, 0.0, settings, fit_kernel_svm(task.problem(), settings));
+  expect_optimal(task, 0.0, settings, fit_kernel_svm(task.problem(), settings).front());
   settings.warm_start = settings.warm_start.first(119);
   EXPECT_THROW(fit_kernel_svm(task.problem(), settings), std::invalid_argument);
 }
@@ -98,7 +99,7 @@ TEST(KernelSvm, StartsWarmFromTheOptimumOrFromInfeasibleValues) {
 TEST(KernelSvm, ReportsAnExhaustedBudget) {
   KernelSvmSettings settings;
   settings.max_iterations = 5;
-  const auto result = fit_kernel_svm(FairTask(80, 4, 2, 1.0).problem(), settings);
+  const auto result = fit_kernel_svm(FairTask(80, 4, 2, 1.0).problem(), settings).front();
   EXPECT_EQ(result.certificate.status, Status::kIterationLimit);
   EXPECT_EQ(result.certificate.iterations, 5);
 }
@@ -114,11 +115,12 @@ TEST(KernelSvmThreads, ALargeFitIsOptimalAndTheSameBitForBit) {
   const FairTask task(2200, 70, 4, 3.0);
   KernelSvmSettings settings = settings_for({.gamma = 0.005}, 1e-3);
   settings.cache_megabytes = 0.5;
-  const KernelSvmResult serial = fit_kernel_svm(task.problem(0.02), settings, running_on(1));
+  const KernelSvmResult serial =
+      fit_kernel_svm(task.problem(0.02), settings, running_on(1)).front();
   expect_optimal(task, 0.02, settings, serial);
   EXPECT_FALSE(serial.used_float64);
   for (const int threads : {2, 8}) {
-    const auto result = fit_kernel_svm(task.problem(0.02), settings, running_on(threads));
+    const auto result = fit_kernel_svm(task.problem(0.02), settings, running_on(threads)).front();
     EXPECT_EQ(result.coefficients, serial.coefficients);
     EXPECT_EQ(result.intercept, serial.intercept);
   }

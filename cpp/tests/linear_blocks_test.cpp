@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 #include <stdexcept>
 
 #include "samples.hpp"
@@ -87,10 +88,11 @@ double expect_the_local_model(const FairTask& task, LinearLoss loss,
   LinearSettings settings;
   settings.loss = loss;
   if (loss == LinearLoss::kFbi) settings.strengths = strengths;
-  settings.max_gap = max_gap;
+  const RateLimits limits{.max_gap = max_gap.value_or(1.0)};
+  if (max_gap) settings.rate_limits = std::span(&limits, 1);
   Index passes = 0;
   const LinearResult blocked = fit_in_blocks(task, settings, passes);
-  const LinearResult local = fit_linear(task.problem(), settings);
+  const LinearResult local = fit_linear(task.problem(), settings).front();
   const Certificate& certificate = blocked.certificate;
   EXPECT_EQ(certificate.status, local.certificate.status);
   EXPECT_NEAR(certificate.objective, local.certificate.objective, 1e-6 * certificate.objective);

@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <stdexcept>
 
 #include "samples.hpp"
@@ -28,8 +29,9 @@ LinearResult fit(const Problem& problem, LinearLoss loss, const Execution& execu
   LinearSettings settings;
   settings.loss = loss;
   settings.strengths = strengths;
-  settings.max_gap = max_gap;
-  return fit_linear(problem, settings, execution);
+  const RateLimits limits{.max_gap = max_gap.value_or(1.0)};
+  if (max_gap) settings.rate_limits = std::span(&limits, 1);
+  return fit_linear(problem, settings, execution).front();
 }
 
 double loss_at(LinearLoss loss, int sign, double score) {
@@ -173,7 +175,7 @@ TEST(Linear, AgreesWithTheKernelSolver) {
   KernelSvmSettings settings;
   settings.kernel.kind = KernelKind::kLinear;
   settings.tolerance = 1e-7;
-  const double optimum = fit_kernel_svm(task.problem(0.05), settings).certificate.objective;
+  const double optimum = fit_kernel_svm(task.problem(0.05), settings).front().certificate.objective;
   EXPECT_NEAR(fit(task.problem(0.05), LinearLoss::kHinge).certificate.objective, optimum,
               1e-5 * optimum);
 }
@@ -181,7 +183,8 @@ TEST(Linear, AgreesWithTheKernelSolver) {
 TEST(Linear, ReportsAnExhaustedBudget) {
   LinearSettings settings;
   settings.max_iterations = 2;
-  const Certificate result = fit_linear(FairTask(80, 4, 2, 1.0).problem(), settings).certificate;
+  const Certificate result =
+      fit_linear(FairTask(80, 4, 2, 1.0).problem(), settings).front().certificate;
   EXPECT_EQ(result.status, Status::kIterationLimit);
   EXPECT_EQ(result.iterations, 2);
 }
@@ -226,12 +229,13 @@ TEST(MaxGap, BoundsAKernelModelsHeldOutRates) {
   const FairTask task = task_with_unequal_rates(203, 3);
   KernelSvmSettings settings;
   settings.kernel.gamma = 0.05;
-  settings.max_gap = 1.0;
-  const KernelSvmResult unbounded = fit_kernel_svm(task.problem(), settings);
+  RateLimits limits;
+  settings.rate_limits = std::span(&limits, 1);
+  const KernelSvmResult unbounded = fit_kernel_svm(task.problem(), settings).front();
   EXPECT_EQ(unbounded.certificate.status, Status::kOptimal);
   const double max_gap = std::max(0.05, 0.5 * rate_gap(task, unbounded.scores));
-  settings.max_gap = max_gap;
-  const KernelSvmResult result = fit_kernel_svm(task.problem(), settings);
+  limits.max_gap = max_gap;
+  const KernelSvmResult result = fit_kernel_svm(task.problem(), settings).front();
   EXPECT_LE(rate_gap(task, result.scores), max_gap + 1e-12);
   // The search is not convex, so its lower bound is the unconstrained fit's.
   EXPECT_EQ(result.certificate.status, Status::kSearched);

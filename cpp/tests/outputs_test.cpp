@@ -3,8 +3,8 @@
 
 #include <algorithm>
 
-#include "api/many_classes.hpp"
 #include "base/algebra.hpp"
+#include "fairmargin/linear.hpp"
 #include "samples.hpp"
 
 namespace fairmargin {
@@ -40,9 +40,12 @@ struct OutputTask {
   }
 
   /// Cuts the targets into classes. There must be a band for each.
-  ClassProblem as_classes() {
+  Problem as_classes() {
     for (double& target : targets) target = std::clamp(std::floor(target + 1.0), 0.0, 2.0);
-    return {.rows = problem(), .classes = kClassCount, .band_classes = owners};
+    Problem cut = problem();
+    cut.classes = kClassCount;
+    cut.constraints.band_classes = owners;
+    return cut;
   }
 
   samples::Features features;
@@ -87,7 +90,7 @@ TEST(RegressionThreads, AKernelFitMeetsItsDualBound) {
   problem.tube = 0.2;
   KernelSvmSettings settings;
   settings.kernel.gamma = 0.3;
-  const KernelSvmResult result = fit_kernel_svm(problem, settings, samples::running_on(3));
+  const KernelSvmResult result = fit_kernel_svm(problem, settings, samples::running_on(3)).front();
   const Vector products = as_vector(
       kernel_scores(settings.kernel, problem.features, result.coefficients, problem.features));
   const double half_norm = 0.5 * products.dot(as_vector(result.coefficients));
@@ -103,13 +106,12 @@ TEST(RegressionThreads, AKernelFitMeetsItsDualBound) {
 
 TEST(ManyClassesThreads, TheSoftmaxIsStationaryWithoutConstraints) {
   OutputTask task(600, kClassCount);
-  ClassProblem problem = task.as_classes();
-  problem.rows.constraints = {};
-  problem.band_classes = {};
+  Problem problem = task.as_classes();
+  problem.constraints = {};
   LinearSettings settings;
   settings.loss = LinearLoss::kLogistic;
   settings.tolerance = 1e-12;
-  const auto results = fit_linear_classes(problem, settings, samples::running_on(3));
+  const auto results = fit_linear(problem, settings, samples::running_on(3));
   Matrix slopes = scores_by_class(results).array().exp();
   slopes.array().colwise() /= Vector(slopes.rowwise().sum()).array();
   for (Index i = 0; i < slopes.rows(); ++i) slopes(i, static_cast<Index>(task.targets[i])) -= 1.0;
@@ -123,27 +125,28 @@ TEST(ManyClassesThreads, TheSoftmaxIsStationaryWithoutConstraints) {
 
 TEST(ManyClassesThreads, EachClassHasEqualMeanScores) {
   OutputTask task(400, kClassCount);
-  const ClassProblem problem = task.as_classes();
+  const Problem problem = task.as_classes();
   const Execution execution = samples::running_on(3);
-  for (const Matrix& scores : {scores_by_class(fit_kernel_classes(problem, {}, execution)),
-                               scores_by_class(fit_linear_classes(problem, {}, execution))}) {
+  for (const Matrix& scores : {scores_by_class(fit_kernel_svm(problem, {}, execution)),
+                               scores_by_class(fit_linear(problem, {}, execution))}) {
     for (const auto& column : scores.colwise()) EXPECT_LT(gap_of_alternating(column), 1e-4);
   }
 }
 
 TEST(ManyClassesThreads, ABoundHoldsForTheWinner) {
   OutputTask task(400, kClassCount);
-  const ClassProblem problem = task.as_classes();
+  const Problem problem = task.as_classes();
   const auto gaps_under = [&](double max_gap) {
     LinearSettings linear;
     linear.loss = LinearLoss::kLogistic;
     KernelSvmSettings kernel;
     kernel.kernel.gamma = 0.3;
-    linear.max_gap = kernel.max_gap = max_gap;
+    const std::vector<RateLimits> limits(kClassCount, {.max_gap = max_gap});
+    linear.rate_limits = kernel.rate_limits = limits;
     const Execution execution = samples::running_on(3);
     return Eigen::Vector2d(
-        widest_selection_gap(scores_by_class(fit_linear_classes(problem, linear, execution))),
-        widest_selection_gap(scores_by_class(fit_kernel_classes(problem, kernel, execution))));
+        widest_selection_gap(scores_by_class(fit_linear(problem, linear, execution))),
+        widest_selection_gap(scores_by_class(fit_kernel_svm(problem, kernel, execution))));
   };
   EXPECT_GT(gaps_under(1.0).minCoeff(), 0.15);
   EXPECT_LE(gaps_under(0.042).maxCoeff(), 0.042);

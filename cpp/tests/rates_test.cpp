@@ -70,7 +70,7 @@ TEST(ScoreHistogram, PutsZeroBelowTheThreshold) {
 TEST(RateMultipliers, ProjectOntoEachKindOfLimit) {
   const FairTask task(40, 1, 2, 1.0);
   const auto projected = [&](RateLimits limits) -> Vector {
-    const RateBounds bounds(task.problem(), std::span(&limits, 1), {});
+    const RateBounds bounds(task.problem(), std::span(&limits, 1));
     const Eigen::Vector2d rates(0.2, 0.7);
     RateMultipliers multipliers(bounds, rates, {});
     return rates - multipliers.solve(rates, Matrix::Identity(2, 2), Vector::Constant(2, 9.0));
@@ -87,7 +87,7 @@ TEST(RateMultipliers, NeedNoGramMatrixForManyMeans) {
   constexpr Index kMeans = 70;
   const FairTask task(2000, 1, kMeans, 1.0);
   const RateLimits limits{.at_least = 0.3};
-  const RateBounds bounds(task.problem(), std::span(&limits, 1), {});
+  const RateBounds bounds(task.problem(), std::span(&limits, 1));
   const Vector rates = Vector::LinSpaced(kMeans, 0.2, 0.9);
   const Vector multipliers =
       RateMultipliers(bounds, rates, {})
@@ -101,7 +101,7 @@ TEST(RateLimits, AreMetOrRefused) {
   RateLimits limits{.min_ratio = 0.95, .at_most = 0.6};
   LinearSettings settings;
   settings.rate_limits = std::span(&limits, 1);
-  const LinearResult result = fit_linear(task.problem(), settings);
+  const LinearResult result = fit_linear(task.problem(), settings).front();
   const auto [low, high] = std::ranges::minmax(rates_above(task.problem(), result.scores, 0.0));
   EXPECT_EQ(result.certificate.status, Status::kSearched);
   EXPECT_GE(low, 0.95 * high);

@@ -68,7 +68,7 @@ int main() {
 
   fairmargin::Problem problem{
       .features = train.features(), .signs = train.signs, .costs = costs, .constraints = {}};
-  const auto plain = fairmargin::fit_kernel_svm(problem, settings);
+  const auto plain = fairmargin::fit_kernel_svm(problem, settings).front();
 
   // Equal opportunity is one band of two means: each group's mean score on its positives.
   std::vector<Index> starts{0}, rows;
@@ -81,7 +81,7 @@ int main() {
   const std::vector<Index> band_starts{0, 2};
   problem.constraints = {
       .starts = starts, .rows = rows, .coefficients = coefficients, .band_starts = band_starts};
-  const auto fair = fairmargin::fit_kernel_svm(problem, settings);
+  const auto fair = fairmargin::fit_kernel_svm(problem, settings).front();
 
   const double plain_gap = report("plain", settings.kernel, train, plain, test);
   const double fair_gap = report("fair", settings.kernel, train, fair, test);

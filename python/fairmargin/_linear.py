@@ -81,14 +81,14 @@ class LinearClassifier(FairClassifier):
         problem, threads, rows = order.problem, execution(self.n_jobs), problem.X
         with showing_progress(self, self._settings(sample, problem)) as settings:
             if sample.has_many_classes:
-                results = core.fit_linear_classes(problem, settings, threads)
+                results = core.fit_linear(problem, settings, threads)
                 return self._store_classes(order.restore(results), problem)
             if isinstance(rows, DistributedRows):
                 run = PassRunner(rows, problem, settings.strengths, self.n_jobs)
                 cells = problem._replace(X=rows.typical_rows())
                 result = core.fit_linear_in_blocks(cells, run, settings, threads)
             else:
-                result = core.fit_linear(problem, settings, threads)
+                (result,) = core.fit_linear(problem, settings, threads)
         (result,) = order.restore([result])
         predictions: Any = result["scores"] > 0
         if isinstance(rows, DistributedRows):

@@ -173,7 +173,7 @@ class FairSVR(KernelModel, FairRegressor):
         if settings.landmarks:
             settings = settings._replace(tol=settings.tol * _share_of_near_targets(problem))
         with showing_progress(self, settings) as shown:
-            result = core.fit_kernel_svm(
+            (result,) = core.fit_kernel_svm(
                 problem._replace(costs=costs, tube=tube), shown, execution(self.n_jobs)
             )
         for name in ("coefficients", "weights"):
@@ -331,7 +331,7 @@ class FairRidge(FairRegressor):
                 cells = problem._replace(X=rows.typical_rows())
                 result = core.fit_linear_in_blocks(cells, run, shown, where)
             else:
-                result = core.fit_linear(problem, shown, where)
+                (result,) = core.fit_linear(problem, shown, where)
         self.coef_ = scale.unit * result["weights"]
         self.intercept_ = scale.centre + scale.unit * result["intercept"]
         if is_distributed:

@@ -190,10 +190,7 @@ class FairSVC(KernelModel, FairClassifier):
             raise ValueError("More than two classes are not supported on a GPU. Set device='cpu'.")
         where = self._execution(settings.kernel)
         with showing_progress(self, settings) as shown:
-            if sample.has_many_classes:
-                results = core.fit_kernel_classes(order.problem, shown, where)
-            else:
-                results = [core.fit_kernel_svm(order.problem, shown, where)]
+            results = core.fit_kernel_svm(order.problem, shown, where)
         results = order.restore(results)
         if settings.kernel.kind == "rbf" and problem.constraints.bands:
             _warn_if_it_recites(results, sample)
@@ -215,7 +212,7 @@ class FairSVC(KernelModel, FairClassifier):
 
         def solve_from_the_last(model: Self, step: Problem) -> Solution:
             nonlocal settings
-            result = core.fit_kernel_svm(step, settings, where)
+            (result,) = core.fit_kernel_svm(step, settings, where)
             settings = settings._replace(warm_start=result["alpha"])
             return model._store(sample, step, settings.kernel, [result])
 

@@ -219,8 +219,8 @@ TEST_F(CudaSvm, SmallFitsAndTheirScoresMatchTheCpu) {
     settings.kernel = density == 1.0 ? kRbf : kCubic;
     settings.tolerance = 1e-8;
     const Problem problem = task.problem(density == 1.0 ? 0.05 : 0.0);
-    const KernelSvmResult expected = fit_kernel_svm(problem, settings);
-    const KernelSvmResult result = fit_kernel_svm(problem, settings, on_gpu());
+    const KernelSvmResult expected = fit_kernel_svm(problem, settings).front();
+    const KernelSvmResult result = fit_kernel_svm(problem, settings, on_gpu()).front();
     EXPECT_EQ(result.certificate.status, Status::kOptimal);
     expect_near(result.scores, expected.scores, 1e-6);
     const MatrixView view = task.features.view();
@@ -234,8 +234,8 @@ TEST_F(CudaSvm, AFitInFloat32MatchesTheCpuAndKeepsItsTilesOnTheDevice) {
   const FairTask task(1601, 3, 2, 0.5);
   KernelSvmSettings settings;
   settings.kernel = kRbf;
-  const KernelSvmResult expected = fit_kernel_svm(task.problem(), settings);
-  const KernelSvmResult result = fit_kernel_svm(task.problem(), settings, on_gpu());
+  const KernelSvmResult expected = fit_kernel_svm(task.problem(), settings).front();
+  const KernelSvmResult result = fit_kernel_svm(task.problem(), settings, on_gpu()).front();
   EXPECT_EQ(result.certificate.status, Status::kOptimal);
   EXPECT_FALSE(result.used_float64);
   EXPECT_NEAR(result.certificate.objective, expected.certificate.objective,

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -30,11 +29,6 @@ struct KernelSvmSettings {
   double cache_megabytes = 200.0;
   /// Of pair steps. A negative value picks a finite budget that grows with the rows.
   Index max_iterations = -1;
-  /// If set, the constraints' means are taken of cross-validated predictions (0 or 1), and this
-  /// bounds their bands in place of epsilon. The result's `scores` are then the held-out ones, and
-  /// its duality gap is from the optimum without the bound. A linear kernel goes to fit_linear,
-  /// which measures on the training rows.
-  std::optional<double> max_gap;
   /// If positive, the model is the best one that so many rows span (Nystroem's approximation), and
   /// the certificate is that of this smaller problem. For RBF and polynomial kernels. `tolerance`
   /// then bounds the relative duality gap, and an iteration is a Newton step.
@@ -47,7 +41,9 @@ struct KernelSvmSettings {
   ProgressCallback progress;
   /// Optional: told, before each exact solve, a rough guess at how long it will take.
   std::function<void(double seconds)> forecast;
-  /// Optional: as in LinearSettings, but measured as for `max_gap`.
+  /// Optional: as in LinearSettings, but of cross-validated predictions. The result's `scores` are
+  /// then the held-out ones, and its duality gap is from the optimum without the limits. A linear
+  /// kernel goes to fit_linear, which measures on the training rows.
   std::span<const RateLimits> rate_limits{};
 };
 
@@ -67,13 +63,15 @@ struct KernelSvmResult {
 };
 
 /// Solves the problem with the hinge loss or, given targets, as a support vector regression. That
-/// takes no GPU, warm start or bounds on rates.
-KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings = {},
-                               const Execution& execution = {});
+/// takes no GPU, warm start or bounds on rates. Returns one result, or one for each of
+/// `problem.classes`, which go one against the rest and take no GPU or warm start.
+std::vector<KernelSvmResult> fit_kernel_svm(const Problem& problem,
+                                            const KernelSvmSettings& settings = {},
+                                            const Execution& execution = {});
 
 /// Solves the problem once for each scale, with its costs multiplied by that scale. The solves
 /// share kernel values, and each starts from the one before, so an ascending order is the fastest.
-/// Not for `max_gap`, landmarks or a linear kernel, whose solvers have nothing to share.
+/// Not for many classes, `rate_limits`, landmarks or a linear kernel.
 std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
                                                  std::span<const double> cost_scales,
                                                  const KernelSvmSettings& settings = {},

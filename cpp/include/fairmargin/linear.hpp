@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -28,12 +27,10 @@ struct LinearSettings {
   double tolerance = 1e-6;
   /// A negative value picks a finite budget.
   Index max_iterations = -1;
-  /// If set, the constraints' means are taken of the predictions (0 or 1) and not of the scores,
-  /// and this bounds their bands in place of epsilon.
-  std::optional<double> max_gap;
   ProgressCallback progress;
-  /// Optional: one for each band, in place of epsilon and in addition to max_gap. Where no model is
-  /// found within them, the result is the nearest, so measure its `scores`.
+  /// Optional: one for each band, in place of epsilon. The constraints' means are then taken of the
+  /// predictions (0 or 1) and not of the scores. Where no model is found within the limits, the
+  /// result is the nearest, so measure its `scores`.
   std::span<const RateLimits> rate_limits{};
   /// Without one, the intercept is zero. Bounds on rates need one.
   bool has_intercept = true;
@@ -49,9 +46,11 @@ struct LinearResult {
   std::vector<double> scores;  ///< on the problem's rows; NaN on those that were ignored
 };
 
-/// Fits f(x) = weights·x + intercept.
-LinearResult fit_linear(const Problem& problem, const LinearSettings& settings = {},
-                        const Execution& execution = {});
+/// Fits f(x) = weights·x + intercept. Returns one result, or one for each of `problem.classes`.
+/// With many classes the hinges go one against the rest. The other losses are of the softmax, and
+/// their classes' scores add up to zero.
+std::vector<LinearResult> fit_linear(const Problem& problem, const LinearSettings& settings = {},
+                                     const Execution& execution = {});
 
 /// weights·x + intercept for each row x of `features`.
 std::vector<double> linear_scores(const MatrixView& features, std::span<const double> weights,

@@ -20,6 +20,9 @@ struct Constraints {
   std::span<const double> coefficients;
   std::span<const Index> band_starts;  ///< bands + 1 offsets into the columns
   double epsilon = 0.0;
+  /// With many classes, each band's class. Its means are of that class's score or, as rates, of
+  /// whether that class is predicted.
+  std::span<const Index> band_classes{};
 };
 
 /// What is asked of one band's *rates*: its means, taken of the predictions (0 or 1) and not of the
@@ -46,6 +49,10 @@ struct Problem {
   std::span<const double> targets{};
   /// For a kernel SVM's regression: the loss is max(0, |target - f| - tube).
   double tube = 0.0;
+  /// If positive, the targets are the rows' classes, from 0, and every sign is +1. A model then has
+  /// a score for each class, and predicts the first that has the highest. A fit has a result for
+  /// each class, and their certificates add up to the whole model's.
+  Index classes = 0;
 };
 
 enum class Status : std::uint8_t {

@@ -4,7 +4,6 @@
 #include <span>
 #include <vector>
 
-#include "data/class_problem.hpp"
 #include "fairmargin/execution.hpp"
 #include "fairmargin/problem.hpp"
 
@@ -13,14 +12,9 @@ namespace fairmargin {
 /// The problem's features are a few models' scores, each of about unit scale, and the first is the
 /// free model's. `limits` holds any number of sets, each with an entry for each band. Returns, set
 /// by set, a weight for each model and an intercept: the best found within the limits, or else the
-/// nearest.
+/// nearest. With many classes, the unconstrained model's scores are the first features, and a set's
+/// result has those numbers for one class after another.
 std::vector<double> combine_scores(const Problem& problem, std::span<const RateLimits> limits,
                                    const Execution& execution = {});
-
-/// The same for many classes, whose free scores are the first features. A set's result has those
-/// numbers for one class after another.
-std::vector<double> combine_class_scores(const ClassProblem& problem,
-                                         std::span<const RateLimits> limits,
-                                         const Execution& execution);
 
 }  // namespace fairmargin

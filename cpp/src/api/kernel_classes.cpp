@@ -1,8 +1,7 @@
-#include <stdexcept>
-
 #include "api/linear_kernel.hpp"
 #include "api/many_classes.hpp"
 #include "api/plain_fit.hpp"
+#include "data/classes.hpp"
 #include "rates/rate_bounds.hpp"
 #include "svm/forecast.hpp"
 #include "svm/out_of_fold.hpp"
@@ -15,25 +14,14 @@ constexpr Index kMostSharedResponses = 50'000'000;
 
 }  // namespace
 
-std::vector<KernelSvmResult> fit_kernel_classes(const ClassProblem& problem,
+std::vector<KernelSvmResult> fit_kernel_classes(const Problem& problem,
                                                 const KernelSvmSettings& settings,
                                                 const Execution& execution) {
-  problem.check();
-  if (execution.accelerator || !settings.warm_start.empty()) {
-    throw std::invalid_argument("More than two classes take no GPU and no warm start.");
-  }
   std::vector<KernelSvmResult> results;
   const bool is_linear = settings.kernel.kind == KernelKind::kLinear;
-  const bool is_bounded = bounds_rates(settings) && !problem.rows.constraints.rows.empty();
-  if (is_bounded && is_linear) {
-    for (LinearResult& primal : fit_linear_classes(problem, primal_settings(settings), execution)) {
-      const OneAgainstRest own(problem, std::ssize(results));
-      results.push_back(as_kernel_model(std::move(primal), own.problem(), execution));
-    }
-    return results;
-  }
+  const bool is_bounded = bounds_rates(settings) && !problem.constraints.rows.empty();
   Team team(execution);
-  const KernelData data(problem.rows, settings, team, {});
+  const KernelData data(problem, settings, team, {});
   if (settings.forecast && settings.landmarks == 0)
     settings.forecast(rough_seconds(settings.kernel.kind, data, team.size()));
   KernelSvmSettings unforecast = settings;
@@ -52,7 +40,7 @@ std::vector<KernelSvmResult> fit_kernel_classes(const ClassProblem& problem,
       continue;
     }
     KernelData own_data = data;
-    std::vector<Index> places = own_data.single_out(label, problem.band_classes);
+    std::vector<Index> places = own_data.single_out(label, problem.constraints.band_classes);
     KernelSvmSolver solver(own, std::move(own_data), unforecast, team, shared, std::move(places));
     results.push_back(is_linear ? solve_linear_kernel(solver, settings.tolerance, team)
                                 : solver.solve(1.0));

@@ -3,11 +3,14 @@
 
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <stdexcept>
 
 #include "api/accelerator.hpp"
 #include "api/linear_kernel.hpp"
+#include "api/many_classes.hpp"
 #include "api/plain_fit.hpp"
+#include "data/classes.hpp"
 #include "kernel/feature_kernel.hpp"
 #include "nystroem/nystroem_solver.hpp"
 #include "rates/rate_bounds.hpp"
@@ -19,8 +22,13 @@ namespace {
 
 void check_support(const Problem& problem, const KernelSvmSettings& settings,
                    const Execution& execution) {
-  if (!problem.targets.empty() &&
-      (execution.accelerator || bounds_rates(settings) || !settings.warm_start.empty())) {
+  if (problem.classes != 0) {
+    check_classes(problem);
+    if (execution.accelerator || !settings.warm_start.empty()) {
+      throw std::invalid_argument("More than two classes take no GPU and no warm start.");
+    }
+  } else if (!problem.targets.empty() &&
+             (execution.accelerator || bounds_rates(settings) || !settings.warm_start.empty())) {
     throw std::invalid_argument("A regression takes no GPU, warm start or bounds on rates.");
   }
   if (!execution.accelerator) return;
@@ -41,30 +49,37 @@ PlainFit plain_fit_on(Team& team, const Accelerator* accelerator) {
   };
 }
 
-KernelSvmResult fit_kernel_svm(const Problem& problem, const KernelSvmSettings& settings,
-                               const Execution& execution) {
+std::vector<KernelSvmResult> fit_kernel_svm(const Problem& problem,
+                                            const KernelSvmSettings& settings,
+                                            const Execution& execution) {
   check_support(problem, settings, execution);
   const bool is_bounded = bounds_rates(settings) && !problem.constraints.rows.empty();
+  std::vector<KernelSvmResult> results;
   if (is_bounded && settings.kernel.kind == KernelKind::kLinear) {
-    return as_kernel_model(fit_linear(problem, primal_settings(settings), execution), problem,
-                           execution);
+    for (LinearResult& primal : fit_linear(problem, primal_settings(settings), execution)) {
+      std::optional<OneAgainstRest> own;
+      if (problem.classes != 0) own.emplace(problem, std::ssize(results));
+      results.push_back(
+          as_kernel_model(std::move(primal), own ? own->problem() : problem, execution));
+    }
+    return results;
   }
+  if (problem.classes != 0) return fit_kernel_classes(problem, settings, execution);
   Team team(execution);
   const PlainFit fit_once = plain_fit_on(team, execution.accelerator);
-  if (is_bounded) {
-    return fit_with_bounded_rates(problem, settings, fit_once, team);
-  }
-  return fit_once(problem, settings, {});
+  results.push_back(is_bounded ? fit_with_bounded_rates(problem, settings, fit_once, team)
+                               : fit_once(problem, settings, {}));
+  return results;
 }
 
 std::vector<KernelSvmResult> fit_kernel_svm_path(const Problem& problem,
                                                  std::span<const double> cost_scales,
                                                  const KernelSvmSettings& settings,
                                                  const Execution& execution) {
-  if (bounds_rates(settings) || settings.landmarks > 0 ||
+  if (problem.classes != 0 || bounds_rates(settings) || settings.landmarks > 0 ||
       settings.kernel.kind == KernelKind::kLinear) {
     throw std::invalid_argument(
-        "A path takes no max_gap or rate_limits, no landmarks and no linear kernel.");
+        "A path takes two classes at most, and no rate_limits, landmarks or linear kernel.");
   }
   check_support(problem, settings, execution);
   Team team(execution);

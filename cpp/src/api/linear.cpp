@@ -2,20 +2,16 @@
 
 #include <stdexcept>
 
+#include "api/many_classes.hpp"
+#include "data/classes.hpp"
 #include "data/used_columns.hpp"
 #include "linear/linear_solver.hpp"
 
 namespace fairmargin {
+namespace {
 
-LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
-                        const Execution& execution) {
-  if (const auto used = UsedColumns::of(problem.features)) {
-    Problem narrow = problem;
-    narrow.features = used->matrix();
-    LinearResult result = fit_linear(narrow, settings, execution);
-    result.weights = used->expand(result.weights);
-    return result;
-  }
+LinearResult fit_one_output(const Problem& problem, const LinearSettings& settings,
+                            const Execution& execution) {
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
   if ((loss == MarginLoss::kSquared) == problem.targets.empty()) {
     throw std::invalid_argument("The squared loss needs targets, and no other takes them.");
@@ -30,6 +26,25 @@ LinearResult fit_linear(const Problem& problem, const LinearSettings& settings,
   LinearResult result = end_fit(fit, rows.passes, problem, data.shift, settings, loss);
   result.scores = data.expand(rows.sweep.scores(fit.model));
   return result;
+}
+
+}  // namespace
+
+std::vector<LinearResult> fit_linear(const Problem& problem, const LinearSettings& settings,
+                                     const Execution& execution) {
+  std::vector<LinearResult> results;
+  if (const auto used = UsedColumns::of(problem.features)) {
+    Problem narrow = problem;
+    narrow.features = used->matrix();
+    results = fit_linear(narrow, settings, execution);
+    for (LinearResult& result : results) result.weights = used->expand(result.weights);
+  } else if (problem.classes != 0) {
+    check_classes(problem);
+    results = fit_linear_classes(problem, settings, execution);
+  } else {
+    results.push_back(fit_one_output(problem, settings, execution));
+  }
+  return results;
 }
 
 }  // namespace fairmargin

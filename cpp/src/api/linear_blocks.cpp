@@ -1,4 +1,7 @@
 #include "api/linear_blocks.hpp"
+
+#include <stdexcept>
+
 #include "linear/linear_solver.hpp"
 #include "linear/remote/remote_rows.hpp"
 
@@ -6,6 +9,7 @@ namespace fairmargin {
 
 LinearResult fit_linear_in_blocks(const Problem& problem, const PassRunner& run,
                                   const LinearSettings& settings, const Execution& execution) {
+  if (problem.classes != 0) throw std::invalid_argument("Blocks take two classes at most.");
   check_layout(problem.features);
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
   if (loss == MarginLoss::kSquared) {

@@ -2,7 +2,7 @@
 #include <stdexcept>
 
 #include "api/many_classes.hpp"
-#include "data/used_columns.hpp"
+#include "data/classes.hpp"
 #include "linear/class_search.hpp"
 #include "linear/linear_solver.hpp"
 #include "linear/rows/softmax_passes.hpp"
@@ -18,12 +18,12 @@ struct ClassFit {
   std::vector<Certificate> certificates;
 };
 
-ClassFit fit_each_against_rest(const ClassProblem& problem, const TrainingSet& data,
+ClassFit fit_each_against_rest(const Problem& problem, const TrainingSet& data,
                                const LinearSettings& settings, MarginLoss loss, Team& team) {
   ClassFit all{.model = Matrix(data.rows->columns() + 1, problem.classes), .certificates = {}};
   for (Index label = 0; label < problem.classes; ++label) {
     TrainingSet own = data;
-    own.single_out(label, problem.band_classes);
+    own.single_out(label, problem.constraints.band_classes);
     LocalRows rows(own, team);
     LinearFit fit = begin_fit(*rows.passes.newton, own.bands, settings, team);
     solve_linear(fit, rows, loss);
@@ -33,7 +33,7 @@ ClassFit fit_each_against_rest(const ClassProblem& problem, const TrainingSet& d
   return all;
 }
 
-ClassFit fit_softmax(const ClassProblem& problem, RowSweep& sweep, NewtonPasses& passes,
+ClassFit fit_softmax(const Problem& problem, RowSweep& sweep, NewtonPasses& passes,
                      const LinearSettings& settings, MarginLoss loss) {
   LinearFit fit = begin_fit(passes, sweep.data().bands, settings, sweep.team());
   fit.form.outputs = problem.classes;
@@ -58,22 +58,13 @@ double hinges_objective(const TrainingSet& data, const Matrix& model, const Matr
 
 }  // namespace
 
-std::vector<LinearResult> fit_linear_classes(const ClassProblem& problem,
-                                             const LinearSettings& settings,
+std::vector<LinearResult> fit_linear_classes(const Problem& problem, const LinearSettings& settings,
                                              const Execution& execution) {
-  if (const auto used = UsedColumns::of(problem.rows.features)) {
-    ClassProblem narrow = problem;
-    narrow.rows.features = used->matrix();
-    std::vector<LinearResult> results = fit_linear_classes(narrow, settings, execution);
-    for (LinearResult& result : results) result.weights = used->expand(result.weights);
-    return results;
-  }
-  problem.check();
-  const MarginLoss loss = margin_loss_of(settings, problem.rows.costs.size());
+  const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
   if (loss == MarginLoss::kSquared) throw std::invalid_argument("Classes take no squared loss.");
   const bool is_softmax = loss == MarginLoss::kLogistic || loss == MarginLoss::kFbi;
   Team team(execution);
-  const TrainingSet data(problem.rows, linear_preparation(settings), team,
+  const TrainingSet data(problem, linear_preparation(settings), team,
                          loss == MarginLoss::kFbi ? settings.strengths : std::span<const double>{});
   RowSweep sweep(data, team);
   if ((is_softmax || bounds_rates(settings)) &&
@@ -82,21 +73,23 @@ std::vector<LinearResult> fit_linear_classes(const ClassProblem& problem,
         "There are too many classes and groups for this many columns: classes squared times groups "
         "times columns may be about 100 million. Set pos_label, merge some, or drop columns.");
   }
-  const auto passes = is_softmax ? softmax_passes(sweep, problem.classes, problem.mean_classes(),
-                                                  settings.has_intercept)
-                                 : nullptr;
+  const auto passes =
+      is_softmax ? softmax_passes(sweep, problem.classes, mean_classes(problem.constraints),
+                                  settings.has_intercept)
+                 : nullptr;
   auto [model, certificates] = is_softmax
                                    ? fit_softmax(problem, sweep, *passes, settings, loss)
                                    : fit_each_against_rest(problem, data, settings, loss, team);
   Certificate& first = certificates.front();
   bool has_moved = false;
   if (bounds_rates(settings) && !data.means.empty()) {
-    const RateBounds bounds(problem.rows, settings.rate_limits, settings.max_gap);
+    const RateBounds bounds(problem, settings.rate_limits);
     SearchSettings search{.progress = settings.progress};
     if (settings.max_iterations >= 0)
       search.most_steps = std::max<Index>(0, settings.max_iterations - first.iterations);
     ClassSearchResult found = search_classes(
-        {.rows = &sweep, .bounds = &bounds, .mean_classes = problem.mean_classes()}, model, search);
+        {.rows = &sweep, .bounds = &bounds, .mean_classes = mean_classes(problem.constraints)},
+        model, search);
     model = std::move(found.model);
     has_moved = found.steps > 0;
     first.iterations += found.steps;

@@ -126,7 +126,6 @@ LinearSettings primal_settings(const KernelSvmSettings& settings) {
   LinearSettings linear;
   linear.tolerance = std::min(linear.tolerance, settings.tolerance);
   linear.max_iterations = settings.max_iterations;
-  linear.max_gap = settings.max_gap;
   linear.progress = settings.progress;
   linear.rate_limits = settings.rate_limits;
   return linear;

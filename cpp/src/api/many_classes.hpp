@@ -1,23 +1,18 @@
-// Fits for more than two classes. Each returns a result for each class, whose certificates add up
-// to the whole model's.
+// What fit_linear and fit_kernel_svm do for a problem with classes, which they have checked.
 #pragma once
 
 #include <vector>
 
-#include "data/class_problem.hpp"
 #include "fairmargin/kernel_svm.hpp"
 #include "fairmargin/linear.hpp"
 
 namespace fairmargin {
 
-/// The hinges go one against the rest. The other losses are of the softmax, and their classes'
-/// scores add up to zero.
-std::vector<LinearResult> fit_linear_classes(const ClassProblem& problem,
-                                             const LinearSettings& settings,
+std::vector<LinearResult> fit_linear_classes(const Problem& problem, const LinearSettings& settings,
                                              const Execution& execution);
 
-/// One against the rest, on the CPU.
-std::vector<KernelSvmResult> fit_kernel_classes(const ClassProblem& problem,
+/// Not for a linear kernel under bounds on rates.
+std::vector<KernelSvmResult> fit_kernel_classes(const Problem& problem,
                                                 const KernelSvmSettings& settings,
                                                 const Execution& execution);
 

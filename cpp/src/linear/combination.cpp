@@ -107,7 +107,7 @@ Vector combine_within(const Problem& problem, const RateBounds& bounds, const Ma
   if (!first.is_useful_and_within) return first.model;
 
   Doubled doubled(problem, bounds);
-  const RateBounds both_bounds(doubled.problem(), doubled.limits, {});
+  const RateBounds both_bounds(doubled.problem(), doubled.limits);
   std::fill(doubled.costs.begin() + held_out.rows(), doubled.costs.end(), 0.0);
   Matrix both(2 * held_out.rows(), held_out.cols());
   both << held_out, fitted;
@@ -128,24 +128,25 @@ ClassSearchResult search_class_combinations(const TrainingSet& data, const RateB
                         {.ridge = kRidgePerCost * as_vector(data.costs).sum(), .progress = {}});
 }
 
-bool keeps_bounds(const ClassProblem& problem, const Matrix& scores, const RateBounds& bounds,
-                  Team& team) {
-  const TrainingSet data = with_columns(problem.rows, scores, team);
+bool keeps_class_bounds(const Problem& problem, const Matrix& scores, const RateBounds& bounds,
+                        Team& team) {
+  const TrainingSet data = with_columns(problem, scores, team);
   RowSweep rows(data, team);
-  const ClassRules rules{.rows = &rows, .bounds = &bounds, .mean_classes = problem.mean_classes()};
+  const ClassRules rules{
+      .rows = &rows, .bounds = &bounds, .mean_classes = mean_classes(problem.constraints)};
   return ClassRates(rules, Matrix::Identity(problem.classes + 1, problem.classes)).excess() <= 0.0;
 }
 
-Matrix combine_within(const ClassProblem& problem, const RateBounds& bounds, const Matrix& held_out,
-                      const Matrix& fitted, Team& team) {
+Matrix combine_classes_within(const Problem& problem, const RateBounds& bounds,
+                              const Matrix& held_out, const Matrix& fitted, Team& team) {
   const Matrix free = Matrix::Identity(held_out.cols() + 1, problem.classes);
-  const std::vector<Index> owners = problem.mean_classes();
-  const ClassSearchResult first = search_class_combinations(
-      with_columns(problem.rows, held_out, team), bounds, owners, free, team);
+  const std::vector<Index> owners = mean_classes(problem.constraints);
+  const ClassSearchResult first =
+      search_class_combinations(with_columns(problem, held_out, team), bounds, owners, free, team);
   if (!first.is_within) return first.model;
 
-  Doubled doubled(problem.rows, bounds);
-  const RateBounds both_bounds(doubled.problem(), doubled.limits, {});
+  Doubled doubled(problem, bounds);
+  const RateBounds both_bounds(doubled.problem(), doubled.limits);
   std::fill(doubled.costs.begin() + held_out.rows(), doubled.costs.end(), 0.0);
   Matrix both(2 * held_out.rows(), held_out.cols());
   both << held_out, fitted;

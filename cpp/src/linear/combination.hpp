@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/team.hpp"
-#include "data/class_problem.hpp"
+#include "data/classes.hpp"
 #include "data/training_set.hpp"
 #include "linear/class_search.hpp"
 #include "rates/search.hpp"
@@ -31,11 +31,11 @@ ClassSearchResult search_class_combinations(const TrainingSet& data, const RateB
                                             std::vector<Index> mean_classes, const Matrix& start,
                                             Team& team);
 
-bool keeps_bounds(const ClassProblem& problem, const Matrix& scores, const RateBounds& bounds,
-                  Team& team);
+bool keeps_class_bounds(const Problem& problem, const Matrix& scores, const RateBounds& bounds,
+                        Team& team);
 
-Matrix combine_within(const ClassProblem& problem, const RateBounds& bounds, const Matrix& held_out,
-                      const Matrix& fitted, Team& team);
+Matrix combine_classes_within(const Problem& problem, const RateBounds& bounds,
+                              const Matrix& held_out, const Matrix& fitted, Team& team);
 
 std::vector<double> combined(const Matrix& columns, const Vector& weights);
 

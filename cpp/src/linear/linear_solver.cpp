@@ -52,9 +52,7 @@ LinearResult unshifted_model(const Vector& model, const Shift& shift) {
 }
 
 MarginLoss margin_loss_of(const LinearSettings& settings, std::size_t costs) {
-  if (!(settings.tolerance > 0.0) || !(settings.max_gap.value_or(0.0) >= 0.0)) {
-    throw std::invalid_argument("The tolerance must be positive, and max_gap not negative.");
-  }
+  if (!(settings.tolerance > 0.0)) throw std::invalid_argument("The tolerance must be positive.");
   const bool is_hinge =
       settings.loss == LinearLoss::kHinge || settings.loss == LinearLoss::kSquaredHinge;
   if (is_hinge && !settings.is_penalised)
@@ -148,8 +146,7 @@ LinearResult end_fit(LinearFit& fit, const RowPasses& passes, const Problem& pro
                      const Shift& shift, const LinearSettings& settings, MarginLoss loss) {
   Status status = fit.certificate().status;
   if (bounds_rates(settings) && !problem.constraints.rows.empty()) {
-    status =
-        bound_rates(fit, passes, RateBounds(problem, settings.rate_limits, settings.max_gap), loss);
+    status = bound_rates(fit, passes, RateBounds(problem, settings.rate_limits), loss);
   }
   LinearResult result = unshifted_model(fit.model, shift);
   result.certificate = fit.certificate();

@@ -37,24 +37,19 @@ double RateBounds::Band::typical_rate(const Vector& rates, const Vector& shares)
   return limits.of_negatives ? 1.0 - average : average;
 }
 
-RateBounds::RateBounds(const Problem& problem, std::span<const RateLimits> limits,
-                       std::optional<double> max_gap) {
+RateBounds::RateBounds(const Problem& problem, std::span<const RateLimits> limits) {
   const std::span<const Index> starts = problem.constraints.band_starts;
   const Index count = std::max<Index>(0, std::ssize(starts) - 1);
-  if (!limits.empty() && std::ssize(limits) != count) {
+  if (std::ssize(limits) != count) {
     throw std::invalid_argument("rate_limits needs one entry for each band.");
   }
-  if (!(max_gap.value_or(0.0) >= 0.0)) {
-    throw std::invalid_argument("max_gap must not be negative or NaN.");
-  }
   for (Index band = 0; band < count; ++band) {
-    RateLimits own = limits.empty() ? RateLimits{} : limits[band];
+    const RateLimits& own = limits[band];
     for (const double limit : {own.max_gap, own.min_ratio, own.at_least, own.at_most}) {
       if (std::isnan(limit) || limit < 0.0 || limit > 1.0) {
         throw std::invalid_argument("A limit on rates must be from 0 to 1.");
       }
     }
-    own.max_gap = std::min(own.max_gap, max_gap.value_or(1.0));
     bands_.push_back(
         {.first = starts[band], .count = starts[band + 1] - starts[band], .limits = own});
   }

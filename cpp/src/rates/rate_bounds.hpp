@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -22,10 +21,9 @@ class RateBounds {
     [[nodiscard]] double excess(const Vector& rates) const;
   };
 
-  /// `limits` is empty, or has an entry for each band; `max_gap` adds to each. Only the problem's
-  /// costs and constraints are read, and they must have been checked.
-  RateBounds(const Problem& problem, std::span<const RateLimits> limits,
-             std::optional<double> max_gap);
+  /// `limits` has an entry for each band. Only the problem's costs and constraints are read, and
+  /// they must have been checked.
+  RateBounds(const Problem& problem, std::span<const RateLimits> limits);
 
   [[nodiscard]] const std::vector<Band>& bands() const { return bands_; }
 
@@ -50,7 +48,7 @@ class RateBounds {
 /// Whether these settings bound the rates of the problem's means, and not their scores.
 template <class Settings>
 bool bounds_rates(const Settings& settings) {
-  return settings.max_gap || !settings.rate_limits.empty();
+  return !settings.rate_limits.empty();
 }
 
 }  // namespace fairmargin

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/sparse_vector.hpp"
+#include "data/classes.hpp"
 #include "data/training_set.hpp"
 #include "linear/combination.hpp"
 #include "rates/folds.hpp"
@@ -102,8 +103,8 @@ void recompute_objective(const Problem& problem, KernelSvmResult& model) {
 /// The means whose responses many classes need: each distinct one, and one over each class.
 class ResponseMeans {
  public:
-  explicit ResponseMeans(const ClassProblem& problem) : whole_(&problem.rows) {
-    const Constraints& given = problem.rows.constraints;
+  explicit ResponseMeans(const Problem& problem) : whole_(&problem) {
+    const Constraints& given = problem.constraints;
     std::vector<Indices> seen;
     for (Index mean = 0; mean + 1 < std::ssize(given.starts); ++mean) {
       const Index first = given.starts[mean];
@@ -146,14 +147,14 @@ class ResponseMeans {
 
 }  // namespace
 
-std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const ClassProblem& problem,
+std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const Problem& problem,
                                                             const KernelSvmSettings& settings,
                                                             const PlainFit& plain_fit, Team& team) {
   const Index classes = problem.classes;
-  const Index rows = std::ssize(problem.rows.costs);
-  const RateBounds bounds(problem.rows, settings.rate_limits, settings.max_gap);
+  const Index rows = std::ssize(problem.costs);
+  const RateBounds bounds(problem, settings.rate_limits);
   const std::vector<Index> folds =
-      deal_folds(problem.rows, settings.kernel.kind != KernelKind::kPrecomputed, team);
+      deal_folds(problem, settings.kernel.kind != KernelKind::kPrecomputed, team);
   std::vector<KernelSvmResult> models;
   Matrix held_out(rows, classes);
   Matrix fitted(rows, classes);
@@ -170,7 +171,7 @@ std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const ClassProblem& 
     free.model.fitted_scores = std::exchange(free.model.scores, std::move(free.held_out));
     models.push_back(std::move(free.model));
   }
-  if (keeps_bounds(problem, held_out, bounds, team)) return models;
+  if (keeps_class_bounds(problem, held_out, bounds, team)) return models;
 
   const ResponseMeans means(problem);
   const std::vector<Index> candidates = settings.landmarks > 0
@@ -179,7 +180,7 @@ std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const ClassProblem& 
   const Responses responses(means.problem(), settings, folds, candidates, team);
   held_out = beside(held_out, responses.held_out());
   fitted = beside(fitted, responses.fitted());
-  const Matrix weights = combine_within(problem, bounds, held_out, fitted, team);
+  const Matrix weights = combine_classes_within(problem, bounds, held_out, fitted, team);
   for (Index label = 0; label < classes; ++label) {
     KernelSvmResult& model = models[label];
     const Vector own = weights.col(label);
@@ -196,7 +197,7 @@ std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const ClassProblem& 
 KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
                                        const PlainFit& plain_fit, Team& team) {
   [[maybe_unused]] const TrainingSet checked(problem, Preparation::kNoFeatures, team);
-  const RateBounds bounds(problem, settings.rate_limits, settings.max_gap);
+  const RateBounds bounds(problem, settings.rate_limits);
   const std::vector<Index> folds =
       deal_folds(problem, settings.kernel.kind != KernelKind::kPrecomputed, team);
   require_two_folds_a_class(problem, folds);

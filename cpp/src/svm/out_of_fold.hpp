@@ -3,7 +3,6 @@
 #include <functional>
 
 #include "base/team.hpp"
-#include "data/class_problem.hpp"
 #include "fairmargin/kernel_svm.hpp"
 
 namespace fairmargin {
@@ -17,7 +16,7 @@ KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSe
                                        const PlainFit& plain_fit, Team& team);
 
 /// The same for many classes, each of which is fitted against the rest.
-std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const ClassProblem& problem,
+std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const Problem& problem,
                                                             const KernelSvmSettings& settings,
                                                             const PlainFit& plain_fit, Team& team);
 

@@ -90,8 +90,8 @@ def search(
     # The search would magnify the last digits, in which a learner's names for the classes show.
     rounded = ((columns - centres) / scales).astype(np.float32)
     scaled = order.problem._replace(X=np.ascontiguousarray(rounded, np.float64))
-    combine = core.combine_class_scores if problem.classes else core.combine_scores
-    found = combine(scaled, np.concatenate([order.limits(each) for each in limits]), where)
+    sets = np.concatenate([order.limits(each) for each in limits])
+    found = core.combine_scores(scaled, sets, where)
     found = found.reshape(len(limits) * outputs, -1)
     slopes = found[:, :-1] * (scales[0] / scales)
     intercepts = found[:, -1] * scales[0] - slopes @ centres
