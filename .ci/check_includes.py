@@ -16,6 +16,7 @@ LAYERS = [
     ["kernel", "rates"],
     ["linear/passes"],
     ["linear/rows"],
+    ["search"],
     ["linear", "linear/remote"],
     ["svm", "nystroem"],
     ["api"],

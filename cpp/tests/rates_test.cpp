@@ -7,8 +7,8 @@
 
 #include "fairmargin/linear.hpp"
 #include "linear/rows/local_rows.hpp"
-#include "rates/multipliers.hpp"
 #include "samples.hpp"
+#include "search/multipliers.hpp"
 
 namespace fairmargin {
 namespace {
@@ -27,7 +27,7 @@ std::vector<double> rates_above(const Problem& problem, const std::vector<double
   return rates;
 }
 
-TEST(Survey, GivesTheRatesAtEveryThresholdAndTheSlopesOfSmoothedOnes) {
+TEST(RateSums, GivesTheRatesAtEveryThresholdAndTheSlopesOfSmoothedOnes) {
   const FairTask task(300, 3, 3, 1.0);
   const Problem problem = task.problem();
   Team team(samples::running_on(1));
@@ -35,9 +35,9 @@ TEST(Survey, GivesTheRatesAtEveryThresholdAndTheSlopesOfSmoothedOnes) {
   LocalRows rows(data, team);
   const std::vector<double> weights{0.5, -1.0, 0.2};
   const double bandwidth = 0.7;
-  const Survey survey = rows.passes.rates->survey(Eigen::Vector4d(0.5, -1.0, 0.2, 0.1), bandwidth,
-                                                  Detail::kGradients);
-  const ScoreHistogram histogram(survey.histogram, bandwidth);
+  const PassSums totals = rows.passes.rates->rate_sums(Eigen::Vector4d(0.5, -1.0, 0.2, 0.1),
+                                                       bandwidth, Detail::kGradients);
+  const ScoreHistogram histogram(totals.histogram, bandwidth);
   const std::vector<double> scores = linear_scores(problem.features, weights, 0.1);
   for (Index edge = 1; edge < ScoreHistogram::kBins; ++edge) {
     const auto expected =
@@ -55,7 +55,7 @@ TEST(Survey, GivesTheRatesAtEveryThresholdAndTheSlopesOfSmoothedOnes) {
     }
     return rate;
   };
-  EXPECT_NEAR(survey.mean_pulls(0, 0) / (2 * bandwidth),
+  EXPECT_NEAR(totals.mean_gradients(0, 0) / (2 * bandwidth),
               (smoothed_rate(0.5001) - smoothed_rate(0.4999)) / 2e-4, 1e-6);
 }
 

@@ -4,7 +4,7 @@
 #include <stdexcept>
 
 #include "data/classes.hpp"
-#include "linear/combination.hpp"
+#include "search/combination.hpp"
 
 namespace fairmargin {
 
@@ -19,8 +19,7 @@ std::vector<double> combine_scores(const Problem& problem, std::span<const RateL
     throw std::invalid_argument("Each set of limits needs one entry for each band.");
   }
   const Index sets = std::ssize(limits) / bands;
-  const Matrix start =
-      Matrix::Identity(column_count(problem.features) + 1, std::max<Index>(1, problem.classes));
+  const Vector start = first_scores_alone(problem, column_count(problem.features));
   std::vector<double> models(sets * start.size());
   // A pass over so few columns is short, so threads are better spent on whole searches.
   team.for_each(sets, [&](Index set, int worker) {
@@ -29,11 +28,7 @@ std::vector<double> combine_scores(const Problem& problem, std::span<const RateL
     own_share.check_interrupt = [&] { team.poll(worker); };
     Team own(own_share);
     const RateBounds bounds(problem, limits.subspan(set * bands, bands));
-    const Matrix found =
-        problem.classes != 0
-            ? search_class_combinations(data, bounds, mean_classes(problem.constraints), start, own)
-                  .model
-            : Matrix(search_combinations(data, bounds, start, {}, own).model);
+    const Vector found = search_combinations(problem, data, bounds, start, {}, own).model;
     std::copy_n(found.data(), start.size(), models.begin() + set * start.size());
   });
   return models;

@@ -27,7 +27,7 @@ std::vector<KernelSvmResult> fit_kernel_classes(const Problem& problem,
   KernelSvmSettings unforecast = settings;
   unforecast.forecast = {};
   const PlainFit fit_once = plain_fit_on(team, nullptr);
-  if (is_bounded) return fit_classes_with_bounded_rates(problem, unforecast, fit_once, team);
+  if (is_bounded) return fit_with_bounded_rates(problem, unforecast, fit_once, team);
 
   SharedResponses shared(data);
   const bool shares =

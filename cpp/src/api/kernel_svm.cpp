@@ -3,7 +3,6 @@
 
 #include <cmath>
 #include <numeric>
-#include <optional>
 #include <stdexcept>
 
 #include "api/accelerator.hpp"
@@ -57,18 +56,16 @@ std::vector<KernelSvmResult> fit_kernel_svm(const Problem& problem,
   std::vector<KernelSvmResult> results;
   if (is_bounded && settings.kernel.kind == KernelKind::kLinear) {
     for (LinearResult& primal : fit_linear(problem, primal_settings(settings), execution)) {
-      std::optional<OneAgainstRest> own;
-      if (problem.classes != 0) own.emplace(problem, std::ssize(results));
-      results.push_back(
-          as_kernel_model(std::move(primal), own ? own->problem() : problem, execution));
+      const OneAgainstRest own(problem, std::ssize(results));
+      results.push_back(as_kernel_model(std::move(primal), own.problem(), execution));
     }
     return results;
   }
   if (problem.classes != 0) return fit_kernel_classes(problem, settings, execution);
   Team team(execution);
   const PlainFit fit_once = plain_fit_on(team, execution.accelerator);
-  results.push_back(is_bounded ? fit_with_bounded_rates(problem, settings, fit_once, team)
-                               : fit_once(problem, settings, {}));
+  if (is_bounded) return fit_with_bounded_rates(problem, settings, fit_once, team);
+  results.push_back(fit_once(problem, settings, {}));
   return results;
 }
 

@@ -3,9 +3,10 @@
 
 #include "api/many_classes.hpp"
 #include "data/classes.hpp"
-#include "linear/class_search.hpp"
 #include "linear/linear_solver.hpp"
 #include "linear/rows/softmax_passes.hpp"
+#include "search/class_rates.hpp"
+#include "search/search.hpp"
 
 namespace fairmargin {
 namespace {
@@ -87,11 +88,11 @@ std::vector<LinearResult> fit_linear_classes(const Problem& problem, const Linea
     SearchSettings search{.progress = settings.progress};
     if (settings.max_iterations >= 0)
       search.most_steps = std::max<Index>(0, settings.max_iterations - first.iterations);
-    ClassSearchResult found = search_classes(
+    const SearchResult found = search_many_classes(
         {.rows = &sweep, .bounds = &bounds, .mean_classes = mean_classes(problem.constraints)},
-        model, search);
-    model = std::move(found.model);
-    has_moved = found.steps > 0;
+        model.reshaped(), search);
+    model.reshaped() = found.model;
+    has_moved = !found.is_start;
     first.iterations += found.steps;
     if (has_moved && first.status == Status::kOptimal)
       first.status = found.ran_out ? Status::kIterationLimit : Status::kSearched;

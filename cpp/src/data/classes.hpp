@@ -42,6 +42,7 @@ inline std::vector<Index> mean_classes(const Constraints& constraints) {
 }
 
 /// One class against the rest, as a problem of its own. It borrows the features and the costs.
+/// A problem without classes stays as it is.
 class OneAgainstRest {
  public:
   OneAgainstRest(const Problem& all, Index label) : whole_(&all) {
@@ -62,6 +63,7 @@ class OneAgainstRest {
   }
 
   [[nodiscard]] Problem problem() const {
+    if (whole_->classes == 0) return *whole_;
     return {.features = whole_->features,
             .signs = signs_,
             .costs = whole_->costs,

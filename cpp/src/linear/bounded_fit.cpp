@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "rates/search.hpp"
+#include "search/search.hpp"
 
 namespace fairmargin {
 namespace {
@@ -41,7 +41,8 @@ Status bound_rates(LinearFit& fit, const RowPasses& passes, const RateBounds& bo
       fit.progress(fit.iterations + steps, excess);
     };
   }
-  const SearchResult found = search_within(bounds, *passes.rates, fit.model, settings, *fit.team);
+  const SearchResult found =
+      search_two_classes(bounds, *passes.rates, fit.model, settings, *fit.team);
   if (found.is_start) return unconstrained;
   fit.iterations += found.steps;
   take_at_best_scale(fit, *passes.newton, loss, found.model);

@@ -12,8 +12,8 @@
 #include "base/sparse_vector.hpp"
 #include "data/classes.hpp"
 #include "data/training_set.hpp"
-#include "linear/combination.hpp"
 #include "rates/folds.hpp"
+#include "search/combination.hpp"
 #include "svm/responses.hpp"
 
 namespace fairmargin {
@@ -39,13 +39,8 @@ void require_two_folds_a_class(const Problem& problem, std::span<const Index> fo
   }
 }
 
-/// The model fitted without bounds on all rows, and its scores out of fold.
-struct FreeFit {
-  KernelSvmResult model;
-  std::vector<double> held_out;
-};
-
-FreeFit fit_freely(const Problem& problem, KernelSvmSettings settings, const PlainFit& plain_fit,
+/// The model fitted without bounds on all rows, with its `scores` out of fold.
+KernelSvmResult fit_unconstrained(const Problem& problem, KernelSvmSettings settings, const PlainFit& plain_fit,
                    std::span<const Index> folds) {
   const auto rows_where = [&](const auto& is_wanted) {
     std::vector<Index> rows = index_range(std::ssize(folds));
@@ -56,13 +51,13 @@ FreeFit fit_freely(const Problem& problem, KernelSvmSettings settings, const Pla
   part.constraints = {};
   const std::vector<Index> costless =
       rows_where([&](Index row) { return folds[row] >= 0 && problem.costs[row] == 0.0; });
-  FreeFit free{.model = plain_fit(part, settings, costless),
-               .held_out = std::vector<double>(folds.size(), std::nan(""))};
-  Certificate& certificate = free.model.certificate;
+  KernelSvmResult model = plain_fit(part, settings, costless);
+  model.fitted_scores = std::exchange(model.scores, std::vector<double>(folds.size(), std::nan("")));
+  Certificate& certificate = model.certificate;
   for (Index fold = 0; fold < kFolds; ++fold) {
     const std::vector<Index> scored = rows_where([&](Index row) { return folds[row] == fold; });
     std::vector<double> costs(problem.costs.begin(), problem.costs.end());
-    std::vector<double> alpha = free.model.alpha;
+    std::vector<double> alpha = model.alpha;
     for (const Index row : scored) {
       costs[row] = 0.0;
       if (!alpha.empty()) alpha[row] = 0.0;
@@ -70,14 +65,14 @@ FreeFit fit_freely(const Problem& problem, KernelSvmSettings settings, const Pla
     part.costs = costs;
     settings.warm_start = alpha;
     const KernelSvmResult result = plain_fit(part, settings, scored);
-    for (const Index row : scored) free.held_out[row] = result.scores[row];
+    for (const Index row : scored) model.scores[row] = result.scores[row];
     if (result.certificate.status != Status::kOptimal) {
       certificate.status = result.certificate.status;
     }
     certificate.iterations += result.certificate.iterations;
-    free.model.kernel_evaluations += result.kernel_evaluations;
+    model.kernel_evaluations += result.kernel_evaluations;
   }
-  return free;
+  return model;
 }
 
 Matrix beside(const Matrix& scores, const Matrix& responses) {
@@ -147,81 +142,51 @@ class ResponseMeans {
 
 }  // namespace
 
-std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const Problem& problem,
-                                                            const KernelSvmSettings& settings,
-                                                            const PlainFit& plain_fit, Team& team) {
-  const Index classes = problem.classes;
+std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
+                                                    const PlainFit& plain_fit, Team& team) {
+  [[maybe_unused]] const TrainingSet checked(problem, Preparation::kNoFeatures, team);
+  const Index outputs = std::max<Index>(1, problem.classes);
   const Index rows = std::ssize(problem.costs);
   const RateBounds bounds(problem, settings.rate_limits);
   const std::vector<Index> folds =
       deal_folds(problem, settings.kernel.kind != KernelKind::kPrecomputed, team);
   std::vector<KernelSvmResult> models;
-  Matrix held_out(rows, classes);
-  Matrix fitted(rows, classes);
-  Matrix coefficients(rows, classes);
-  Vector intercepts(classes);
-  for (Index label = 0; label < classes; ++label) {
-    const OneAgainstRest own(problem, label);
+  Matrix held_out(rows, outputs);
+  Matrix fitted(rows, outputs);
+  Matrix coefficients(rows, outputs);
+  Vector intercepts(outputs);
+  for (Index k = 0; k < outputs; ++k) {
+    const OneAgainstRest own(problem, k);
     require_two_folds_a_class(own.problem(), folds);
-    FreeFit free = fit_freely(own.problem(), settings, plain_fit, folds);
-    held_out.col(label) = as_vector(free.held_out);
-    fitted.col(label) = as_vector(free.model.scores);
-    coefficients.col(label) = as_vector(free.model.coefficients);
-    intercepts[label] = free.model.intercept;
-    free.model.fitted_scores = std::exchange(free.model.scores, std::move(free.held_out));
-    models.push_back(std::move(free.model));
+    const KernelSvmResult& model = models.emplace_back(fit_unconstrained(own.problem(), settings, plain_fit, folds));
+    held_out.col(k) = as_vector(model.scores);
+    fitted.col(k) = as_vector(model.fitted_scores);
+    coefficients.col(k) = as_vector(model.coefficients);
+    intercepts[k] = model.intercept;
   }
-  if (keeps_class_bounds(problem, held_out, bounds, team)) return models;
+  if (keeps_bounds(problem, held_out, bounds, team)) return models;
 
-  const ResponseMeans means(problem);
+  // A landmark model must hold no other rows than its own.
   const std::vector<Index> candidates = settings.landmarks > 0
                                             ? SparseVector::of(models.front().coefficients).rows
                                             : std::vector<Index>{};
-  const Responses responses(means.problem(), settings, folds, candidates, team);
+  const Responses responses(problem.classes == 0 ? problem : ResponseMeans(problem).problem(), settings, folds, candidates, team);
+  models.front().kernel_evaluations += responses.evaluations();
   held_out = beside(held_out, responses.held_out());
   fitted = beside(fitted, responses.fitted());
-  const Matrix weights = combine_classes_within(problem, bounds, held_out, fitted, team);
-  for (Index label = 0; label < classes; ++label) {
-    KernelSvmResult& model = models[label];
-    const Vector own = weights.col(label);
-    Eigen::Map<Vector>(model.coefficients.data(), rows) = product(coefficients, own.head(classes));
-    model.intercept = intercepts.dot(own.head(classes)) + own[held_out.cols()];
-    responses.add_to(model, own.segment(classes, held_out.cols() - classes));
+  const Index columns = held_out.cols();
+  const Vector weights = combine_within(problem, bounds, held_out, fitted, team);
+  for (Index k = 0; k < outputs; ++k) {
+    KernelSvmResult& model = models[k];
+    const Vector own = weights.segment(k * (columns + 1), columns + 1);
+    Eigen::Map<Vector>(model.coefficients.data(), rows) = product(coefficients, own.head(outputs));
+    model.intercept = intercepts.dot(own.head(outputs)) + own[columns];
+    responses.add_to(model, own.segment(outputs, columns - outputs));
     model.scores = combined(fitted, own);
-    recompute_objective(OneAgainstRest(problem, label).problem(), model);
+    recompute_objective(OneAgainstRest(problem, k).problem(), model);
     model.fitted_scores = std::exchange(model.scores, combined(held_out, own));
   }
   return models;
-}
-
-KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
-                                       const PlainFit& plain_fit, Team& team) {
-  [[maybe_unused]] const TrainingSet checked(problem, Preparation::kNoFeatures, team);
-  const RateBounds bounds(problem, settings.rate_limits);
-  const std::vector<Index> folds =
-      deal_folds(problem, settings.kernel.kind != KernelKind::kPrecomputed, team);
-  require_two_folds_a_class(problem, folds);
-  auto [model, held_out] = fit_freely(problem, settings, plain_fit, folds);
-
-  if (!keeps_bounds(problem, held_out, bounds, team)) {
-    // A landmark model must hold no other rows than its own.
-    const std::vector<Index> candidates =
-        settings.landmarks > 0 ? SparseVector::of(model.coefficients).rows : std::vector<Index>{};
-    const Responses responses(problem, settings, folds, candidates, team);
-    const Matrix columns = beside(as_vector(held_out), responses.held_out());
-    const Matrix fitted = beside(as_vector(model.scores), responses.fitted());
-    const Vector weights = combine_within(problem, bounds, columns, fitted, team);
-
-    for (double& coefficient : model.coefficients) coefficient *= weights[0];
-    model.intercept = weights[0] * model.intercept + weights[columns.cols()];
-    responses.add_to(model, weights.segment(1, columns.cols() - 1));
-    model.scores = combined(fitted, weights);
-    held_out = combined(columns, weights);
-    model.kernel_evaluations += responses.evaluations();
-    recompute_objective(problem, model);
-  }
-  model.fitted_scores = std::exchange(model.scores, std::move(held_out));
-  return model;
 }
 
 }  // namespace fairmargin

@@ -12,12 +12,7 @@ using PlainFit = std::function<KernelSvmResult(const Problem&, const KernelSvmSe
                                                std::span<const Index> scored)>;
 
 /// fit_kernel_svm, for settings with bounds on rates and a problem with constraints.
-KernelSvmResult fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
+std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
                                        const PlainFit& plain_fit, Team& team);
-
-/// The same for many classes, each of which is fitted against the rest.
-std::vector<KernelSvmResult> fit_classes_with_bounded_rates(const Problem& problem,
-                                                            const KernelSvmSettings& settings,
-                                                            const PlainFit& plain_fit, Team& team);
 
 }  // namespace fairmargin

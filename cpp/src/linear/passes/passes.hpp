@@ -7,7 +7,7 @@
 
 #include "linear/passes/margin_loss.hpp"
 #include "linear/passes/sums.hpp"
-#include "rates/survey.hpp"
+#include "rates/pass_sums.hpp"
 
 namespace fairmargin {
 

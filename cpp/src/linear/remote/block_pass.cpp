@@ -17,9 +17,9 @@ void write_sums(const Sums& sums, BlockSums& out) {
   out.maxima.push_back(sums.inverse_step);
 }
 
-void write_survey(const Survey& survey, BlockSums& out) {
+void write_rate_sums(const PassSums& totals, BlockSums& out) {
   for (const Matrix* part :
-       {&survey.histogram, &survey.mean_pulls, &survey.class_pulls, &survey.metric}) {
+       {&totals.histogram, &totals.mean_gradients, &totals.class_gradients, &totals.metric}) {
     append(out.totals, *part);
   }
 }
@@ -42,8 +42,8 @@ void answer(const RowCall& call, LocalRows& rows, BlockSums& out) {
       return write_sums(barrier->predict(call.vector), out);
     case kBarrierCorrect:
       return write_sums(barrier->correct(call.vector, call.number), out);
-    case kSurvey:
-      return write_survey(rates->survey(call.vector, call.number, call.detail), out);
+    case kRateSums:
+      return write_rate_sums(rates->rate_sums(call.vector, call.number, call.detail), out);
   }
 }
 

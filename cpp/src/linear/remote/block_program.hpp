@@ -6,7 +6,7 @@
 
 #include "data/row_reader.hpp"
 #include "linear/passes/passes.hpp"
-#include "rates/survey.hpp"
+#include "rates/pass_sums.hpp"
 
 namespace fairmargin {
 
@@ -20,8 +20,8 @@ struct RowCall {
     kBarrierAdvance,
     kBarrierPredict,
     kBarrierCorrect,
-    kSurvey,
-    kLast = kSurvey,
+    kRateSums,
+    kLast = kRateSums,
   };
 
   Method method = Method::kMeanRows;

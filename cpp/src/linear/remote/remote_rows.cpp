@@ -151,12 +151,12 @@ class RemoteRatePasses final : public RatePasses {
  public:
   explicit RemoteRatePasses(std::shared_ptr<BlockLink> link) : link_(std::move(link)) {}
 
-  Survey survey(const Vector& model, double bandwidth, Detail detail) override {
-    const BlockSums answer =
-        link_->pass({{.method = kSurvey, .vector = model, .number = bandwidth, .detail = detail}});
+  PassSums rate_sums(const Vector& model, double bandwidth, Detail detail) override {
+    const BlockSums answer = link_->pass(
+        {{.method = kRateSums, .vector = model, .number = bandwidth, .detail = detail}});
     FlatReader reader(answer.totals);
-    Survey all = Survey::empty(link_->width(), link_->means(), detail);
-    for (Matrix* part : {&all.histogram, &all.mean_pulls, &all.class_pulls, &all.metric}) {
+    PassSums all = PassSums::empty(link_->width(), link_->means(), detail);
+    for (Matrix* part : {&all.histogram, &all.mean_gradients, &all.class_gradients, &all.metric}) {
       *part = reader.matrix(part->rows(), part->cols());
     }
     return all;

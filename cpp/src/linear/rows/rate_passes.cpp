@@ -12,28 +12,28 @@ class LocalRatePasses final : public RatePasses {
  public:
   explicit LocalRatePasses(RowSweep& sweep) : sweep_(&sweep), data_(&sweep.data()) {}
 
-  Survey survey(const Vector& model, double bandwidth, Detail detail) override {
+  PassSums rate_sums(const Vector& model, double bandwidth, Detail detail) override {
     if (costs_.size() == 0) prepare();
     const Index means = std::ssize(data_->means);
-    Survey survey = Survey::empty(sweep_->width(), means, std::min(detail, Detail::kGradients));
+    PassSums totals = PassSums::empty(sweep_->width(), means, std::min(detail, Detail::kGradients));
     const Curvature curvature = detail == Detail::kFullMetric       ? Curvature::kFull
                                 : detail == Detail::kDiagonalMetric ? Curvature::kDiagonal
                                                                     : Curvature::kNone;
-    const Index pulls = survey.class_pulls.cols() + Index{curvature != Curvature::kNone};
+    const Index pulls = totals.class_gradients.cols() + Index{curvature != Curvature::kNone};
     Sums sums = sweep_->run(pulls, curvature, [&](const RowBlock& block, Sums& part) {
-      survey_block(block, model, bandwidth, curvature, part);
+      sum_block(block, model, bandwidth, curvature, part);
     });
-    survey.class_pulls = std::move(sums.vectors);
-    survey.metric = std::move(sums.curvature);
+    totals.class_gradients = std::move(sums.vectors);
+    totals.metric = std::move(sums.curvature);
     // The last task is the classes' histogram.
     sweep_->team().for_each(means + 1, [&](Index k, int /*worker*/) {
-      if (k < means) return survey_mean(k, survey);
-      double* by_class = &survey.histogram(0, means);
+      if (k < means) return sum_mean(k, totals);
+      double* by_class = &totals.histogram(0, means);
       for (Index i = 0; i < data_->size(); ++i) {
         by_class[bins_[i] + Index{data_->signs[i] > 0} * ScoreHistogram::kBins] += costs_[i];
       }
     });
-    return survey;
+    return totals;
   }
 
  private:
@@ -47,8 +47,8 @@ class LocalRatePasses final : public RatePasses {
     bins_.resize(data_->size());
   }
 
-  void survey_block(const RowBlock& block, const Vector& model, double bandwidth,
-                    Curvature curvature, Sums& sums) {
+  void sum_block(const RowBlock& block, const Vector& model, double bandwidth, Curvature curvature,
+                 Sums& sums) {
     using Values = Eigen::Array<double, Eigen::Dynamic, 1, Eigen::ColMajor, kRowsInBlock>;
     // So far out, a row's slope is nothing. The limit keeps its square finite.
     constexpr double kFurthest = 1e30;
@@ -75,12 +75,12 @@ class LocalRatePasses final : public RatePasses {
     kernels.add_rows(block, padded.data(), &sums.vectors(0, 2), 0);
   }
 
-  void survey_mean(Index k, Survey& survey) const {
+  void sum_mean(Index k, PassSums& totals) const {
     const ScoreMean& mean = data_->means[k];
     for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
-      survey.histogram(bins_[mean.rows[entry]], k) += mean.coefficients[entry];
+      totals.histogram(bins_[mean.rows[entry]], k) += mean.coefficients[entry];
     }
-    if (survey.mean_pulls.cols() == 0) return;
+    if (totals.mean_gradients.cols() == 0) return;
     // Summed apart, since neighbouring columns may share a cache line.
     Vector pull = Vector::Zero(sweep_->width());
     double total = 0.0;
@@ -90,7 +90,7 @@ class LocalRatePasses final : public RatePasses {
       total += weight;
     }
     pull[pull.size() - 1] = total;
-    survey.mean_pulls.col(k) = pull;
+    totals.mean_gradients.col(k) = pull;
   }
 
   RowSweep* sweep_;

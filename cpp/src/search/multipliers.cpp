@@ -1,4 +1,4 @@
-#include "rates/multipliers.hpp"
+#include "search/multipliers.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "rates/windows.hpp"
+#include "search/windows.hpp"
 
 namespace fairmargin {
 

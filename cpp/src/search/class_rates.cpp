@@ -1,4 +1,4 @@
-#include "linear/class_rates.hpp"
+#include "search/class_rates.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -10,9 +10,10 @@
 
 namespace fairmargin {
 
-ClassRates::ClassRates(const ClassRules& rules, Matrix columns)
-    : rules_(&rules), model_(std::move(columns)) {
-  score_classes(*rules.rows, model_, scores_);
+ClassRates::ClassRates(const ClassRules& rules, Vector model)
+    : rules_(&rules), model_(std::move(model)) {
+  const Index width = rules.rows->width();
+  score_classes(*rules.rows, model_.reshaped(width, model_.size() / width), scores_);
   measure();
 }
 
@@ -130,10 +131,10 @@ double ClassRates::best_shift(Index moved, double bandwidth, double price) const
 }
 
 void ClassRates::polish(double bandwidth, double price) {
-  for (Index moved = 0; moved < model_.cols() && excess() > 0.0; ++moved) {
+  for (Index moved = 0; moved < scores_.cols() && excess() > 0.0; ++moved) {
     const double shift = best_shift(moved, bandwidth, price);
     if (shift == 0.0) continue;
-    model_(model_.rows() - 1, moved) += shift;
+    model_[(moved + 1) * rules_->rows->width() - 1] += shift;
     scores_.col(moved).array() += shift;
     measure();
   }

@@ -1,4 +1,4 @@
-#include "rates/windows.hpp"
+#include "search/windows.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -14,10 +14,10 @@ struct ClassRules {
   std::vector<Index> mean_classes;
 };
 
-/// A linear model with a column for each class, and what its predictions come to.
+/// A linear model, one class after another, and what its predictions come to.
 class ClassRates {
  public:
-  ClassRates(const ClassRules& rules, Matrix columns);
+  ClassRates(const ClassRules& rules, Vector model);
 
   /// Moves the intercepts, one at a time, to where the errors plus `price` times the excess are
   /// least. Thresholds are tried up to a few bandwidths away, and beyond all rows.
@@ -26,7 +26,7 @@ class ClassRates {
   /// The lead over the runner-up that this share of the costs lies within.
   [[nodiscard]] double lead_holding(double share) const;
 
-  [[nodiscard]] const Matrix& model() const { return model_; }
+  [[nodiscard]] const Vector& model() const { return model_; }
   [[nodiscard]] const Matrix& scores() const { return scores_; }
   [[nodiscard]] const Vector& rates() const { return rates_; }
   /// As a share of all costs.
@@ -39,7 +39,7 @@ class ClassRates {
   [[nodiscard]] double best_shift(Index moved, double bandwidth, double price) const;
 
   const ClassRules* rules_;
-  Matrix model_;
+  Vector model_;
   Matrix scores_;
   // For each row:
   std::vector<Index> winners_;

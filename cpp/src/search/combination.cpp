@@ -1,8 +1,10 @@
-#include "linear/combination.hpp"
+#include "search/combination.hpp"
 
 #include <algorithm>
 
+#include "data/classes.hpp"
 #include "linear/rows/local_rows.hpp"
+#include "search/class_rates.hpp"
 
 namespace fairmargin {
 namespace {
@@ -26,9 +28,8 @@ TrainingSet with_columns(Problem problem, const Matrix& columns, Team& team) {
 
 SearchResult search(const Problem& problem, const RateBounds& bounds, const Matrix& columns,
                     const Vector& start, Index most_steps, Team& team) {
-  return search_combinations(with_columns(problem, columns, team), bounds, start,
-                             {.prefers_useful = true, .most_steps = most_steps, .progress = {}},
-                             team);
+  return search_combinations(problem, with_columns(problem, columns, team), bounds, start,
+                             {.prefers_useful = true, .most_steps = most_steps}, team);
 }
 
 template <class Value>
@@ -50,7 +51,9 @@ struct Doubled {
         rows(twice(single.constraints.rows, Index{std::ssize(single.costs)})),
         coefficients(twice(single.constraints.coefficients)),
         band_starts(
-            twice(single.constraints.band_starts, single.constraints.band_starts.back(), 1)) {
+            twice(single.constraints.band_starts, single.constraints.band_starts.back(), 1)),
+        band_classes(twice(single.constraints.band_classes)),
+        classes(single.classes) {
     for (const double slack : {0.0, kSlackInSample}) {
       for (const auto& [first, count, own] : bounds.bands()) {
         limits.push_back({.max_gap = std::min(1.0, own.max_gap + slack),
@@ -69,8 +72,10 @@ struct Doubled {
             .constraints = {.starts = starts,
                             .rows = rows,
                             .coefficients = coefficients,
-                            .band_starts = band_starts},
-            .targets = targets};
+                            .band_starts = band_starts,
+                            .band_classes = band_classes},
+            .targets = targets,
+            .classes = classes};
   }
 
   std::vector<std::int8_t> signs;
@@ -80,21 +85,34 @@ struct Doubled {
   std::vector<Index> rows;
   std::vector<double> coefficients;
   std::vector<Index> band_starts;
+  std::vector<Index> band_classes;
+  Index classes;
   std::vector<RateLimits> limits;
 };
 
 }  // namespace
 
-SearchResult search_combinations(const TrainingSet& data, const RateBounds& bounds,
-                                 const Vector& start, SearchSettings settings, Team& team) {
-  LocalRows rows(data, team);
-  settings.ridge = kRidgePerCost * as_vector(data.costs).sum();
-  return search_within(bounds, *rows.passes.rates, start, settings, team);
+Vector first_scores_alone(const Problem& problem, Index scores) {
+  const Matrix columns = Matrix::Identity(scores + 1, std::max<Index>(1, problem.classes));
+  return columns.reshaped();
 }
 
-bool keeps_bounds(const Problem& problem, const std::vector<double>& scores,
-                  const RateBounds& bounds, Team& team) {
-  return search(problem, bounds, as_vector(scores), Vector::Unit(2, 0), 0, team).is_start;
+SearchResult search_combinations(const Problem& problem, const TrainingSet& data,
+                                 const RateBounds& bounds, const Vector& start,
+                                 SearchSettings settings, Team& team) {
+  settings.ridge = kRidgePerCost * as_vector(data.costs).sum();
+  RowSweep rows(data, team);
+  if (problem.classes == 0)
+    return search_two_classes(bounds, *local_rate_passes(rows), start, settings, team);
+  return search_many_classes(
+      {.rows = &rows, .bounds = &bounds, .mean_classes = mean_classes(problem.constraints)}, start,
+      settings);
+}
+
+bool keeps_bounds(const Problem& problem, const Matrix& scores, const RateBounds& bounds,
+                  Team& team) {
+  return search(problem, bounds, scores, first_scores_alone(problem, scores.cols()), 0, team)
+      .is_start;
 }
 
 // The search can meet the bounds by the luck of the folds' own models, which the model that is
@@ -102,8 +120,8 @@ bool keeps_bounds(const Problem& problem, const std::vector<double>& scores,
 // be.
 Vector combine_within(const Problem& problem, const RateBounds& bounds, const Matrix& held_out,
                       const Matrix& fitted, Team& team) {
-  const Vector free = Vector::Unit(held_out.cols() + 1, 0);
-  const SearchResult first = search(problem, bounds, held_out, free, -1, team);
+  const Vector unconstrained = first_scores_alone(problem, held_out.cols());
+  const SearchResult first = search(problem, bounds, held_out, unconstrained, -1, team);
   if (!first.is_useful_and_within) return first.model;
 
   Doubled doubled(problem, bounds);
@@ -113,48 +131,12 @@ Vector combine_within(const Problem& problem, const RateBounds& bounds, const Ma
   both << held_out, fitted;
   if (search(doubled.problem(), both_bounds, both, first.model, 0, team).is_start)
     return first.model;
-  const SearchResult second = search(doubled.problem(), both_bounds, both, free, -1, team);
+  // With many classes the ridge holds a search near its start, so it goes on from the first result.
+  const Vector& start = problem.classes == 0 ? unconstrained : first.model;
+  const SearchResult second = search(doubled.problem(), both_bounds, both, start, -1, team);
   const bool is_better =
       second.is_useful_and_within && second.errors < first.errors + kPriceOfAgreement;
   return is_better ? second.model : first.model;
-}
-
-ClassSearchResult search_class_combinations(const TrainingSet& data, const RateBounds& bounds,
-                                            std::vector<Index> mean_classes, const Matrix& start,
-                                            Team& team) {
-  RowSweep rows(data, team);
-  return search_classes({.rows = &rows, .bounds = &bounds, .mean_classes = std::move(mean_classes)},
-                        start,
-                        {.ridge = kRidgePerCost * as_vector(data.costs).sum(), .progress = {}});
-}
-
-bool keeps_class_bounds(const Problem& problem, const Matrix& scores, const RateBounds& bounds,
-                        Team& team) {
-  const TrainingSet data = with_columns(problem, scores, team);
-  RowSweep rows(data, team);
-  const ClassRules rules{
-      .rows = &rows, .bounds = &bounds, .mean_classes = mean_classes(problem.constraints)};
-  return ClassRates(rules, Matrix::Identity(problem.classes + 1, problem.classes)).excess() <= 0.0;
-}
-
-Matrix combine_classes_within(const Problem& problem, const RateBounds& bounds,
-                              const Matrix& held_out, const Matrix& fitted, Team& team) {
-  const Matrix free = Matrix::Identity(held_out.cols() + 1, problem.classes);
-  const std::vector<Index> owners = mean_classes(problem.constraints);
-  const ClassSearchResult first =
-      search_class_combinations(with_columns(problem, held_out, team), bounds, owners, free, team);
-  if (!first.is_within) return first.model;
-
-  Doubled doubled(problem, bounds);
-  const RateBounds both_bounds(doubled.problem(), doubled.limits);
-  std::fill(doubled.costs.begin() + held_out.rows(), doubled.costs.end(), 0.0);
-  Matrix both(2 * held_out.rows(), held_out.cols());
-  both << held_out, fitted;
-  const ClassSearchResult second =
-      search_class_combinations(with_columns(doubled.problem(), both, team), both_bounds,
-                                twice<Index>(owners), first.model, team);
-  return second.is_within && second.errors < first.errors + kPriceOfAgreement ? second.model
-                                                                              : first.model;
 }
 
 std::vector<double> combined(const Matrix& columns, const Vector& weights) {
