@@ -20,8 +20,8 @@ class DeviceBackend final : public Backend<Real> {
 
   KernelMatrix<Real>& kernel() override { return kernel_; }
 
-  void set_responses(std::span<const double> responses) override {
-    responses_.assign(responses, stream_);
+  void set_mean_products(std::span<const double> mean_products) override {
+    mean_products_.assign(mean_products, stream_);
   }
 
   void take_over(const ActiveSet& active) override {
@@ -45,7 +45,7 @@ class DeviceBackend final : public Backend<Real> {
   }
 
   Measurement measure(ActiveSet& active, std::span<const double> multipliers) override {
-    const ConstraintColumns constraints{.responses = responses_.data(),
+    const ConstraintColumns constraints{.mean_products = mean_products_.data(),
                                         .multipliers = multipliers_.assign(multipliers, stream_),
                                         .count = std::ssize(multipliers),
                                         .length = state_->size()};
@@ -168,7 +168,7 @@ class DeviceBackend final : public Backend<Real> {
   Buffer<RowStatus> statuses_;
   Buffer<double> scores_;
   Buffer<double> residuals_;
-  Buffer<double> responses_;
+  Buffer<double> mean_products_;
 
   Buffer<double> multipliers_;
   Buffer<double> sample_;

@@ -26,7 +26,7 @@ struct ActiveRows {
 };
 
 struct ConstraintColumns {
-  const double* responses;  ///< T, as count x length
+  const double* mean_products;  ///< T, as count x length
   const double* multipliers;
   Index count;
   Index length;
@@ -55,7 +55,7 @@ static __global__ void __launch_bounds__(kBlockSize)
     for (Index c = 0; c < constraints.count; ++c) {
       const double multiplier = constraints.multipliers[c];
       if (multiplier == 0.0) continue;
-      residual += multiplier * constraints.responses[c * constraints.length + row];
+      residual += multiplier * constraints.mean_products[c * constraints.length + row];
     }
     active.residuals[k] = residual;
     if (k % ActiveSet::kSampleStride == 0) sample[k / ActiveSet::kSampleStride] = residual;

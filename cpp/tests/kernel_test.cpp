@@ -3,7 +3,7 @@
 #include "kernel/feature_kernel.hpp"
 #include "kernel/kernel_cache.hpp"
 #include "samples.hpp"
-#include "svm/mean_responses.hpp"
+#include "svm/kernel_mean_products.hpp"
 
 namespace fairmargin {
 namespace {
@@ -147,7 +147,7 @@ TEST(FeatureKernelThreads, CodedRowsAreShorterAndGiveTheSameValues) {
   }
 }
 
-TEST(MeanResponses, ShareValuesAndMatchTheFormulaOnAnyThreads) {
+TEST(KernelMeanProducts, ShareValuesAndMatchTheFormulaOnAnyThreads) {
   for (const double density : {1.0, 0.1}) {
     samples::FairTask task(2400, 12, 2, 1.0, density);
     // Beside two large means: one that overlaps the first, and a small one.
@@ -163,8 +163,8 @@ TEST(MeanResponses, ShareValuesAndMatchTheFormulaOnAnyThreads) {
     const TrainingSet data(task.problem(), Preparation::kShifted, one);
     FeatureKernel<double> alone(kernel, data.rows, data.rows, one);
     FeatureKernel<double> together(kernel, data.rows, data.rows, three);
-    const Matrix responses = mean_responses(data, alone);
-    EXPECT_EQ(responses, mean_responses(data, together));
+    const Matrix mean_products = kernel_mean_products(data, alone);
+    EXPECT_EQ(mean_products, kernel_mean_products(data, together));
 
     Index unshared = 0;
     for (Index k = 0; k < 4; ++k) {
@@ -176,7 +176,7 @@ TEST(MeanResponses, ShareValuesAndMatchTheFormulaOnAnyThreads) {
               task.coefficients[entry] *
               kernel_value(kernel, task.features.row(row), task.features.row(task.members[entry]));
         }
-        ASSERT_NEAR(responses(data.merged_into[row], k), expected, 1e-13);
+        ASSERT_NEAR(mean_products(data.merged_into[row], k), expected, 1e-13);
       }
     }
     EXPECT_LT(alone.evaluations(), unshared * 9 / 10);

@@ -115,10 +115,10 @@ TEST(ManyClassesThreads, TheSoftmaxIsStationaryWithoutConstraints) {
   Matrix slopes = scores_by_class(results).array().exp();
   slopes.array().colwise() /= Vector(slopes.rowwise().sum()).array();
   for (Index i = 0; i < slopes.rows(); ++i) slopes(i, static_cast<Index>(task.targets[i])) -= 1.0;
-  const Matrix pulls =
+  const Matrix gradients =
       product(Eigen::Map<const Matrix>(task.features.values.data(), 4, 600), slopes);
   for (Index k = 0; k < kClassCount; ++k) {
-    EXPECT_LT((pulls.col(k) + as_vector(results[k].weights)).norm(), 1e-4);
+    EXPECT_LT((gradients.col(k) + as_vector(results[k].weights)).norm(), 1e-4);
     EXPECT_NEAR(slopes.col(k).sum(), 0.0, 1e-4);
   }
 }

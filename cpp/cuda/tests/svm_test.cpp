@@ -122,9 +122,9 @@ TEST_F(CudaSvm, NearRowsFarFromTheOriginKeepTheirDigits) {
 template <class Real>
 struct Round {
   Round(Backend<Real>& backend, DualState& state, Index tile_rows) : active(state) {
-    const std::vector<double> responses = gaussian(3 * state.size(), 4);
+    const std::vector<double> mean_products = gaussian(3 * state.size(), 4);
     const std::vector<double> multipliers{0.3, 0.0, -0.2};
-    backend.set_responses(responses);
+    backend.set_mean_products(mean_products);
     backend.take_over(active);
     SparseVector changes;
     for (Index i = 0; i < state.size(); i += 61) {
@@ -141,8 +141,8 @@ struct Round {
     std::vector<Real> rise_penalties(stride, kPenaltyAtBound<Real>),
         fall_penalties = rise_penalties;
     for (Index i = 0; i < tile_rows; ++i) {
-      factors[i] = static_cast<Real>(0.01 * responses[i]);
-      factors[stride + i] = static_cast<Real>(0.01 * responses[i + 1]);
+      factors[i] = static_cast<Real>(0.01 * mean_products[i]);
+      factors[stride + i] = static_cast<Real>(0.01 * mean_products[i + 1]);
       residuals[i] = static_cast<Real>(active.residuals()[i]);
       if (state.can_rise(i)) rise_penalties[i] = 0;
       if (state.can_fall(i)) fall_penalties[i] = 0;

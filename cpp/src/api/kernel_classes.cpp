@@ -9,8 +9,8 @@
 namespace fairmargin {
 namespace {
 
-/// Of the responses that the classes share. With more, each class makes its own.
-constexpr Index kMostSharedResponses = 50'000'000;
+/// Of the kernel mean products that the classes share. With more, each class makes its own.
+constexpr Index kMostSharedMeanProducts = 50'000'000;
 
 }  // namespace
 
@@ -29,18 +29,18 @@ std::vector<KernelSvmResult> fit_kernel_classes(const Problem& problem,
   const PlainFit fit_once = plain_fit_on(team, nullptr);
   if (is_bounded) return fit_with_bounded_rates(problem, unforecast, fit_once, team);
 
-  SharedResponses shared(data);
+  SharedMeanProducts shared(data);
   const bool shares =
-      settings.landmarks == 0 && data.size() * shared.count() <= kMostSharedResponses;
+      settings.landmarks == 0 && data.size() * shared.count() <= kMostSharedMeanProducts;
   for (Index label = 0; label < problem.classes; ++label) {
-    const OneAgainstRest against_rest(problem, label);
+    const OneVsRest against_rest(problem, label);
     const Problem own = against_rest.problem();
     if (!shares) {
       results.push_back(fit_once(own, unforecast, {}));
       continue;
     }
     KernelData own_data = data;
-    std::vector<Index> places = own_data.single_out(label, problem.constraints.band_classes);
+    std::vector<Index> places = own_data.to_one_vs_rest(label, problem.constraints.band_classes);
     KernelSvmSolver solver(own, std::move(own_data), unforecast, team, shared, std::move(places));
     results.push_back(is_linear ? solve_linear_kernel(solver, settings.tolerance, team)
                                 : solver.solve(1.0));

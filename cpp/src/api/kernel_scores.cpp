@@ -14,7 +14,7 @@ using SharedRows = KernelForm<double>::SharedRows;
 
 /// A float32 score counts if it is this many times its error's deviation from zero. That deviation
 /// is itself taken as if every kernel value were 1.
-constexpr double kDeviationsOfDoubt = 16.0;
+constexpr double kDeviationsInErrorBound = 16.0;
 // Within these, nothing in float32 overflows or underflows to any effect.
 constexpr double kMostExtremeGamma = 1e15;
 constexpr double kFurthestOffset = 1e6;
@@ -112,7 +112,7 @@ std::vector<double> float32_scores(const PackedSources<float>& sources, const Sh
   const auto add = [&](const SharedRows& rows, Indices order, double* scores) {
     std::vector<Index> near;
     std::vector<Index> places;
-    std::vector<double> doubts;
+    std::vector<double> error_bounds;
     for (Index k = 0; k < std::ssize(order); ++k) {
       scores[k] = std::nan("");
       const Row<double>& row = (*rows)[order[k]];
@@ -121,7 +121,7 @@ std::vector<double> float32_scores(const PackedSources<float>& sources, const Sh
       const double roundings = 4.0 + (1.0 + 3.0 * offset) * std::sqrt(row.size + 2.0) / 2.0;
       near.push_back(order[k]);
       places.push_back(k);
-      doubts.push_back(kDeviationsOfDoubt * norm * roundings * 0x1p-24);
+      error_bounds.push_back(kDeviationsInErrorBound * norm * roundings * 0x1p-24);
     }
     std::vector<double> sums(near.size());
     auto narrow = std::make_shared<const Rows<float>>(Rows<float>::gather(*rows, near, team));
@@ -130,8 +130,8 @@ std::vector<double> float32_scores(const PackedSources<float>& sources, const Sh
     for (std::size_t k = 0; k < sums.size(); ++k) {
       // An error that all values share is a small part of their sum.
       const double sum = norm * sums[k];
-      const double doubt = doubts[k] * (1.0 + std::abs(sums[k]));
-      if (std::abs(sum + intercept) > doubt) scores[places[k]] = sum + intercept;
+      const double error_bound = error_bounds[k] * (1.0 + std::abs(sums[k]));
+      if (std::abs(sum + intercept) > error_bound) scores[places[k]] = sum + intercept;
     }
   };
   return in_batches(features, shift, sources.form.sources->dense(), 1, team, add);

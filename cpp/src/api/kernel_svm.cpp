@@ -56,7 +56,7 @@ std::vector<KernelSvmResult> fit_kernel_svm(const Problem& problem,
   std::vector<KernelSvmResult> results;
   if (is_bounded && settings.kernel.kind == KernelKind::kLinear) {
     for (LinearResult& primal : fit_linear(problem, primal_settings(settings), execution)) {
-      const OneAgainstRest own(problem, std::ssize(results));
+      const OneVsRest own(problem, std::ssize(results));
       results.push_back(as_kernel_model(std::move(primal), own.problem(), execution));
     }
     return results;

@@ -24,7 +24,7 @@ ClassFit fit_each_against_rest(const Problem& problem, const TrainingSet& data,
   ClassFit all{.model = Matrix(data.rows->columns() + 1, problem.classes), .certificates = {}};
   for (Index label = 0; label < problem.classes; ++label) {
     TrainingSet own = data;
-    own.single_out(label, problem.constraints.band_classes);
+    own.to_one_vs_rest(label, problem.constraints.band_classes);
     LocalRows rows(own, team);
     LinearFit fit = begin_fit(*rows.passes.newton, own.bands, settings, team);
     solve_linear(fit, rows, loss);
@@ -101,7 +101,8 @@ std::vector<LinearResult> fit_linear_classes(const Problem& problem, const Linea
   Matrix scores;
   score_classes(sweep, model, scores);
   if (has_moved) {
-    // The free model's lower bound stays valid, so the duality gap says how much the bounds cost.
+    // The unconstrained model's lower bound stays valid, so the duality gap says how much the
+    // bounds cost.
     double rise =
         is_softmax
             ? passes->derivatives(loss, stacked(model), Curvature::kNone).scalars[Sums::kLoss] +

@@ -58,7 +58,7 @@ RowExpansion expansion_of(const std::vector<double>& weights, const Problem& pro
                           const Execution& execution) {
   constexpr double kRelativeResidual = 1e-9;
   constexpr double kExact = 1e-6;
-  constexpr double kRunningWild = 1e6;
+  constexpr double kDivergenceFactor = 1e6;
   constexpr Index kMostSteps = 1000;
   Team team(execution);
   const TrainingSet data(problem, Preparation::kUnshifted, team);
@@ -78,7 +78,8 @@ RowExpansion expansion_of(const std::vector<double>& weights, const Problem& pro
   double size = residual.dot(direction);
   double least = size;
   const double enough = kRelativeResidual * kRelativeResidual * size;
-  for (Index step = 0; step < kMostSteps && size > enough && size < kRunningWild * least; ++step) {
+  for (Index step = 0; step < kMostSteps && size > enough && size < kDivergenceFactor * least;
+       ++step) {
     team.poll();
     Vector image = Vector::Zero(rows.columns());
     for (Index i = 0; i < data.size(); ++i) {

@@ -43,9 +43,9 @@ inline std::vector<Index> mean_classes(const Constraints& constraints) {
 
 /// One class against the rest, as a problem of its own. It borrows the features and the costs.
 /// A problem without classes stays as it is.
-class OneAgainstRest {
+class OneVsRest {
  public:
-  OneAgainstRest(const Problem& all, Index label) : whole_(&all) {
+  OneVsRest(const Problem& all, Index label) : whole_(&all) {
     for (const double target : all.targets)
       signs_.push_back(target == static_cast<double>(label) ? 1 : -1);
     const Constraints& given = all.constraints;

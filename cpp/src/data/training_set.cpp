@@ -221,7 +221,7 @@ void TrainingSet::merge(const Problem& problem, std::span<const double> row_stre
   bands = checked_bands(constraints.band_starts, constraints.epsilon);
 }
 
-std::vector<Index> TrainingSet::single_out(Index label, std::span<const Index> band_classes) {
+std::vector<Index> TrainingSet::to_one_vs_rest(Index label, std::span<const Index> band_classes) {
   for (Index i = 0; i < size(); ++i) signs[i] = targets[i] == static_cast<double>(label) ? 1 : -1;
   targets.clear();
   std::vector<ScoreMean> all_means = std::exchange(means, {});

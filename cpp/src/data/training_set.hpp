@@ -49,7 +49,7 @@ struct TrainingSet {
 
   /// Where the targets number classes: turns this into the problem of one against the rest, under
   /// the bands that `band_classes` gives to it. Returns their means' former places.
-  std::vector<Index> single_out(Index label, std::span<const Index> band_classes);
+  std::vector<Index> to_one_vs_rest(Index label, std::span<const Index> band_classes);
 
   [[nodiscard]] Index size() const { return std::ssize(signs); }
 

@@ -45,7 +45,7 @@ void run_interior_point(LinearFit& fit, LossPasses& rows, BarrierPasses& barrier
     const double left =
         1.0 - reach + reach * reach * predicted.scalars[Sums::kComplementarity] / complementarity;
     // A tenth of Mehrotra's target. Among many rows a few always cut the predictor short, which
-    // makes his rule too timid: it took up to twice the iterations.
+    // makes his rule too cautious: it took up to twice the iterations.
     const double mu = 0.1 * std::pow(std::clamp(left, 1e-3, 1.0), 3) * complementarity /
                       (2.0 * sums.scalars[Sums::kCost]);
 

@@ -25,7 +25,7 @@ LinearFit::LinearFit(const Matrix& mean_rows, Bands mean_bands, Team& threads)
       normals.col(k) = (difference.abs() > 1e-12 * magnitude).select(difference, 0.0);
       // Nor must float32's, if the data has been through it and the groups differ by nothing else.
       if ((difference.abs() <= 6e-8 * magnitude).all() && !normals.col(k).isZero(0.0)) {
-        waived.emplace_back(k, normals.col(k));
+        zeroed_normals.emplace_back(k, normals.col(k));
         normals.col(k).setZero();
       }
     }
@@ -62,10 +62,10 @@ void LinearFit::offer_dual(const Sums& sums, const Vector& multipliers) {
     if (!(totals.minCoeff() > 0.0)) return;
     scales = totals.minCoeff() / totals;
   }
-  const Vector pull = scales[0] * sums.vectors.col(0) + scales[1] * sums.vectors.col(1) -
-                      product(normals, multipliers);
+  const Vector dual_weights = scales[0] * sums.vectors.col(0) + scales[1] * sums.vectors.col(1) -
+                              product(normals, multipliers);
   const double bound = (scales * sums.scalars.segment<2>(Sums::kDualTerms)).sum() -
-                       0.5 * pull.head(weights).squaredNorm() -
+                       0.5 * dual_weights.head(weights).squaredNorm() -
                        bands.penalty(multipliers.lpNorm<1>());
   lower_bound = std::max(lower_bound, bound);
 }
@@ -84,12 +84,12 @@ bool LinearFit::goes_on() {
 
 Certificate LinearFit::certificate() const {
   Vector means = means_at(model);
-  for (const auto& [k, normal] : waived) means[k] = normal.dot(model);
+  for (const auto& [k, normal] : zeroed_normals) means[k] = normal.dot(model);
   Certificate result{.iterations = iterations,
                      .objective = objective,
                      .duality_gap = relative_gap() * objective,
                      .constraint_residual = bands.excess(means.data())};
-  // A tolerance finer than rounding allows is met in spirit if all that is left is rounding.
+  // A tolerance finer than rounding allows counts as met if all that is left is rounding.
   if (relative_gap() > std::max(tolerance, 1e-9)) {
     result.status = out_of_budget() ? Status::kIterationLimit : Status::kPrecisionLimit;
   } else if (result.constraint_residual > std::max(tolerance, 1e-7)) {

@@ -39,7 +39,8 @@ struct LinearFit {
   ModelForm form;
   Bands bands;
   Matrix normals;  ///< each mean's row less the first of its band; the intercept's entry is zero
-  std::vector<std::pair<Index, Vector>> waived;  ///< normals taken for zero, but still reported
+  std::vector<std::pair<Index, Vector>>
+      zeroed_normals;  ///< normals taken for zero, but still reported
 
   double tolerance = 0.0;
   Index max_iterations = -1;    ///< negative: only the methods' own limits

@@ -31,7 +31,7 @@ double passes_per_factorisation(const RowSweep& rows, Index outputs = 1) {
 }
 
 /// Coordinate descent takes rows at random and on one thread, which is slow once they outgrow the
-/// caches. Conjugate gradients stream them, and need few passes while no row pulls hard by itself.
+/// caches. Conjugate gradients stream them, and need few passes while no single row dominates.
 bool suits_conjugate_gradients(const RowSweep& rows) {
   constexpr double kMostCachedWork = 4e6;
   constexpr double kMostCostTimesNorm = 2.0;

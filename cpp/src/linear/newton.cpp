@@ -22,7 +22,7 @@ void run_newton(LinearFit& fit, NewtonPasses& rows, MarginLoss loss, Curvature c
   Index steps = 0;
   double first_objective = 0.0;
   double gain = 1.0;  // that the last step promised, relative to the objective
-  for (int blind_steps = 0; blind_steps < 4;) {
+  for (int unmeasurable_steps = 0; unmeasurable_steps < 4;) {
     const MarginLoss variant =
         loss == MarginLoss::kFbi && gain < 1e-3 ? MarginLoss::kFbiExactHessian : loss;
     const bool is_factored = is_exact && steps > 0;
@@ -55,7 +55,7 @@ void run_newton(LinearFit& fit, NewtonPasses& rows, MarginLoss loss, Curvature c
     // The objective cannot show a gain this small, but the gradient still shrinks.
     double length = 1.0;
     if (gain < 1e-13) {
-      ++blind_steps;
+      ++unmeasurable_steps;
     } else if (!is_exact || steps > kTrustedSteps) {
       if (!(slope < 0.0)) return;
       rows.set_line(direction);

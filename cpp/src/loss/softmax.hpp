@@ -130,8 +130,8 @@ Softmax<V> softmax_of_label(Classes& row, V own_logit, V own_weight) {
 /// Shares that were rounded to half precision add up to 1 only roughly. All zeros are padding.
 template <class V>
 FAIRMARGIN_HOST_DEVICE auto is_valid_share_total(V total) {
-  constexpr auto kLeeway = static_cast<detail::RealOf<V>>(0.02);
-  return (detail::Math<V>::abs(total - detail::RealOf<V>{1}) <= kLeeway) | (total == V{});
+  constexpr auto kTolerance = static_cast<detail::RealOf<V>>(0.02);
+  return (detail::Math<V>::abs(total - detail::RealOf<V>{1}) <= kTolerance) | (total == V{});
 }
 
 /// Writes `multiple` times the slopes, where `factor` is e^(aq). A multiple of 0 gives zeros.
@@ -156,13 +156,13 @@ FAIRMARGIN_HOST_DEVICE void write_slopes(Classes& row, const Softmax<V>& at, V s
 /// Writes those, and returns the label's own.
 template <class V, class Classes>
 V write_slopes_of_label(Classes& row, const Softmax<V>& at, V strength, V factor, V multiple) {
-  const V pull =
+  const V common_slope =
       factor * (at.share_weight + strength * (detail::finite(at.entropy) * at.under)) * multiple;
-  const V scaled = pull * detail::Math<V>::reciprocal(detail::RealOf<V>{1} + at.rest);
+  const V scaled = common_slope * detail::Math<V>::reciprocal(detail::RealOf<V>{1} + at.rest);
   const auto is_read = multiple != V{};
   for (Index k = row.first; k < row.end; k += row.step)
     row.write(k, is_read ? scaled * row.exponential(k, at.top) : V{});
-  return is_read ? -pull * at.error : V{};
+  return is_read ? -common_slope * at.error : V{};
 }
 
 }  // namespace fairmargin::elementwise

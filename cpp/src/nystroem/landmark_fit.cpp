@@ -87,17 +87,17 @@ std::vector<double> LandmarkFit::descend(const SparseVector& costs, double rough
     hinge.set_line(direction);
     const auto along = [&](double length) { return hinge.along(length); };
     // The objective cannot show a gain this small, but the gradient still shrinks.
-    const bool blind = gain < 1e-13 * objective;
+    const bool is_unmeasurable = gain < 1e-13 * objective;
     const double length =
-        blind ? 1.0
-              : line_search(along, fit_.form, model, direction, along(0.0).scalars[Sums::kLoss],
-                            -gain, fit_.longest_step());
+        is_unmeasurable ? 1.0
+                        : line_search(along, fit_.form, model, direction,
+                                      along(0.0).scalars[Sums::kLoss], -gain, fit_.longest_step());
     model += length * direction;
     hinge.move(length);
     if (length < kShortStep) hinge.sample_more();
     if (blur > 0.5 * fit_.tolerance * objective && (gain < 0.5 * blur || length == 0.0)) {
       hinge.sharpen(std::max(0.5 * hinge.smoothing, kFinestSmoothing));
-    } else if (blind || length == 0.0) {
+    } else if (is_unmeasurable || length == 0.0) {
       ++idle;
     }
   }

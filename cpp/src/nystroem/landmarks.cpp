@@ -16,7 +16,7 @@ constexpr Index kCandidatesPerLandmark = 3;
 /// Of a candidate's squared norm. With less of it outside the span, it adds only rounding.
 constexpr double kLeastNovelty = 1e-9;
 
-struct Entrant {
+struct DrawnRow {
   Index stratum;
   double draw;
   Index row;
@@ -48,46 +48,46 @@ std::vector<Index> covering_landmarks(const Problem& problem, const TrainingSet&
   if (!strata.empty() && strata.size() != problem.costs.size()) {
     throw std::invalid_argument("The landmarks' strata need one number for each row.");
   }
-  std::vector<Entrant> entrants;
+  std::vector<DrawnRow> drawn_rows;
   for (Index row = 0; row < std::ssize(problem.costs); ++row) {
     if (problem.costs[row] == 0.0) continue;
     const Index i = data.merged_into[row];
     const Index stratum = strata.empty() ? Index{problem.signs[row] > 0} : strata[row];
-    entrants.push_back({.stratum = stratum, .draw = draws[i], .row = i});
+    drawn_rows.push_back({.stratum = stratum, .draw = draws[i], .row = i});
   }
-  const auto identity = [](const Entrant& each) { return std::pair(each.stratum, each.draw); };
-  std::ranges::sort(entrants, {}, identity);
-  entrants.erase(std::ranges::unique(entrants, {}, identity).begin(), entrants.end());
+  const auto identity = [](const DrawnRow& each) { return std::pair(each.stratum, each.draw); };
+  std::ranges::sort(drawn_rows, {}, identity);
+  drawn_rows.erase(std::ranges::unique(drawn_rows, {}, identity).begin(), drawn_rows.end());
 
-  std::vector<Entrant> finalists;
+  std::vector<DrawnRow> shortlist;
   Index stratum_count = 0;
-  for (auto first = entrants.begin(); first != entrants.end(); ++stratum_count) {
+  for (auto first = drawn_rows.begin(); first != drawn_rows.end(); ++stratum_count) {
     const auto last =
-        std::ranges::upper_bound(first, entrants.end(), first->stratum, {}, &Entrant::stratum);
+        std::ranges::upper_bound(first, drawn_rows.end(), first->stratum, {}, &DrawnRow::stratum);
     for (Index rank = 0; rank < std::min<Index>(last - first, settings.landmarks); ++rank) {
-      finalists.emplace_back(first[rank]).turn =
+      shortlist.emplace_back(first[rank]).turn =
           static_cast<double>(rank) / std::sqrt(static_cast<double>(last - first));
     }
     first = last;
   }
-  std::ranges::sort(finalists, {},
-                    [](const Entrant& each) { return std::pair(each.turn, each.draw); });
+  std::ranges::sort(shortlist, {},
+                    [](const DrawnRow& each) { return std::pair(each.turn, each.draw); });
   const Index wanted =
-      std::ssize(entrants) <= settings.landmarks
+      std::ssize(drawn_rows) <= settings.landmarks
           ? settings.landmarks
           : std::min(std::max(settings.landmarks / 4, stratum_count), settings.landmarks);
   std::vector<Index> landmarks;
   std::set<double> taken;
-  for (const Entrant& entrant : finalists) {
+  for (const DrawnRow& drawn_row : shortlist) {
     if (std::ssize(landmarks) == wanted) break;
-    if (taken.insert(entrant.draw).second) landmarks.push_back(entrant.row);
+    if (taken.insert(drawn_row.draw).second) landmarks.push_back(drawn_row.row);
   }
   return landmarks;
 }
 
 // A pivoted Cholesky factorisation of the candidates' kernel matrix. For each candidate, `novelty`
-// is the squared norm of its part outside the span so far, and `pull` that part's product with the
-// dual model.
+// is the squared norm of its part outside the span so far, and `correlation` that part's product
+// with the dual model.
 void add_best_landmarks(std::vector<Index>& landmarks, const std::vector<double>& coefficients,
                         const TrainingSet& data, const KernelSvmSettings& settings,
                         const std::vector<double>& draws, Team& team) {
@@ -99,9 +99,9 @@ void add_best_landmarks(std::vector<Index>& landmarks, const std::vector<double>
   const Index count = std::ssize(candidates);
   FeatureKernel<double> kernel(settings.kernel, data.rows, data.rows, team);
   const std::array one{1.0};
-  Vector pull = Vector::Zero(count);
+  Vector correlation = Vector::Zero(count);
   const SparseVector dual_model = SparseVector::of(coefficients);
-  kernel.multiply(candidates, dual_model.rows, dual_model.values, pull.data());
+  kernel.multiply(candidates, dual_model.rows, dual_model.values, correlation.data());
   Vector novelty = Vector::Zero(count);
   for (Index c = 0; c < count; ++c) {
     const Indices row = Indices(candidates).subspan(c, 1);
@@ -115,7 +115,8 @@ void add_best_landmarks(std::vector<Index>& landmarks, const std::vector<double>
     const auto is_novel = novelty.array() > least_novelty.array();
     Index pivot = step;
     if (step >= given) {
-      if (is_novel.select(pull.array().square() / novelty.array(), -1.0).maxCoeff(&pivot) < 0.0)
+      if (is_novel.select(correlation.array().square() / novelty.array(), -1.0).maxCoeff(&pivot) <
+          0.0)
         return;
       landmarks.push_back(candidates[pivot]);
     } else if (!is_novel(pivot)) {
@@ -130,7 +131,7 @@ void add_best_landmarks(std::vector<Index>& landmarks, const std::vector<double>
     });
     column /= length;
     factor.row(rank++) = column;
-    pull -= pull[pivot] / length * column;
+    correlation -= correlation[pivot] / length * column;
     novelty -= column.cwiseAbs2();
     novelty[pivot] = 0.0;
   }

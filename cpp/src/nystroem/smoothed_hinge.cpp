@@ -74,7 +74,7 @@ Sums SmoothedHinge::derivatives() {
     const double charge = data_->tube * std::abs(alpha);
     sums.scalars[Sums::kLoss] += hinge;
     sums.scalars[Sums::kComplementarity] += hinge - alpha * shortfalls_[k] + charge;
-    // A row's class is the way that it pulls its score, which in regression may change.
+    // A row's class is the sign of its dual variable, which in regression may change.
     const int side = sign * alpha > 0.0 ? 1 : 0;
     const int old_side = sign * old_alpha > 0.0 ? 1 : 0;
     sums.scalars[Sums::kDualTerms + side] += alpha * aim_of(*data_, rows_[k]) - charge;

@@ -7,7 +7,7 @@
 
 namespace fairmargin {
 
-/// Finds the multipliers ρ that pull m means into their bands at the least cost.
+/// Finds the multipliers ρ that move m means into their bands at the least cost.
 ///
 /// A model has means t, and multipliers ρ change them to t - Gρ, where G is the Gram matrix of the
 /// means in the metric that prices changes of the model. The projection's dual is

@@ -10,7 +10,7 @@ namespace {
 
 /// Rows count as equal by chance if more than one in so many of the repeated ones has a twin with
 /// the other label.
-constexpr Index kRepeatsPerDispute = 10;
+constexpr Index kRepeatsPerConflict = 10;
 
 double label_of(const Problem& problem, Index row) {
   return problem.targets.empty() ? problem.signs[row] : problem.targets[row];
@@ -18,7 +18,7 @@ double label_of(const Problem& problem, Index row) {
 
 /// For each row, a number that it shares with the rows that must be in its fold.
 ///
-/// Copies made by resampling stay together, or a model could recite its held-out rows. Rows that
+/// Copies made by resampling stay together, or a model could memorise its held-out rows. Rows that
 /// are equal by chance, as in categorical data, must not: new rows will be equal to them too. Only
 /// chance gives equal rows different labels, which tells the two cases apart.
 std::vector<Index> inseparable_rows(const Problem& problem, bool has_features, Team& team) {
@@ -33,22 +33,22 @@ std::vector<Index> inseparable_rows(const Problem& problem, bool has_features, T
   struct Copies {
     Index count = 0;
     double label = 0.0;
-    bool is_disputed = false;
+    bool has_conflict = false;
   };
   std::vector<Copies> copies(distinct.size());
   for (Index row = 0; row < rows; ++row) {
     if (distinct.merged_into[row] == TrainingSet::kIgnored) continue;
     Copies& own = copies[distinct.merged_into[row]];
     if (own.count++ == 0) own.label = label_of(problem, row);
-    own.is_disputed = own.is_disputed || own.label != label_of(problem, row);
+    own.has_conflict = own.has_conflict || own.label != label_of(problem, row);
   }
   Index repeated = 0;
-  Index disputed = 0;
+  Index conflicting = 0;
   for (const Copies& own : copies) {
     if (own.count > 1) repeated += own.count;
-    if (own.is_disputed) disputed += own.count;
+    if (own.has_conflict) conflicting += own.count;
   }
-  return kRepeatsPerDispute * disputed > repeated ? index_range(rows) : distinct.merged_into;
+  return kRepeatsPerConflict * conflicting > repeated ? index_range(rows) : distinct.merged_into;
 }
 
 }  // namespace

@@ -9,13 +9,13 @@
 namespace fairmargin {
 namespace {
 
-/// On the combination's weights, as a share of all costs. It is for responses that are nearly
+/// On the combination's weights, as a share of all costs. It is for group models that are nearly
 /// dependent, whose difference is the folds' noise.
 constexpr double kRidgePerCost = 3e-4;
 /// By this much the rates in sample may be outside the bounds, as fitting a row biases its score.
 constexpr double kSlackInSample = 0.015;
-/// Of all costs: the most that holding them to that may cost. A flexible kernel's are hopeless.
-constexpr double kPriceOfAgreement = 0.03;
+/// Of all costs: the most that holding them to that may cost. A flexible kernel's cost far more.
+constexpr double kMostCostInSample = 0.03;
 
 TrainingSet with_columns(Problem problem, const Matrix& columns, Team& team) {
   problem.features = DenseView<double>{.values = columns.data(),
@@ -135,7 +135,7 @@ Vector combine_within(const Problem& problem, const RateBounds& bounds, const Ma
   const Vector& start = problem.classes == 0 ? unconstrained : first.model;
   const SearchResult second = search(doubled.problem(), both_bounds, both, start, -1, team);
   const bool is_better =
-      second.is_useful_and_within && second.errors < first.errors + kPriceOfAgreement;
+      second.is_useful_and_within && second.errors < first.errors + kMostCostInSample;
   return is_better ? second.model : first.model;
 }
 

@@ -37,7 +37,11 @@ constexpr std::array kLastPrices{0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0, 1e4, 1e6
 class ManyClassHead final : public Head {
  public:
   ManyClassHead(const ClassRules& rules, const Vector& start)
-      : Head(kManyClassTuning), rules_(&rules), rows_(rules.rows), first_(rules, start), now_(first_) {}
+      : Head(kManyClassTuning),
+        rules_(&rules),
+        rows_(rules.rows),
+        first_(rules, start),
+        now_(first_) {}
 
   [[nodiscard]] Evaluation unconstrained() const override { return evaluation_of(first_); }
   void offer_first(BestSoFar& best) override { offer_as_is(first_, best); }

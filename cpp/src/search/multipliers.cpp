@@ -15,17 +15,17 @@ constexpr double kNominalFloor = 1e-6;
 /// The rates are linearised and move in steps of a row, so finer digits are of no use.
 constexpr double kSettled = 2e-6;
 constexpr double kNegligible = 1e-9;
-// The factors on a rate's boldness.
+// The factors on a rate's share of its reach.
 constexpr double kAfterJump = 0.5;
 constexpr double kAfterShortfall = 1.4;
-constexpr double kLeastBoldness = 0.03;
+constexpr double kLeastReachShare = 0.03;
 // A sweep costs up to means² operations.
 constexpr double kWorkPerSolve = 1e6;
 constexpr double kFewestSweeps = 5;
 constexpr double kMostSweeps = 300;
 constexpr Index kMostMeansForAnyGram = 64;
 
-/// r - Gλ, as λ changes. With many means and few columns, G itself would be the dearest part.
+/// r - Gλ, as λ changes. With many means and few columns, G itself would be the costliest part.
 class LinearisedRates {
  public:
   LinearisedRates(Vector rates, const Matrix& normals)
@@ -65,7 +65,7 @@ class LinearisedRates {
 
 RateMultipliers::RateMultipliers(const RateBounds& bounds, const Vector& rates,
                                  const Windows& windows)
-    : boldness_(Vector::Ones(rates.size())), sides_(Vector::Zero(rates.size())) {
+    : reach_shares_(Vector::Ones(rates.size())), sides_(Vector::Zero(rates.size())) {
   for (std::size_t k = 0; k < bounds.bands().size(); ++k) {
     const RateBounds::Band& band = bounds.bands()[k];
     add_band(band, band.typical_rate(rates, bounds.shares()),
@@ -131,9 +131,9 @@ Vector RateMultipliers::within_reach(Vector rates, const Vector& reach) {
     if (outside[mean] == 0.0) continue;
     const double side = std::copysign(1.0, outside[mean]);
     const double factor = side == -std::exchange(sides_[mean], side) ? kAfterJump : kAfterShortfall;
-    boldness_[mean] = std::clamp(factor * boldness_[mean], kLeastBoldness, 1.0);
+    reach_shares_[mean] = std::clamp(factor * reach_shares_[mean], kLeastReachShare, 1.0);
     const double wanted = std::abs(outside[mean]);
-    rates[mean] -= side * (wanted - boldness_[mean] * std::min(wanted, reach[mean]));
+    rates[mean] -= side * (wanted - reach_shares_[mean] * std::min(wanted, reach[mean]));
   }
   return rates;
 }

@@ -52,8 +52,8 @@ class RateMultipliers {
   std::vector<Cut> cuts_;
   std::vector<double> levels_{0.0};
   // For each rate:
-  Vector boldness_;  ///< its share of its reach
-  Vector sides_;     ///< +1 or -1: where it was last outside
+  Vector reach_shares_;  ///< its share of its reach
+  Vector sides_;         ///< +1 or -1: where it was last outside
 };
 
 }  // namespace fairmargin

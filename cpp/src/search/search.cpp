@@ -28,9 +28,9 @@ constexpr int kStepsPerMetric = 4;
 /// Step k is 1 + decay k times shorter than the first.
 constexpr double kStepDecay = 0.1;
 
-// After the first steps, each miss tightens the limits by a share of itself, and each hit halves the
-// tightening.
-constexpr int kUnhurriedSteps = 4;
+// After the first steps, each miss tightens the limits by a share of itself, and each hit halves
+// the tightening.
+constexpr int kStepsBeforeTightening = 4;
 constexpr double kTighteningShare = 0.25;
 // Each miss also raises what a unit of a group's rate may cost, in units of that group's own costs.
 // A low ceiling keeps a tiny group from dragging the others along before it has tried to move.
@@ -69,7 +69,7 @@ class Stepper {
 
     RateMultipliers& multipliers =
         multipliers_ ? *multipliers_ : multipliers_.emplace(*bounds_, now.rates, Windows{});
-    if (number >= kUnhurriedSteps) {
+    if (number >= kStepsBeforeTightening) {
       const double excess = bounds_->excess(now.rates);
       margin_ = excess > 0.0 ? margin_ + kTighteningShare * excess : 0.5 * margin_;
       if (excess > 0.0) ceiling_ = std::min(kLastCeiling, ceiling_ * kCeilingGrowth);
@@ -77,8 +77,8 @@ class Stepper {
     multipliers.tighten(margin_);
     const Vector planned = multipliers.within_reach(now.rates, gradients.reach) +
                            transposed_product(normals, whitened);
-    const Vector ceilings = damping * 2.0 * start_->bandwidth * ceiling_ *
-                            now.total_cost * bounds_->shares();
+    const Vector ceilings =
+        damping * 2.0 * start_->bandwidth * ceiling_ * now.total_cost * bounds_->shares();
     whitened -= product(normals, multipliers.solve(planned, normals, ceilings));
     return metric_.step(whitened, tuning_.longest_step * bandwidth);
   }

@@ -48,7 +48,8 @@ constexpr std::array kOtherOdds{2.0, 0.5, 5.0, 0.2};
 class TwoClassHead final : public Head {
  public:
   TwoClassHead(const RateBounds& bounds, RatePasses& rows, const Vector& start)
-      : Head(kTwoClassTuning), bounds_(&bounds),
+      : Head(kTwoClassTuning),
+        bounds_(&bounds),
         rows_(&rows),
         start_(&start),
         first_histogram_(histogram_of(start, 1.0)),

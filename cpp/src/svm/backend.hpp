@@ -53,7 +53,7 @@ class RowBackend {
   virtual ~RowBackend() = default;
 
   /// T = KA, a column after another. It must outlive this.
-  virtual void set_responses(std::span<const double> responses) = 0;
+  virtual void set_mean_products(std::span<const double> mean_products) = 0;
 
   /// Goes on from the state and the active set, after either has been changed.
   virtual void take_over(const ActiveSet& active) = 0;

@@ -14,7 +14,7 @@ constexpr Index kSampledScores = 24;
 constexpr Index kSampledKernelRows = 200;
 /// Of the largest value, added to the diagonal: room for a kernel that was made in float32.
 constexpr double kInputRounding = 1e-5;
-// A tolerance finer than rounding allows is met in spirit if all that is left is rounding.
+// A tolerance finer than rounding allows counts as met if all that is left is rounding.
 constexpr double kRoundingInScores = 1e-9;
 constexpr double kRoundingInGap = 1e-7;
 

@@ -3,10 +3,10 @@
 namespace fairmargin {
 
 void ConstraintTerm::set_gram(double noise) {
-  const Index count = responses_.cols();
+  const Index count = mean_products_.cols();
   Matrix gram(count, count);
   for (Index j = 0; j < count; ++j) {
-    for (Index i = 0; i < count; ++i) gram(i, j) = data_->means[i].of(&responses_(0, j));
+    for (Index i = 0; i < count; ++i) gram(i, j) = data_->means[i].of(&mean_products_(0, j));
   }
   // Where groups differ by less than rounding, G comes out indefinite and ρ would grow without
   // end. Its error follows the kernel's values, which can be far larger than their means.
@@ -24,21 +24,21 @@ void ConstraintTerm::restart(const std::vector<double>& scores) {
   solver_.solve(means_);
 }
 
-Matrix ConstraintTerm::responses_on(Indices rows) const {
-  Matrix selected(std::ssize(rows), responses_.cols());
+Matrix ConstraintTerm::mean_products_on(Indices rows) const {
+  Matrix selected(std::ssize(rows), mean_products_.cols());
   for (Index k = 0; k < selected.cols(); ++k) {
-    for (Index i = 0; i < selected.rows(); ++i) selected(i, k) = responses_(rows[i], k);
+    for (Index i = 0; i < selected.rows(); ++i) selected(i, k) = mean_products_(rows[i], k);
   }
   return selected;
 }
 
 Matrix ConstraintTerm::face_coordinates(Indices rows) {
-  return product(responses_on(rows), solver_.face_basis().transpose());
+  return product(mean_products_on(rows), solver_.face_basis().transpose());
 }
 
 double ConstraintTerm::curvature_taken(Indices rows, const Vector& change) {
   if (means_.size() == 0) return 0.0;
-  return product(solver_.face_basis(), transposed_product(responses_on(rows), change))
+  return product(solver_.face_basis(), transposed_product(mean_products_on(rows), change))
       .squaredNorm();
 }
 
@@ -47,7 +47,7 @@ double ConstraintTerm::curvature_taken(Indices rows, const Vector& change) {
 // makes the method converge however the face changes. With ε = 0 there is a single piece.
 double ConstraintTerm::follow(Indices rows, const Vector& change, double slope, double curvature) {
   if (means_.size() == 0) return 1.0;
-  const Vector drift = transposed_product(responses_on(rows), change);
+  const Vector drift = transposed_product(mean_products_on(rows), change);
   const Vector start = solver_.multipliers();
   const Vector constrained_means = means_ - product(solver_.gram(), start);
   const double free_curvature = curvature + product(solver_.face_basis(), drift).squaredNorm();
@@ -59,9 +59,10 @@ double ConstraintTerm::follow(Indices rows, const Vector& change, double slope, 
     const auto kept_sign = start.array() == 0.0 || start.array() * multipliers.array() > 0.0;
     if (data_->bands.epsilon == 0.0 || kept_sign.all() || halving == 30) break;
     const Vector moved = multipliers - start;
-    const Vector pull = constrained_means + fraction * drift - 0.5 * product(solver_.gram(), moved);
+    const Vector mean_gradient =
+        constrained_means + fraction * drift - 0.5 * product(solver_.gram(), moved);
     const double gain =
-        fraction * (slope - 0.5 * fraction * free_curvature) + moved.dot(pull) -
+        fraction * (slope - 0.5 * fraction * free_curvature) + moved.dot(mean_gradient) -
         (data_->bands.penalty(multipliers.lpNorm<1>()) - data_->bands.penalty(start.lpNorm<1>()));
     if (gain >= 0.1 * fraction * (slope - 0.5 * fraction * curvature)) break;
   }

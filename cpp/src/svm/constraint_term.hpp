@@ -18,14 +18,14 @@ namespace fairmargin {
 /// K - U Uᵀ, where U = T Bᵀ and B is the face's basis. Pair steps on it carry the constraints.
 class ConstraintTerm {
  public:
-  /// `responses` is T.
+  /// `mean_products` is T.
   template <class Real>
-  ConstraintTerm(const TrainingSet& data, Matrix responses, KernelMatrix<Real>& kernel,
+  ConstraintTerm(const TrainingSet& data, Matrix mean_products, KernelMatrix<Real>& kernel,
                  double noise, Team& team)
-      : data_(&data), responses_(std::move(responses)), solver_(data.bands, team) {
+      : data_(&data), mean_products_(std::move(mean_products)), solver_(data.bands, team) {
     const std::vector<Index> rows = index_range(data.size());
     constexpr Index kSampleRows = 8;
-    for (Index k = 0; k < kSampleRows && responses_.cols() > 0; ++k) {
+    for (Index k = 0; k < kSampleRows && mean_products_.cols() > 0; ++k) {
       const Indices row = Indices(rows).subspan(k * data.size() / kSampleRows, 1);
       kernel.multiply(row, row, std::array{1.0 / kSampleRows}, &kernel_scale_);
     }
@@ -39,8 +39,8 @@ class ConstraintTerm {
   void restart(const std::vector<double>& scores);
 
   /// T, a column after another.
-  [[nodiscard]] std::span<const double> responses() const {
-    return {responses_.data(), static_cast<std::size_t>(responses_.size())};
+  [[nodiscard]] std::span<const double> mean_products() const {
+    return {mean_products_.data(), static_cast<std::size_t>(mean_products_.size())};
   }
 
   /// U on these rows.
@@ -62,11 +62,11 @@ class ConstraintTerm {
 
  private:
   void set_gram(double noise);
-  [[nodiscard]] Matrix responses_on(Indices rows) const;
+  [[nodiscard]] Matrix mean_products_on(Indices rows) const;
 
   const TrainingSet* data_;
-  Matrix responses_;  ///< T
-  Vector means_;      ///< of the scores Kβ
+  Matrix mean_products_;  ///< T
+  Vector means_;          ///< of the scores Kβ
   BandSolver solver_;
   double kernel_scale_ = 0.0;  ///< a typical K(x, x)
 };

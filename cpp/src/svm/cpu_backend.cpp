@@ -44,8 +44,8 @@ Measurement CpuBackend<Real>::measure(ActiveSet& active, std::span<const double>
     for (Index column = 0; column < std::ssize(multipliers); ++column) {
       const double multiplier = multipliers[column];
       if (multiplier == 0.0) continue;
-      const double* response = &responses_[column * state.size()];
-      for (Index k = begin; k < end; ++k) residuals[k] += multiplier * response[rows[k]];
+      const double* products = &mean_products_[column * state.size()];
+      for (Index k = begin; k < end; ++k) residuals[k] += multiplier * products[rows[k]];
     }
     Measurement part;
     auto& [highest, lowest] = part.violation;

@@ -17,7 +17,9 @@ class CpuBackend final : public Backend<Real> {
              Team& team);
 
   KernelMatrix<Real>& kernel() override { return *kernel_; }
-  void set_responses(std::span<const double> responses) override { responses_ = responses; }
+  void set_mean_products(std::span<const double> mean_products) override {
+    mean_products_ = mean_products;
+  }
   void take_over(const ActiveSet& active) override { cache_.set_active(active.rows()); }
   void hand_back(ActiveSet& /*active*/) override {}
   Measurement measure(ActiveSet& active, std::span<const double> multipliers) override;
@@ -43,7 +45,7 @@ class CpuBackend final : public Backend<Real> {
   KernelCache<Real> cache_;
   SmoKernels<Real> smo_;
   TileKernels<Real> loops_;
-  std::span<const double> responses_;
+  std::span<const double> mean_products_;
   std::vector<double> score_changes_;  ///< by position; they join the scores at the next measure()
   std::vector<Index> tile_rows_;
   std::vector<Real> factors_;

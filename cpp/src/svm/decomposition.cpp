@@ -23,12 +23,13 @@ static_assert(kLargestWholeProblem <= kLargestTile && 2 * kWorkingSetSize <= kLa
 }  // namespace
 
 template <class Real>
-Decomposition<Real>::Decomposition(const TrainingSet& data, Matrix responses, DualState& state,
+Decomposition<Real>::Decomposition(const TrainingSet& data, Matrix mean_products, DualState& state,
                                    std::unique_ptr<Backend<Real>> backend, Team& team)
     : state_(&state),
       backend_(std::move(backend)),
       // The constraints' Gram matrix averages many kernel values, and their errors with them.
-      constraints_(data, std::move(responses), kernel(), sizeof(Real) == 4 ? 1e-10 : 1e-14, team),
+      constraints_(data, std::move(mean_products), kernel(), sizeof(Real) == 4 ? 1e-10 : 1e-14,
+                   team),
       active_(state),
       working_set_(state),
       tile_(*backend_, team),
@@ -36,7 +37,7 @@ Decomposition<Real>::Decomposition(const TrainingSet& data, Matrix responses, Du
   const SparseVector start = SparseVector::of(state.beta);
   std::ranges::fill(state.scores, 0.0);
   kernel().multiply(active_.rows(), start.rows, start.values, state.scores.data());
-  backend_->set_responses(constraints_.responses());
+  backend_->set_mean_products(constraints_.mean_products());
 }
 
 template <class Real>

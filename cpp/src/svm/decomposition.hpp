@@ -15,8 +15,9 @@ namespace fairmargin {
 template <class Real>
 class Decomposition {
  public:
-  /// Goes on from the state's β. The state and the data must outlive this. `responses` is T = KA.
-  Decomposition(const TrainingSet& data, Matrix responses, DualState& state,
+  /// Goes on from the state's β. The state and the data must outlive this.
+  /// `mean_products` is T = KA.
+  Decomposition(const TrainingSet& data, Matrix mean_products, DualState& state,
                 std::unique_ptr<Backend<Real>> backend, Team& team);
 
   /// Runs until the violation over all rows is at most `tolerance`, `iterations` reaches

@@ -38,7 +38,7 @@ KernelSvmSolver::KernelSvmSolver(const Problem& problem, KernelData data,
 
 KernelSvmSolver::KernelSvmSolver(const Problem& problem, KernelData data,
                                  const KernelSvmSettings& settings, Team& team,
-                                 SharedResponses& shared, std::vector<Index> places)
+                                 SharedMeanProducts& shared, std::vector<Index> places)
     : KernelSvmSolver(problem, std::move(data), settings, team) {
   shared_ = &shared;
   places_ = std::move(places);
@@ -106,9 +106,9 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
                                                  settings_->cache_megabytes, *team_);
   }
   const int arithmetic = sizeof(Real) == 4 && uses_integers_ ? 2 : int{sizeof(Real)};  // in bytes
-  Matrix responses = shared_ ? shared_->of(places_, backend->kernel(), arithmetic)
-                             : mean_responses(data_, backend->kernel());
-  return std::make_unique<Decomposition<Real>>(data_, std::move(responses), state_,
+  Matrix mean_products = shared_ ? shared_->of(places_, backend->kernel(), arithmetic)
+                                 : kernel_mean_products(data_, backend->kernel());
+  return std::make_unique<Decomposition<Real>>(data_, std::move(mean_products), state_,
                                                std::move(backend), *team_);
 }
 

@@ -6,7 +6,7 @@
 #include "kernel/kernel_data.hpp"
 #include "svm/decomposition.hpp"
 #include "svm/device_backends.hpp"
-#include "svm/mean_responses.hpp"
+#include "svm/kernel_mean_products.hpp"
 #include "svm/solution.hpp"
 
 namespace fairmargin {
@@ -23,7 +23,7 @@ class KernelSvmSolver {
   /// For one class of several, on the CPU. `data` is the problem's, and `places` are those of its
   /// means in `shared`.
   KernelSvmSolver(const Problem& problem, KernelData data, const KernelSvmSettings& settings,
-                  Team& team, SharedResponses& shared, std::vector<Index> places);
+                  Team& team, SharedMeanProducts& shared, std::vector<Index> places);
 
   /// Solves with the problem's costs multiplied by `cost_scale`, starting from the last solution.
   KernelSvmResult solve(double cost_scale);
@@ -59,7 +59,7 @@ class KernelSvmSolver {
   const KernelSvmSettings* settings_;
   Team* team_;
   const DeviceBackends* device_ = nullptr;
-  SharedResponses* shared_ = nullptr;
+  SharedMeanProducts* shared_ = nullptr;
   std::vector<Index> places_;
   KernelData data_;
   DualState state_;

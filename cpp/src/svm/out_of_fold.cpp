@@ -1,6 +1,7 @@
-// A kernel model can recite its training rows, so its rates are bounded out of fold. The free SVM's
-// held-out scores and the held-out responses make a few columns, on which the linear search runs.
-// The same combination of those models, fitted on all rows, is one kernel model.
+// A kernel model can memorise its training rows, so its rates are bounded out of fold. The
+// unconstrained SVM's held-out scores and the held-out group models make a few columns, on which
+// the linear search runs. The same combination of those models, fitted on all rows, is one kernel
+// model.
 #include "svm/out_of_fold.hpp"
 
 #include <algorithm>
@@ -14,7 +15,7 @@
 #include "data/training_set.hpp"
 #include "rates/folds.hpp"
 #include "search/combination.hpp"
-#include "svm/responses.hpp"
+#include "svm/group_models.hpp"
 
 namespace fairmargin {
 namespace {
@@ -40,8 +41,8 @@ void require_two_folds_a_class(const Problem& problem, std::span<const Index> fo
 }
 
 /// The model fitted without bounds on all rows, with its `scores` out of fold.
-KernelSvmResult fit_unconstrained(const Problem& problem, KernelSvmSettings settings, const PlainFit& plain_fit,
-                   std::span<const Index> folds) {
+KernelSvmResult fit_unconstrained(const Problem& problem, KernelSvmSettings settings,
+                                  const PlainFit& plain_fit, std::span<const Index> folds) {
   const auto rows_where = [&](const auto& is_wanted) {
     std::vector<Index> rows = index_range(std::ssize(folds));
     std::erase_if(rows, [&](Index row) { return !is_wanted(row); });
@@ -52,7 +53,8 @@ KernelSvmResult fit_unconstrained(const Problem& problem, KernelSvmSettings sett
   const std::vector<Index> costless =
       rows_where([&](Index row) { return folds[row] >= 0 && problem.costs[row] == 0.0; });
   KernelSvmResult model = plain_fit(part, settings, costless);
-  model.fitted_scores = std::exchange(model.scores, std::vector<double>(folds.size(), std::nan("")));
+  model.fitted_scores =
+      std::exchange(model.scores, std::vector<double>(folds.size(), std::nan("")));
   Certificate& certificate = model.certificate;
   for (Index fold = 0; fold < kFolds; ++fold) {
     const std::vector<Index> scored = rows_where([&](Index row) { return folds[row] == fold; });
@@ -75,13 +77,14 @@ KernelSvmResult fit_unconstrained(const Problem& problem, KernelSvmSettings sett
   return model;
 }
 
-Matrix beside(const Matrix& scores, const Matrix& responses) {
-  Matrix columns(responses.rows(), scores.cols() + responses.cols());
-  columns << scores, responses;
+Matrix beside(const Matrix& scores, const Matrix& group_models) {
+  Matrix columns(group_models.rows(), scores.cols() + group_models.cols());
+  columns << scores, group_models;
   return columns;
 }
 
-/// The free model's lower bound stays valid, so the duality gap says how much the bounds cost.
+/// The unconstrained model's lower bound stays valid, so the duality gap says how much the bounds
+/// cost.
 void recompute_objective(const Problem& problem, KernelSvmResult& model) {
   double objective = 0.0;
   for (std::size_t row = 0; row < model.scores.size(); ++row) {
@@ -95,10 +98,10 @@ void recompute_objective(const Problem& problem, KernelSvmResult& model) {
   if (certificate.status == Status::kOptimal) certificate.status = Status::kSearched;
 }
 
-/// The means whose responses many classes need: each distinct one, and one over each class.
-class ResponseMeans {
+/// The means whose group models many classes need: each distinct one, and one over each class.
+class GroupModelMeans {
  public:
-  explicit ResponseMeans(const Problem& problem) : whole_(&problem) {
+  explicit GroupModelMeans(const Problem& problem) : whole_(&problem) {
     const Constraints& given = problem.constraints;
     std::vector<Indices> seen;
     for (Index mean = 0; mean + 1 < std::ssize(given.starts); ++mean) {
@@ -142,7 +145,8 @@ class ResponseMeans {
 
 }  // namespace
 
-std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
+std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem,
+                                                    const KernelSvmSettings& settings,
                                                     const PlainFit& plain_fit, Team& team) {
   [[maybe_unused]] const TrainingSet checked(problem, Preparation::kNoFeatures, team);
   const Index outputs = std::max<Index>(1, problem.classes);
@@ -156,9 +160,10 @@ std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem, cons
   Matrix coefficients(rows, outputs);
   Vector intercepts(outputs);
   for (Index k = 0; k < outputs; ++k) {
-    const OneAgainstRest own(problem, k);
+    const OneVsRest own(problem, k);
     require_two_folds_a_class(own.problem(), folds);
-    const KernelSvmResult& model = models.emplace_back(fit_unconstrained(own.problem(), settings, plain_fit, folds));
+    const KernelSvmResult& model =
+        models.emplace_back(fit_unconstrained(own.problem(), settings, plain_fit, folds));
     held_out.col(k) = as_vector(model.scores);
     fitted.col(k) = as_vector(model.fitted_scores);
     coefficients.col(k) = as_vector(model.coefficients);
@@ -170,10 +175,12 @@ std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem, cons
   const std::vector<Index> candidates = settings.landmarks > 0
                                             ? SparseVector::of(models.front().coefficients).rows
                                             : std::vector<Index>{};
-  const Responses responses(problem.classes == 0 ? problem : ResponseMeans(problem).problem(), settings, folds, candidates, team);
-  models.front().kernel_evaluations += responses.evaluations();
-  held_out = beside(held_out, responses.held_out());
-  fitted = beside(fitted, responses.fitted());
+  const GroupModels group_models(
+      problem.classes == 0 ? problem : GroupModelMeans(problem).problem(), settings, folds,
+      candidates, team);
+  models.front().kernel_evaluations += group_models.evaluations();
+  held_out = beside(held_out, group_models.held_out());
+  fitted = beside(fitted, group_models.fitted());
   const Index columns = held_out.cols();
   const Vector weights = combine_within(problem, bounds, held_out, fitted, team);
   for (Index k = 0; k < outputs; ++k) {
@@ -181,9 +188,9 @@ std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem, cons
     const Vector own = weights.segment(k * (columns + 1), columns + 1);
     Eigen::Map<Vector>(model.coefficients.data(), rows) = product(coefficients, own.head(outputs));
     model.intercept = intercepts.dot(own.head(outputs)) + own[columns];
-    responses.add_to(model, own.segment(outputs, columns - outputs));
+    group_models.add_to(model, own.segment(outputs, columns - outputs));
     model.scores = combined(fitted, own);
-    recompute_objective(OneAgainstRest(problem, k).problem(), model);
+    recompute_objective(OneVsRest(problem, k).problem(), model);
     model.fitted_scores = std::exchange(model.scores, combined(held_out, own));
   }
   return models;

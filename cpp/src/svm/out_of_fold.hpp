@@ -12,7 +12,8 @@ using PlainFit = std::function<KernelSvmResult(const Problem&, const KernelSvmSe
                                                std::span<const Index> scored)>;
 
 /// fit_kernel_svm, for settings with bounds on rates and a problem with constraints.
-std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem, const KernelSvmSettings& settings,
-                                       const PlainFit& plain_fit, Team& team);
+std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem,
+                                                    const KernelSvmSettings& settings,
+                                                    const PlainFit& plain_fit, Team& team);
 
 }  // namespace fairmargin

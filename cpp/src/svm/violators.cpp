@@ -9,16 +9,16 @@ namespace fairmargin {
 namespace {
 
 struct Violator {
-  double urgency;
+  double violation;
   Index position;
 };
 using Candidates = std::vector<Violator>;
 using BothSides = std::array<Candidates, 2>;  ///< those that would rise, and fall
 
-void keep_most_urgent(Candidates& candidates, Index count) {
+void keep_most_violating(Candidates& candidates, Index count) {
   if (std::ssize(candidates) <= count) return;
   std::ranges::nth_element(candidates, candidates.begin() + count, std::ranges::greater{},
-                           &Violator::urgency);
+                           &Violator::violation);
   candidates.resize(count);
 }
 
@@ -38,8 +38,8 @@ Violators find_violators(const DualState& state, const ActiveSet& active,
       const double noise = tie_breaker(row, width);
       const double rise = noise + active.residuals()[k] - infinity_unless(state.can_rise(row));
       const double fall = noise - active.residuals()[k] - infinity_unless(state.can_fall(row));
-      if (rise >= least[0] && !taken.has(k)) found[0].push_back({.urgency = rise, .position = k});
-      if (fall >= least[1] && !taken.has(k)) found[1].push_back({.urgency = fall, .position = k});
+      if (rise >= least[0] && !taken.has(k)) found[0].push_back({.violation = rise, .position = k});
+      if (fall >= least[1] && !taken.has(k)) found[1].push_back({.violation = fall, .position = k});
     }
     return found;
   };
@@ -51,8 +51,8 @@ Violators find_violators(const DualState& state, const ActiveSet& active,
   BothSides best = collect(0, size, kSampleStride, least);
   for (int side = 0; side < 2; ++side) {
     if (std::ssize(best[side]) <= rank) continue;
-    keep_most_urgent(best[side], rank);
-    least[side] = std::ranges::min(best[side], {}, &Violator::urgency).urgency;
+    keep_most_violating(best[side], rank);
+    least[side] = std::ranges::min(best[side], {}, &Violator::violation).violation;
   }
 
   constexpr Index kChunk = 1024;
@@ -68,7 +68,7 @@ Violators find_violators(const DualState& state, const ActiveSet& active,
       merged.insert(merged.end(), part[side].begin(), part[side].end());
       opposite += std::ssize(part[1 - side]);
     }
-    keep_most_urgent(merged, share_of_side(count, opposite));
+    keep_most_violating(merged, share_of_side(count, opposite));
     violators[side].resize(merged.size());
     std::ranges::transform(merged, violators[side].begin(), &Violator::position);
   });

@@ -13,11 +13,11 @@ using BlockValues = std::array<double, kRowsInBlock>;
 
 struct BlockTerms {
   BlockValues values;
-  BlockValues pulls;
+  BlockValues duals;
   BlockValues curvatures;
 
   LossTerms out() {
-    return {.values = values.data(), .pulls = pulls.data(), .curvatures = curvatures.data()};
+    return {.values = values.data(), .duals = duals.data(), .curvatures = curvatures.data()};
   }
 };
 

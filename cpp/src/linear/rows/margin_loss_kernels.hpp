@@ -11,7 +11,7 @@ constexpr Index kRowPadding = 8;
 /// One array each, times the rows' costs.
 struct LossTerms {
   double* values;
-  double* pulls;  ///< minus the slope, which is the row's dual variable
+  double* duals;  ///< minus the slope, which is the row's dual variable
   double* curvatures;
 };
 

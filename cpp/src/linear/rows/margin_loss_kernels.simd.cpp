@@ -20,7 +20,7 @@ void evaluate(MarginLoss loss, const double* margins, const double* costs, const
       const Terms at = terms_at(load(margins + i), i);
       const V cost = load(costs + i);
       simd::store(out.values + i, cost * at.value);
-      simd::store(out.pulls + i, -cost * at.slope);
+      simd::store(out.duals + i, -cost * at.slope);
       simd::store(out.curvatures + i,
                   cost * (loss == MarginLoss::kFbi ? at.safe_curvature : at.curvature));
     }

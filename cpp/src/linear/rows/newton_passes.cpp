@@ -41,9 +41,9 @@ class LocalNewtonPasses final : public NewtonPasses {
       sums.scalars[Sums::kLoss] += values.sum();
       // Fenchel's equality gives the conjugate at a slope of the loss.
       add_dual_terms(
-          block, values + head(terms.pulls.data(), block).array() * head(margins, block).array(),
+          block, values + head(terms.duals.data(), block).array() * head(margins, block).array(),
           sums);
-      sweep_->kernels().add_rows(block, terms.pulls.data(), sums.vectors.data(), width());
+      sweep_->kernels().add_rows(block, terms.duals.data(), sums.vectors.data(), width());
       sweep_->add_curvature(block, terms.curvatures.data(), curvature, sums);
     });
   }
@@ -73,26 +73,26 @@ class LocalNewtonPasses final : public NewtonPasses {
       BlockTerms terms;
       sweep_->loss_terms(loss, block, margins.data(), terms.out());
       sums.scalars[Sums::kLoss] += head(terms.values.data(), block).sum();
-      sums.scalars[Sums::kSlope] -= head(terms.pulls.data(), block).dot(head(changes, block));
+      sums.scalars[Sums::kSlope] -= head(terms.duals.data(), block).dot(head(changes, block));
     });
   }
 
  private:
-  /// Turns the block's margins from scores into errors. A row's class is the way that it pulls.
+  /// Turns the block's margins from scores into errors. A row's class is the sign of its dual.
   void add_squared_errors(const RowBlock& block, Curvature curvature, Sums& sums) {
     const Vector scores = margins_.segment(block.first, block.count);
     margins_.segment(block.first, block.count) -= head(&sweep_->data().targets[block.first], block);
     BlockTerms terms;
     sweep_->loss_terms(MarginLoss::kSquared, block, &margins_[block.first], terms.out());
-    std::array<BlockValues, 2> pulls{};
+    std::array<BlockValues, 2> duals{};
     for (Index i = 0; i < block.count; ++i) {
-      const int side = terms.pulls[i] > 0.0 ? 1 : 0;
-      pulls[side][i] = terms.pulls[i];
+      const int side = terms.duals[i] > 0.0 ? 1 : 0;
+      duals[side][i] = terms.duals[i];
       sums.scalars[Sums::kLoss] += terms.values[i];
-      sums.scalars[Sums::kDualTerms + side] += terms.values[i] + terms.pulls[i] * scores[i];
+      sums.scalars[Sums::kDualTerms + side] += terms.values[i] + terms.duals[i] * scores[i];
     }
     for (int side = 0; side < 2; ++side) {
-      sweep_->kernels().add_rows(block, pulls[side].data(), &sums.vectors(0, side), 0);
+      sweep_->kernels().add_rows(block, duals[side].data(), &sums.vectors(0, side), 0);
     }
     sweep_->add_curvature(block, terms.curvatures.data(), curvature, sums);
   }

@@ -19,8 +19,8 @@ class LocalRatePasses final : public RatePasses {
     const Curvature curvature = detail == Detail::kFullMetric       ? Curvature::kFull
                                 : detail == Detail::kDiagonalMetric ? Curvature::kDiagonal
                                                                     : Curvature::kNone;
-    const Index pulls = totals.class_gradients.cols() + Index{curvature != Curvature::kNone};
-    Sums sums = sweep_->run(pulls, curvature, [&](const RowBlock& block, Sums& part) {
+    const Index gradients = totals.class_gradients.cols() + Index{curvature != Curvature::kNone};
+    Sums sums = sweep_->run(gradients, curvature, [&](const RowBlock& block, Sums& part) {
       sum_block(block, model, bandwidth, curvature, part);
     });
     totals.class_gradients = std::move(sums.vectors);
@@ -82,15 +82,15 @@ class LocalRatePasses final : public RatePasses {
     }
     if (totals.mean_gradients.cols() == 0) return;
     // Summed apart, since neighbouring columns may share a cache line.
-    Vector pull = Vector::Zero(sweep_->width());
+    Vector gradient = Vector::Zero(sweep_->width());
     double total = 0.0;
     for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
       const double weight = mean.coefficients[entry] * densities_[mean.rows[entry]];
-      add_scaled((*data_->rows)[mean.rows[entry]], weight, pull.data());
+      add_scaled((*data_->rows)[mean.rows[entry]], weight, gradient.data());
       total += weight;
     }
-    pull[pull.size() - 1] = total;
-    totals.mean_gradients.col(k) = pull;
+    gradient[gradient.size() - 1] = total;
+    totals.mean_gradients.col(k) = gradient;
   }
 
   RowSweep* sweep_;

@@ -22,7 +22,7 @@ class SoftmaxPasses final : public NewtonPasses {
         mean_classes_(std::move(mean_classes)),
         has_intercept_(has_intercept),
         rivals_(sweep.costs().size(), classes),
-        pulls_(sweep.costs().size()),
+        duals_(sweep.costs().size()),
         curvatures_(sweep.costs().size()) {
     class_sums_ = sweep
                       .run(classes, Curvature::kNone,
@@ -64,21 +64,21 @@ class SoftmaxPasses final : public NewtonPasses {
           rivals_.middleRows(block.first, block.count) = rivals;
           BlockTerms terms;
           sweep_->loss_terms(loss, block, margins.data(), terms.out());
-          const auto pulls = pulls_.segment(block.first, block.count) =
-              head(terms.pulls.data(), block);
+          const auto duals = duals_.segment(block.first, block.count) =
+              head(terms.duals.data(), block);
           curvatures_.segment(block.first, block.count) = head(terms.curvatures.data(), block);
           const double value = head(terms.values.data(), block).sum();
           part.scalars[Sums::kLoss] += value;
           // Fenchel's equality gives the conjugate, which is minus the probabilities' entropy.
           part.scalars[Sums::kDualTerms] +=
-              value + pulls.dot(margin_changes(block, rivals, scores));
+              value + duals.dot(margin_changes(block, rivals, scores));
           for (Index k = 0; k < classes_; ++k) {
-            add_rows(block, part, k, [&](Index i) { return pulls_[i] * margin_slope(i, k); });
+            add_rows(block, part, k, [&](Index i) { return duals_[i] * margin_slope(i, k); });
             if (!with_diagonal) continue;
             const BlockValues own = weights_for(block, [&](Index i) {
               const double slope = margin_slope(i, k);
               return curvatures_[i] * slope * slope +
-                     pulls_[i] * rivals_(i, k) * (1.0 - rivals_(i, k));
+                     duals_[i] * rivals_(i, k) * (1.0 - rivals_(i, k));
             });
             sweep_->kernels().add_squares(block, own.data(), &part.vectors(0, classes_ + k));
           }
@@ -103,7 +103,7 @@ class SoftmaxPasses final : public NewtonPasses {
                                    const double beyond_rivals =
                                        changes_(i, k) - changes_(i, label(i)) + move;
                                    return curvatures_[i] * move * margin_slope(i, k) +
-                                          pulls_[i] * rivals_(i, k) * beyond_rivals;
+                                          duals_[i] * rivals_(i, k) * beyond_rivals;
                                  });
                                }
                              })
@@ -124,7 +124,7 @@ class SoftmaxPasses final : public NewtonPasses {
       sweep_->loss_terms(loss, block, margins.data(), terms.out());
       sums.scalars[Sums::kLoss] += head(terms.values.data(), block).sum();
       sums.scalars[Sums::kSlope] -=
-          head(terms.pulls.data(), block).dot(margin_changes(block, rivals, changes));
+          head(terms.duals.data(), block).dot(margin_changes(block, rivals, changes));
     });
   }
 
@@ -178,7 +178,7 @@ class SoftmaxPasses final : public NewtonPasses {
         const auto pair_weight = [&](Index i) {
           if (label(i) == k || label(i) == l)
             return curvatures_[i] * (rivals_(i, k) + rivals_(i, l));
-          return (pulls_[i] - curvatures_[i]) * rivals_(i, k) * rivals_(i, l);
+          return (duals_[i] - curvatures_[i]) * rivals_(i, k) * rivals_(i, l);
         };
         const Matrix pair =
             sweep_
@@ -200,7 +200,7 @@ class SoftmaxPasses final : public NewtonPasses {
         }
       }
     }
-    // A move that all classes share changes nothing, and nothing pulls that way. Curvature along it
+    // A move that all classes share changes nothing, and has no gradient. Curvature along it
     // leaves the step as it is, and makes the matrix definite.
     diagonal /= static_cast<double>(classes_ * classes_);
     for (Index j = 0; j <= columns; ++j) {
@@ -213,22 +213,22 @@ class SoftmaxPasses final : public NewtonPasses {
 
   // Free intercepts need each class's probabilities to add up to its own costs. Mixing a little of
   // one distribution into every row's does that, and entropy is concave. The first column becomes
-  // the pull of that dual point, and the second what it lacks of the true pull.
+  // Σ α z at that dual point, and the second what it lacks of the true sum.
   void balance(Sums& sums) const {
-    const Matrix pull = sums.vectors.leftCols(classes_);
+    const Matrix dual_weights = sums.vectors.leftCols(classes_);
     const Vector totals = class_sums_.bottomRows<1>().transpose();
-    const Vector surplus = -pull.bottomRows<1>().transpose();
+    const Vector surplus = -dual_weights.bottomRows<1>().transpose();
     const double share =
         has_intercept_ ? std::max(0.0, surplus.cwiseQuotient(totals + surplus).maxCoeff()) : 0.0;
-    Matrix feasible = pull;
+    Matrix feasible = dual_weights;
     if (has_intercept_) {
       const Vector mixed_in = (share * totals - (1.0 - share) * surplus) / totals.sum();
-      feasible +=
-          share * (class_sums_ - pull) - product(class_sums_.rowwise().sum(), mixed_in.transpose());
+      feasible += share * (class_sums_ - dual_weights) -
+                  product(class_sums_.rowwise().sum(), mixed_in.transpose());
     }
     sums.scalars[Sums::kDualTerms] *= 1.0 - share;
     sums.vectors.resize(width(), 2);
-    sums.vectors << stacked(feasible), stacked(pull - feasible);
+    sums.vectors << stacked(feasible), stacked(dual_weights - feasible);
   }
 
   RowSweep* sweep_;
@@ -239,7 +239,7 @@ class SoftmaxPasses final : public NewtonPasses {
   // A padded row for each row, as of the last derivatives():
   Matrix scores_;
   Matrix rivals_;  ///< q, with a zero for the row's own class
-  Vector pulls_;
+  Vector duals_;
   Vector curvatures_;
   Matrix changes_;  ///< of the scores, along the last direction
 };

@@ -12,25 +12,25 @@ namespace fairmargin {
 /// T = KA, where the columns of A are the data's means. A value between two rows of large means
 /// is made once for both.
 template <class Real>
-Matrix mean_responses(const TrainingSet& data, KernelMatrix<Real>& kernel);
+Matrix kernel_mean_products(const TrainingSet& data, KernelMatrix<Real>& kernel);
 
 /// The same for the classes' problems of one set of rows. All their means are multiplied at once,
 /// so that they share kernel values, and those that several classes have count once.
-class SharedResponses {
+class SharedMeanProducts {
  public:
   /// `all` has every class's means.
-  explicit SharedResponses(TrainingSet all);
+  explicit SharedMeanProducts(TrainingSet all);
 
   /// T for the means at these places. `arithmetic` tells apart kernels that round differently.
   template <class Real>
   Matrix of(Indices places, KernelMatrix<Real>& kernel, int arithmetic) {
     if (places.empty()) return Matrix::Zero(distinct_.size(), 0);
     auto [made, is_new] = made_.try_emplace(arithmetic);
-    if (is_new) made->second = mean_responses(distinct_, kernel);
-    Matrix responses(distinct_.size(), std::ssize(places));
-    for (Index k = 0; k < responses.cols(); ++k)
-      responses.col(k) = made->second.col(column_of_[places[k]]);
-    return responses;
+    if (is_new) made->second = kernel_mean_products(distinct_, kernel);
+    Matrix mean_products(distinct_.size(), std::ssize(places));
+    for (Index k = 0; k < mean_products.cols(); ++k)
+      mean_products.col(k) = made->second.col(column_of_[places[k]]);
+    return mean_products;
   }
 
   [[nodiscard]] Index count() const { return std::ssize(distinct_.means); }

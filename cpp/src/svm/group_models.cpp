@@ -1,4 +1,4 @@
-#include "svm/responses.hpp"
+#include "svm/group_models.hpp"
 
 #include <algorithm>
 #include <array>
@@ -36,7 +36,7 @@ Matrix targets_of(const Problem& problem) {
 }  // namespace
 
 /// Σ cost φ φᵀ and Σ cost φ targetsᵀ
-struct Responses::Moments {
+struct GroupModels::Moments {
   Matrix gram;
   Matrix products;
 
@@ -45,8 +45,9 @@ struct Responses::Moments {
   }
 };
 
-Responses::Responses(const Problem& problem, const KernelSvmSettings& settings,
-                     std::span<const Index> folds, std::span<const Index> candidates, Team& team)
+GroupModels::GroupModels(const Problem& problem, const KernelSvmSettings& settings,
+                         std::span<const Index> folds, std::span<const Index> candidates,
+                         Team& team)
     : team_(&team), data_(problem, settings, team, {}) {
   if (settings.kernel.kind == KernelKind::kPrecomputed) {
     kernel_ = precomputed_kernel(problem.features, data_.original_row, team);
@@ -104,7 +105,7 @@ Responses::Responses(const Problem& problem, const KernelSvmSettings& settings,
 }
 
 /// Evenly spaced among the distinct rows in their first order, so that repeats change nothing.
-void Responses::choose_landmarks(const Problem& problem, Indices candidates) {
+void GroupModels::choose_landmarks(const Problem& problem, Indices candidates) {
   std::vector<Index> rows(candidates.begin(), candidates.end());
   if (rows.empty()) rows = data_.original_row;
   std::erase_if(rows, [&](Index row) { return problem.costs[row] == 0.0; });
@@ -123,7 +124,7 @@ void Responses::choose_landmarks(const Problem& problem, Indices candidates) {
   if (scatter > 0.0) penalty_ /= scatter;
 }
 
-Matrix Responses::features(Indices rows) {
+Matrix GroupModels::features(Indices rows) {
   Matrix values = Matrix::Ones(std::ssize(landmarks_) + 1, std::ssize(rows));
   std::vector<Index> merged;
   std::vector<double*> columns;
@@ -136,8 +137,8 @@ Matrix Responses::features(Indices rows) {
   return values;
 }
 
-Responses::Moments Responses::moments_of(const Problem& problem, Indices rows,
-                                         const Matrix& targets) {
+GroupModels::Moments GroupModels::moments_of(const Problem& problem, Indices rows,
+                                             const Matrix& targets) {
   const Index width = std::ssize(landmarks_) + 1;
   Moments moments{.gram = Matrix::Zero(width, width),
                   .products = Matrix::Zero(width, targets.rows())};
@@ -162,7 +163,7 @@ Responses::Moments Responses::moments_of(const Problem& problem, Indices rows,
   return moments;
 }
 
-Matrix Responses::solve(const Moments& moments, double ridge) const {
+Matrix GroupModels::solve(const Moments& moments, double ridge) const {
   const Index count = std::ssize(landmarks_);
   const double scatter = moments.gram.diagonal().head(count).sum() / static_cast<double>(count);
   const Matrix system = moments.gram + ridge * scatter * penalty_;
@@ -172,7 +173,7 @@ Matrix Responses::solve(const Moments& moments, double ridge) const {
   return solution;
 }
 
-void Responses::add_to(KernelSvmResult& model, const Vector& weights) const {
+void GroupModels::add_to(KernelSvmResult& model, const Vector& weights) const {
   const Vector combined = product(coefficients_, weights);
   const Index count = std::ssize(landmarks_);
   for (Index k = 0; k < count; ++k) {

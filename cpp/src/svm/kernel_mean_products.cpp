@@ -1,4 +1,4 @@
-#include "svm/mean_responses.hpp"
+#include "svm/kernel_mean_products.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -63,13 +63,13 @@ std::vector<Index> sharing_means(const TrainingSet& data, std::vector<bool>& has
 }  // namespace
 
 template <class Real>
-Matrix mean_responses(const TrainingSet& data, KernelMatrix<Real>& kernel) {
+Matrix kernel_mean_products(const TrainingSet& data, KernelMatrix<Real>& kernel) {
   // In the data's order, rows of equal length follow each other, for the branch predictor.
   std::vector<ScoreMean> means(data.means.size());
   std::ranges::transform(data.means, means.begin(), in_row_order);
-  Matrix responses = Matrix::Zero(data.size(), std::ssize(data.means));
+  Matrix mean_products = Matrix::Zero(data.size(), std::ssize(data.means));
   const auto store = [&](Indices rows, const std::vector<double>& sums, Index column) {
-    for (std::size_t k = 0; k < rows.size(); ++k) responses(rows[k], column) = sums[k];
+    for (std::size_t k = 0; k < rows.size(); ++k) mean_products(rows[k], column) = sums[k];
   };
   std::vector<bool> is_shared(data.size());
   const std::vector<Index> sharing = sharing_means(data, is_shared);
@@ -77,7 +77,7 @@ Matrix mean_responses(const TrainingSet& data, KernelMatrix<Real>& kernel) {
   std::vector<Index> others = all;
   std::erase_if(others, [&](Index row) { return is_shared[row]; });
 
-  for (Index k = 0; k < responses.cols(); ++k) {
+  for (Index k = 0; k < mean_products.cols(); ++k) {
     const auto& [rows, weights] = means[k];
     const bool shares = std::ranges::binary_search(sharing, k);
     const Indices targets = shares ? others : all;
@@ -101,10 +101,10 @@ Matrix mean_responses(const TrainingSet& data, KernelMatrix<Real>& kernel) {
       store(rows, sums, j);
     }
   }
-  return responses;
+  return mean_products;
 }
 
-SharedResponses::SharedResponses(TrainingSet all) : distinct_(std::move(all)) {
+SharedMeanProducts::SharedMeanProducts(TrainingSet all) : distinct_(std::move(all)) {
   std::vector<ScoreMean>& means = distinct_.means;
   for (ScoreMean& mean : std::exchange(means, {})) {
     column_of_.push_back(std::ranges::find(means, mean) - means.begin());
@@ -112,7 +112,7 @@ SharedResponses::SharedResponses(TrainingSet all) : distinct_(std::move(all)) {
   }
 }
 
-template Matrix mean_responses(const TrainingSet&, KernelMatrix<float>&);
-template Matrix mean_responses(const TrainingSet&, KernelMatrix<double>&);
+template Matrix kernel_mean_products(const TrainingSet&, KernelMatrix<float>&);
+template Matrix kernel_mean_products(const TrainingSet&, KernelMatrix<double>&);
 
 }  // namespace fairmargin

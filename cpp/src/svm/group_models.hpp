@@ -14,20 +14,21 @@ namespace fairmargin {
 /// The directions in which a kernel model moves to change its rates.
 ///
 /// The best classifier under bounds on rates thresholds  E[sign | x] - Σ λₖ E[aₖ | x],  where aₖ is
-/// a row's coefficient in mean k, relative to its cost. A *response* estimates one of those
+/// a row's coefficient in mean k, relative to its cost. A *group model* estimates one of those
 /// expectations, by ridge regression on the kernel values of a few landmarks. The first is the
 /// sign's, which unlike an SVM's score does not level off at ±1.
-class Responses {
+class GroupModels {
  public:
   /// `folds` is as from deal_folds. `candidates` are the problem's rows that may be landmarks; if
   /// it is empty, all may.
-  Responses(const Problem& problem, const KernelSvmSettings& settings, std::span<const Index> folds,
-            std::span<const Index> candidates, Team& team);
+  GroupModels(const Problem& problem, const KernelSvmSettings& settings,
+              std::span<const Index> folds, std::span<const Index> candidates, Team& team);
 
-  /// A column for each response: its value on each of the problem's rows, without that row's fold.
+  /// A column for each group model: its value on each of the problem's rows, without that row's
+  /// fold.
   [[nodiscard]] const Matrix& held_out() const { return held_out_; }
 
-  /// The same of the responses as fitted on all rows.
+  /// The same of the group models as fitted on all rows.
   [[nodiscard]] const Matrix& fitted() const { return fitted_; }
 
   /// Adds a combination of those to a model's coefficients and intercept.
@@ -49,8 +50,8 @@ class Responses {
   std::unique_ptr<KernelMatrix<double>> kernel_;
   std::vector<Index> landmarks_;  ///< rows of `data_`
   Vector centre_;
-  Matrix penalty_;       ///< the landmarks' kernel matrix, so that it is the response's own norm
-  Matrix coefficients_;  ///< a column for each response, ending in its intercept
+  Matrix penalty_;       ///< the landmarks' kernel matrix, so that it is the group model's own norm
+  Matrix coefficients_;  ///< a column for each group model, ending in its intercept
   Matrix held_out_;
   Matrix fitted_;
 };
