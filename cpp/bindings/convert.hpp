@@ -3,14 +3,12 @@
 
 #include <pybind11/numpy.h>
 #include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
 
 #include <algorithm>
 #include <functional>
 #include <span>
 #include <vector>
 
-#include "data/class_problem.hpp"
 #include "fairmargin/problem.hpp"
 #include "gil.hpp"
 
@@ -94,7 +92,6 @@ MatrixView as_matrix(py::handle object);
 
 /// Borrows from a `fairmargin._backend.records.Problem`.
 Problem as_problem(py::handle object);
-ClassProblem as_class_problem(py::handle object);
 
 /// Copies five numbers a band, or None.
 std::vector<RateLimits> as_rate_limits(py::handle numbers);

@@ -122,9 +122,9 @@ TEST_F(CudaSvm, NearRowsFarFromTheOriginKeepTheirDigits) {
 template <class Real>
 struct Round {
   Round(Backend<Real>& backend, DualState& state, Index tile_rows) : active(state) {
-    const std::vector<double> responses = gaussian(3 * state.size(), 4);
+    const std::vector<double> mean_products = gaussian(3 * state.size(), 4);
     const std::vector<double> multipliers{0.3, 0.0, -0.2};
-    backend.set_responses(responses);
+    backend.set_mean_products(mean_products);
     backend.take_over(active);
     SparseVector changes;
     for (Index i = 0; i < state.size(); i += 61) {
@@ -141,8 +141,8 @@ struct Round {
     std::vector<Real> rise_penalties(stride, kPenaltyAtBound<Real>),
         fall_penalties = rise_penalties;
     for (Index i = 0; i < tile_rows; ++i) {
-      factors[i] = static_cast<Real>(0.01 * responses[i]);
-      factors[stride + i] = static_cast<Real>(0.01 * responses[i + 1]);
+      factors[i] = static_cast<Real>(0.01 * mean_products[i]);
+      factors[stride + i] = static_cast<Real>(0.01 * mean_products[i + 1]);
       residuals[i] = static_cast<Real>(active.residuals()[i]);
       if (state.can_rise(i)) rise_penalties[i] = 0;
       if (state.can_fall(i)) fall_penalties[i] = 0;
@@ -219,8 +219,8 @@ TEST_F(CudaSvm, SmallFitsAndTheirScoresMatchTheCpu) {
     settings.kernel = density == 1.0 ? kRbf : kCubic;
     settings.tolerance = 1e-8;
     const Problem problem = task.problem(density == 1.0 ? 0.05 : 0.0);
-    const KernelSvmResult expected = fit_kernel_svm(problem, settings);
-    const KernelSvmResult result = fit_kernel_svm(problem, settings, on_gpu());
+    const KernelSvmResult expected = fit_kernel_svm(problem, settings).front();
+    const KernelSvmResult result = fit_kernel_svm(problem, settings, on_gpu()).front();
     EXPECT_EQ(result.certificate.status, Status::kOptimal);
     expect_near(result.scores, expected.scores, 1e-6);
     const MatrixView view = task.features.view();
@@ -234,8 +234,8 @@ TEST_F(CudaSvm, AFitInFloat32MatchesTheCpuAndKeepsItsTilesOnTheDevice) {
   const FairTask task(1601, 3, 2, 0.5);
   KernelSvmSettings settings;
   settings.kernel = kRbf;
-  const KernelSvmResult expected = fit_kernel_svm(task.problem(), settings);
-  const KernelSvmResult result = fit_kernel_svm(task.problem(), settings, on_gpu());
+  const KernelSvmResult expected = fit_kernel_svm(task.problem(), settings).front();
+  const KernelSvmResult result = fit_kernel_svm(task.problem(), settings, on_gpu()).front();
   EXPECT_EQ(result.certificate.status, Status::kOptimal);
   EXPECT_FALSE(result.used_float64);
   EXPECT_NEAR(result.certificate.objective, expected.certificate.objective,

@@ -221,7 +221,7 @@ void TrainingSet::merge(const Problem& problem, std::span<const double> row_stre
   bands = checked_bands(constraints.band_starts, constraints.epsilon);
 }
 
-std::vector<Index> TrainingSet::single_out(Index label, std::span<const Index> band_classes) {
+std::vector<Index> TrainingSet::to_one_vs_rest(Index label, std::span<const Index> band_classes) {
   for (Index i = 0; i < size(); ++i) signs[i] = targets[i] == static_cast<double>(label) ? 1 : -1;
   targets.clear();
   std::vector<ScoreMean> all_means = std::exchange(means, {});
@@ -245,9 +245,10 @@ std::vector<double> TrainingSet::expand(const std::vector<double>& values) const
   return expanded;
 }
 
-std::vector<double> TrainingSet::constraint_coefficients(const Vector& multipliers) const {
+std::vector<double> TrainingSet::constraint_coefficients(
+    std::span<const double> multipliers) const {
   std::vector<double> values(size());
-  for (Index k = 0; k < multipliers.size(); ++k) {
+  for (Index k = 0; k < std::ssize(multipliers); ++k) {
     for (std::size_t entry = 0; entry < means[k].rows.size(); ++entry) {
       values[means[k].rows[entry]] -= multipliers[k] * means[k].coefficients[entry];
     }
