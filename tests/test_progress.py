@@ -53,7 +53,7 @@ def test_a_bar_fills_and_changes_nothing(model, capsys):
 
 def test_the_bar_counts_digits_and_starts_again_for_each_solve(capsys):
     settings = progress.LinearSettings("logistic", None, 1e-6, -1, None)
-    with progress.showing_progress(FairRidge(verbose=True), settings) as shown:
+    with progress.showing_progress("FairRidge", settings) as shown:
         for report in [(0, np.inf), (1, 1.0), (2, 1e-2), (3, 0.1), (4, 0.0), (0, 1.0), (1, 1e-3)]:
             shown.progress(*report)
     text = capsys.readouterr().out

@@ -30,7 +30,7 @@ from saved_models.objects import OBJECTS
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
 FOLDER = Path(__file__).parent / "saved_models"
-LATEST = FOLDER / "ed2144f"
+LATEST = FOLDER / f"v{state.FORMAT_VERSION}"
 #: No library opens what its own later releases saved.
 SAVED_WITH = {"lightgbm": "4.6", "xgboost": "3.2", "sklearn": "1.9"}
 X, Y, GROUPS = base()
@@ -95,9 +95,12 @@ def assert_as_recorded(path, item, answers, tolerance=1e-9):
 def test_models_open_with_all_their_attributes(path):
     if (library := path.stem.partition("_")[0]) in SAVED_WITH:
         pytest.importorskip(library, minversion=SAVED_WITH[library])
-    model = boosters.loads(path.read_bytes())
+    models = [boosters.loads(path.read_bytes())]
+    if path.with_suffix(".zip").exists():
+        models.append(fairmargin.load(path.with_suffix(".zip")))
     is_single = library == "xgboost" or "float32" in path.stem
-    assert_as_recorded(path, model, use_model(path.stem, model), 1e-5 if is_single else 1e-9)
+    for model in models:
+        assert_as_recorded(path, model, use_model(path.stem, model), 1e-5 if is_single else 1e-9)
 
 
 @fixtures("objects")

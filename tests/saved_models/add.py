@@ -10,9 +10,10 @@ import sys
 import warnings
 from pathlib import Path
 
+import fairmargin
 from saved_models import boosters
 from saved_models.attributes import plain, public_attributes
-from saved_models.models import MODELS, fit_model, use_model
+from saved_models.models import MODELS, OF_OTHER_LEARNERS, fit_model, use_model
 from saved_models.objects import HOLDS_DATA, OBJECTS
 
 
@@ -31,6 +32,8 @@ if __name__ == "__main__":
         if not (path := folder / "models" / f"{name}.pickle").exists():
             model = fit_model(name)
             add(path, boosters.dumps(model), use_model(name, model), public_attributes(model))
+            if name not in OF_OTHER_LEARNERS:
+                fairmargin.save(model, path.with_suffix(".zip"))
     for name, (_, make, use) in OBJECTS.items():
         if not (path := folder / "objects" / f"{name}.pickle").exists():
             saved = pickle.dumps(item := make(), protocol=5)
