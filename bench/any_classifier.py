@@ -163,7 +163,7 @@ def show_time() -> None:
                 spent.append(perf_counter() - start)
                 return solution
 
-            with mock.patch.object(FrontierSolver, "final_solution", timed):
+            with mock.patch.object(FrontierSolver, "solve_best", timed):
                 fit = partial(model.fit, task.X, task.y, sensitive_features=task.groups)
                 seconds = best_seconds(fit, 2)
             selected = model.predict(task.X_test)
@@ -182,7 +182,7 @@ def show_time() -> None:
     print_table("Two groups and three folds", rows)
 
 
-TRACE_FRONTIER = FrontierSolver.final_solution
+TRACE_FRONTIER = FrontierSolver.solve_best
 
 
 def main() -> None:

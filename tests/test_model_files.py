@@ -5,6 +5,7 @@ import io
 import json
 import pickle
 import pickletools
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import make_scorer, recall_score
 from sklearn.model_selection import KFold
@@ -95,12 +97,34 @@ def test_a_loaded_wrapper_exports_and_saves_again(make, path):
 
 def test_parameters_and_labels_of_any_plain_kind(path):
     y = np.array([b"no", b"yes"])[PLAIN["y"]]
-    grid = {"C": np.array([0.5, np.inf]), "class_weight": [None, {b"yes": np.float32(2)}]}
+    grid = {
+        "C": np.array([0.5, np.inf]),
+        "max_iter": range(99, 100),
+        "class_weight": [None, {b"yes": np.float32(2)}],
+    }
     search = fm.FairSearchCV(fm.FairLogisticRegression(pos_label=b"yes"), grid, cv=KFold(2))
     fm.save(search.fit(**PLAIN | {"y": y}), path)
     assert repr(loaded := fm.load(path)) == repr(search)
     assert repr(loaded.cv_results_) == repr(search.cv_results_)
     assert loaded.predict(PLAIN["X"]).tolist() == search.predict(PLAIN["X"]).tolist()
+
+
+def test_a_users_notes_and_thread_limit_stay_and_requests_go(path):
+    learner = pytest.importorskip("xgboost").XGBClassifier(n_estimators=2, n_jobs=1)
+    with config_context(enable_metadata_routing=True):
+        model = fm.FairClassifierCV(learner.set_fit_request(sample_weight=True)).fit(**PLAIN)
+    model.version = "v1"
+    fm.save(model, path)
+    loaded = fm.load(path)
+    settings = json.loads(loaded.estimator_.get_booster().save_config())
+    assert (loaded.version, settings["learner"]["generic_param"]["nthread"]) == ("v1", "1")
+
+
+def test_a_file_that_was_unpacked_and_zipped_again_opens(path):
+    fm.save(model := fit_model("svc_rbf"), path)
+    shutil.unpack_archive(path, folder := path.with_name("unpacked"))
+    again = shutil.make_archive(path.with_name("again"), "zip", folder)
+    assert everything("svc_rbf", fm.load(again)) == everything("svc_rbf", model)
 
 
 def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
@@ -109,7 +133,7 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(path):
     search = fm.FairSearchCV(fm.FairLinearSVC(), {}, cv=2, scoring=make_scorer(recall_score))
     for other, text in [
         (fit_model("cv_pipeline"), "cannot hold a Pipeline"),
-        (search.fit(**PLAIN), "cannot hold a _Scorer"),
+        (search.fit(**PLAIN), "cannot hold a _Scorer .* model.scoring has"),
         (make_pipeline(model), "not a Pipeline"),
         (type("FairRidge", (fm.FairRidge,), {})(constraint=None).fit([[0], [1]], [0, 1]), "hold"),
     ]:

@@ -67,26 +67,27 @@ def of_proxy(sample: Sample, solution: Solution) -> list[Notice]:
 
 def of_missed_rules(outcome: Outcome, requirement: Requirement) -> list[Notice]:
     """Name the missed rules, and a refit that differs from its folds."""
-    constraints, is_held_out, texts = outcome.constraints, outcome.held_out is not None, []
+    constraints, is_out_of_fold, texts = outcome.constraints, outcome.out_of_fold is not None, []
     if outcome.missed:
         advice = "Loosen the rules, or add features."
         if coarse := _coarse_groups(constraints):
             advice = f"{coarse} Merge such groups, raise min_group_size, or loosen the rules."
-        elif is_held_out:
+        elif is_out_of_fold:
             advice = "Loosen the rules, or try a smoother model, such as FairLogisticRegression."
-        where = " out of fold" if is_held_out else ""
+        where = " out of fold" if is_out_of_fold else ""
         misses = "; and ".join(
             f"{requirement.name_of(each.rule)}{where}: {each.text}" for each in outcome.missed
         )
         texts.append(f"The fit missed {misses}. It returns the nearest useful model. {advice}")
     allowed = _TOLERATED_EXCESS + 0.5 / np.sqrt(max(_fewest_rows(constraints), HANDFUL))
-    for own, held_out in zip(outcome.own.verdicts, outcome.verdicts, strict=True):
-        excess, expected = np.nan_to_num([own.excess, held_out.excess], posinf=0)
+    for own, out_of_fold in zip(outcome.own.verdicts, outcome.verdicts, strict=True):
+        excess, expected = np.nan_to_num([own.excess, out_of_fold.excess], posinf=0)
         if excess > max(expected, 0) + allowed:
             texts.append(
                 f"On the training rows, predict is far from {requirement.name_of(own.rule)}: "
-                f"{own.text}. Out of fold it was {held_out.value:.4g}. So do not rely on gap_ or "
-                "meets_rules_: measure on new rows, and try a lower gamma or C, or a linear model."
+                f"{own.text}. Out of fold it was {out_of_fold.value:.4g}. So do not rely on gap_ "
+                "or meets_rules_: measure on new rows, and try a lower gamma or C, or a linear "
+                "model."
             )
             break
     return _of_fairness(texts)

@@ -2,7 +2,8 @@
 
 1. An estimator's `fit` reads X, y and the groups into rows and a `Sample`, and its parameters into
    a `Requirement`. It then calls `fit`, below, with what makes its `Solver`.
-2. `Solver.solve` calls the core, and returns a `Solution` with an immutable `Model`.
+2. `Solver.solve` calls the core, and returns a `Solution` with an immutable `Model`. The solvers
+   are in `_solvers/linear.py`, `_solvers/kernel.py` and `_wrapper/combination.py`.
 3. `measure` counts that model's rates and judges each rule, and `diagnosis` finds what to say.
 4. `FitResult.publish` gives the warnings, and returns the estimator's fitted attributes.
 """
@@ -72,7 +73,7 @@ def fit(
     if requirement.confidence is None:
         constraints = requirement.constraints(sample)
         solver = make_solver(rows, sample, constraints)
-        solution = solver.final_solution(None)
+        solution = solver.solve_best()
         outcome = measure(solution, solver, sample, constraints)
         result = _judged(name, solver, solution, outcome, requirement)
     else:
@@ -81,7 +82,7 @@ def fit(
         constraints = requirement.constraints(split.whole)
         solver = make_solver(split.rows, split.fitted, constraints.within(split.fitted))
         tested = solve_and_test(solver, split, requirement)
-        solution = solver.final_solution(tested.solution)
+        solution = solver.with_frontier(tested.solution)
         held_out = Outcome(
             solution, split.held_out, constraints.within(split.held_out), solver.class_weight
         )
@@ -150,7 +151,8 @@ def _judged(
 def _unconstrained_outcome(solver: Solver, bound: Outcome | RegressionOutcome) -> Any:
     """Solve once more with nothing binding, to learn whether the constraint is to blame."""
     constraints = build_constraints(None, solver.sample)
-    if isinstance(bound, Outcome) and bound.held_out is not None:  # So it is out of fold too.
+    if isinstance(bound, Outcome) and bound.out_of_fold is not None:
+        # Under rules that ask nothing, it is measured out of fold too, and so is comparable.
         constraints = solver.problem.constraints.unlimited()
     with collect_warnings():
         solution = replace(solver, progress_title=None).solve(constraints)

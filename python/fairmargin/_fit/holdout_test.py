@@ -108,7 +108,7 @@ class _Schedule:
         self._sample, self._constraints, self._test = sample, constraints, test
         assert solver.class_weight is not None
         self._class_weight = solver.class_weight[[1 - sample.positive, sample.positive]]
-        self._plain = plain.predictions if plain.held_out is None else plain.held_out
+        self._plain = plain.predictions if plain.out_of_fold is None else plain.out_of_fold
         self.plans = self._plans_on(constraints.bands, constraints.band_limits())
 
     def selected(self, predictions: NDArray[Any]) -> NDArray[Any]:

@@ -59,8 +59,8 @@ class Outcome:
             view.target_class for view in sample.one_vs_rest if view.target_class is not None
         ]
         self.own = measure(solution.predictions)
-        self.held_out = None if solution.held_out is None else measure(solution.held_out)
-        self.gap, self.confusion, self.verdicts, self.tables = self.held_out or self.own
+        self.out_of_fold = None if solution.out_of_fold is None else measure(solution.out_of_fold)
+        self.gap, self.confusion, self.verdicts, self.tables = self.out_of_fold or self.own
         #: A rule that cannot be measured has had its warning when the bands were made.
         self.missed = [
             each for each in self.verdicts if not each.holds and np.isfinite(each.excess)

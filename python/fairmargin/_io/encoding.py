@@ -5,6 +5,7 @@ Instances are listed once, each after those that it holds, and are referred to b
 """
 
 import io
+import json
 import math
 from collections.abc import Mapping
 from importlib import import_module
@@ -12,10 +13,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.utils.metadata_routing import MetadataRequest
 
-from fairmargin._base.state import FORMAT_KEY, Saved
+from fairmargin._base.state import Saved
 
-#: By module, the only classes that a file can hold. None of their own code runs to restore one.
+#: By module, the only classes that a file can hold. Each is restored from data alone.
 _CLASSES = {
     "fairmargin": (
         "FBIClassifier FairClassifierCV FairLinearSVC FairLogisticRegression FairProjection "
@@ -43,6 +45,8 @@ class Encoder:
         self.instances: list[dict[str, Any]] = []
         #: By identity. Each entry keeps its object alive, or another could take that identity.
         self._seen: dict[int, tuple[Any, Any]] = {}
+        #: The attributes that lead to the value at hand, for a message.
+        self._keys: list[str] = []
 
     def encode(self, value: Any) -> Any:
         kind = type(value)
@@ -52,16 +56,24 @@ class Encoder:
             return value if math.isfinite(value) else {"float": repr(value)}
         if kind is bytes:
             return {"bytes": value.hex()}
+        if kind is range:
+            return {"range": [value.start, value.stop, value.step]}
         if kind in (list, tuple):
             items = list(map(self.encode, value))
             return items if kind is list else {"tuple": items}
         if isinstance(value, dict):
-            return {"dict": [list(map(self.encode, pair)) for pair in value.items()]}
+            return {"dict": [self._encode_item(*item) for item in value.items()]}
         if isinstance(value, np.generic):
             return {"scalar": self.encode(np.array(value))}
         if id(value) not in self._seen:
             self._seen[id(value)] = value, self._encode_large(value)
         return self._seen[id(value)][1]
+
+    def _encode_item(self, key: Any, value: Any) -> list[Any]:
+        self._keys.append(str(key))
+        encoded = [self.encode(key), self.encode(value)]
+        self._keys.pop()
+        return encoded
 
     def _encode_large(self, value: Any) -> Any:
         if isinstance(value, np.ma.MaskedArray):
@@ -74,7 +86,7 @@ class Encoder:
         if type(value) in _SPARSE.values():
             parts = (value.data, value.indices, value.indptr)
             return {"sparse": self.encode([type(value).__name__, parts, value.shape])}
-        module, name = _public_name(type(value))
+        module, name = _public_name(type(value), ".".join(["model", *self._keys]))
         state = self.encode(self._state_of(value, module, name))
         self.instances.append({"module": module, "class": name, "state": state})
         return {"instance": len(self.instances) - 1}
@@ -84,15 +96,13 @@ class Encoder:
             text = value.model_to_string(num_iteration=-1).encode()
             return [self._add_file("boosters/{}.txt", text), value.best_iteration]
         if (module, name) == ("xgboost", "Booster"):
-            return self._add_file("boosters/{}.ubj", bytes(value.save_raw("ubj")))
+            threads = json.loads(value.save_config())["learner"]["generic_param"]["nthread"]
+            return [self._add_file("boosters/{}.ubj", bytes(value.save_raw("ubj"))), threads]
         if isinstance(value, tuple):
             return list(value)
-        if not isinstance(value, Saved):
-            return vars(value)
-        # What scikit-learn adds for routing metadata to `fit` is no part of a model.
-        own = {FORMAT_KEY, *value.get_params(deep=False)}  # type: ignore[attr-defined]
-        state = value.__getstate__().items()
-        return {k: v for k, v in state if k in own or k.endswith("_") or isinstance(v, dict)}
+        state = value.__getstate__() if isinstance(value, Saved) else vars(value)
+        # How metadata is routed to `fit` is no part of a model.
+        return {k: v for k, v in state.items() if not isinstance(v, MetadataRequest)}
 
     def _add_file(self, pattern: str, content: bytes) -> str:
         self.files[name := pattern.format(len(self.files))] = content
@@ -118,6 +128,8 @@ class Decoder:
                 return float(text)
             case "bytes", str(text):
                 return bytes.fromhex(text)
+            case "range", [start, stop, step]:
+                return range(start, stop, step)
             case "tuple", list(items):
                 return tuple(items)
             case "dict", list(pairs):
@@ -149,7 +161,7 @@ class Decoder:
             booster.best_iteration = state[1]
             return booster
         if (module, name) == ("xgboost", "Booster"):
-            return kind(model_file=bytearray(self._files[state]))
+            return kind({"nthread": state[1]}, model_file=bytearray(self._files[state[0]]))
         if issubclass(kind, tuple):
             return kind(*state)
         instance = object.__new__(kind)
@@ -157,14 +169,15 @@ class Decoder:
         return instance
 
 
-def _public_name(kind: type) -> tuple[str, str]:
+def _public_name(kind: type, place: str) -> tuple[str, str]:
     name = kind.__name__
     for module, names in _CLASSES.items():
         is_candidate = name in names.split() and kind.__module__.startswith(module)
         if is_candidate and getattr(import_module(module), name) is kind:
             return module, name
     raise ValueError(
-        f"A model file cannot hold a {name} from {kind.__module__}. It takes this library's "
-        "estimators, with one of those, LightGBM or XGBoost as a learner, and plain values as "
-        "parameters. Save any other model with pickle or skops."
+        f"A model file cannot hold a {name} from {kind.__module__}, which {place} has. It takes "
+        "this library's estimators but not their subclasses, with one of those, LightGBM or "
+        "XGBoost as a learner, and plain values as parameters. Save any other model with pickle "
+        "or skops."
     )

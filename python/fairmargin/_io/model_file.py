@@ -94,7 +94,7 @@ def load(path: str | os.PathLike[str]) -> Any:
 
 def _members(content: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
-        members = archive.infolist()
+        members = [each for each in archive.infolist() if not each.is_dir()]
         if sum(each.file_size for each in members) > _MOST_GROWTH * len(content):
             raise ValueError(f"it would unpack to over {_MOST_GROWTH} times its size")
         if any(

@@ -52,7 +52,7 @@ class KernelSolver(Solver):
             results = [self.scale.restore(results[0])]
         solution = self._solution(results)
         # Rows out of fold would show it themselves.
-        is_in_doubt = settings.kernel.kind == "rbf" and solution.held_out is None
+        is_in_doubt = settings.kernel.kind == "rbf" and solution.out_of_fold is None
         memorises = _memorises_targets if self.scale else _memorises_labels
         if constraints.bands and is_in_doubt and memorises(results, self.sample):
             return solution._replace(findings=(_NARROW_KERNEL,))
@@ -93,14 +93,14 @@ class KernelSolver(Solver):
         if self.scale:
             errors = np.square(self.sample.residuals(judged))
             return Solution(model, convergence, judged, squared_errors=errors)
-        is_held_out = bool(len(results[0]["fitted_scores"]))
+        is_out_of_fold = bool(len(results[0]["fitted_scores"]))
         predictions = settled_decisions(
-            columns_of(results, "fitted_scores") if is_held_out else judged,
+            columns_of(results, "fitted_scores") if is_out_of_fold else judged,
             max(self.settings.tol, 1e-6),
             lambda rows: model.scores(X[rows], self.execution, is_once=True),
         )
-        held_out = decisions(judged) if is_held_out else None
-        return Solution(model, convergence, predictions, held_out, judged)
+        out_of_fold = decisions(judged) if is_out_of_fold else None
+        return Solution(model, convergence, predictions, out_of_fold, judged)
 
 
 def _as_if_new(results: list[KernelSvmResult]) -> FloatArray:

@@ -27,7 +27,7 @@ class Solution(NamedTuple):
     #: With many classes, the position of its class. For a regression, the value or a cell's mean.
     predictions: NDArray[Any]
     #: The same out of fold, where `gap_` is measured so.
-    held_out: NDArray[Any] | None = None
+    out_of_fold: NDArray[Any] | None = None
     #: For rows in memory, the scores on which the rules were judged. NaN where a row was ignored.
     scores: FloatArray | None = None
     #: For a regression: each row's, or a cell's mean.
@@ -99,9 +99,13 @@ class Solver(ABC):
     def n_columns(self) -> int:
         return int(self.problem.X.shape[1])
 
-    def final_solution(self, tested: Solution | None) -> Solution:
-        """Return what the fit keeps: the solution that a hold-out test has chosen, or the best."""
-        return tested or self.solve(self.problem.constraints)
+    def solve_best(self) -> Solution:
+        """Return the best solution under the problem's own constraints."""
+        return self.solve(self.problem.constraints)
+
+    def with_frontier(self, solution: Solution) -> Solution:
+        """Add the alternatives to a solution that was chosen elsewhere, if this solver has any."""
+        return solution
 
     def solve_path(self, parameter: str, values: Sequence[float]) -> Iterator[Solution]:
         """Solve for each "epsilon", or each factor "C" on the costs."""

@@ -31,8 +31,8 @@ def check_rules(rules: Any, max_gap: Any = None, constraint: Any = None) -> tupl
     for rule in given:
         if not isinstance(rule, Rule):
             raise ValueError(
-                "rules must be a list of MaxGap, MinRatio, EachGroup and Overall, from "
-                f"fairmargin.rules; got {rule!r}."
+                "rules must be a list of MaxGap, MinRatio and the like, from fairmargin.rules; "
+                f"got {rule!r}."
             )
     if max_gap is not None:
         if constraint is None:

@@ -16,7 +16,7 @@ from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._base.state import record
 from fairmargin._estimators.linear import FairLogisticRegression
 from fairmargin._wrapper.libraries import chained
-from fairmargin._wrapper.read_columns import columns_of, read_columns
+from fairmargin._wrapper.read_columns import read_columns, table_columns
 
 #: A wider table gets no bends, and a stronger penalty.
 _NARROW_COLUMNS = 64
@@ -56,7 +56,7 @@ class AdditiveFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             largest = abs(self._finite(X)).max(axis=0).toarray().ravel()
             self.scales = 1 / np.where(largest > 0, largest, 1)
             return self
-        every, self.moments = columns_of(X), {}
+        every, self.moments = table_columns(X), {}
         for j in self.columns.tolist():
             if (values := _numbers(every[j])) is not None:
                 finite = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
@@ -66,7 +66,7 @@ class AdditiveFeatures(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Any:
         if self.scales is not None:
             return self._finite(X) @ sparse.diags_array(self.scales)
-        every = columns_of(X.toarray() if sparse.issparse(X) else X)
+        every = table_columns(X.toarray() if sparse.issparse(X) else X)
         dense, hashed = [np.zeros(len(every[0]))], []
         for j in self.columns.tolist():
             if not self.moments or j not in self.moments:

@@ -123,7 +123,7 @@ class CombinationSolver(Solver):
         # The search starts from the learner's columns as they are, but for their common scale.
         varying = scales[:outputs][np.isfinite(scales[:outputs])]
         centres[:outputs], scales[:outputs] = 0, varying.mean() if len(varying) else 1
-        # It would magnify the last digits, in which a learner's names for the classes show.
+        # Renaming the labels changes a learner's last digits, which the search would magnify.
         rounded = ((columns - centres) / scales).astype(np.float32)
         scaled = order.problem._replace(X=np.ascontiguousarray(rounded, np.float64))
         tables = np.concatenate([order.limits(each) for each in limits])

@@ -54,7 +54,7 @@ def _declared(learner: Any, sample: Sample) -> FloatArray | None:
 def _log_costs(
     scores: FloatArray, sample: Sample, weights: FloatArray, are_log_odds: bool
 ) -> FloatArray:
-    """Those of the commonest class are 0."""
+    """Return the logarithm of each class's cost over that of the commonest class."""
     rows, ranks = sample.is_present, sample.class_ranks
     labels, weights = ranks[sample.labels[rows]], weights[rows] / weights.max()
     scores = scores[rows] if scores.ndim > 1 else np.outer(scores[rows], [0, 1])

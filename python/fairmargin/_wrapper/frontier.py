@@ -55,7 +55,13 @@ class Frontier(NamedTuple):
 
 
 class FrontierSolver(CombinationSolver):
-    def final_solution(self, tested: Solution | None) -> Solution:
+    def solve_best(self) -> Solution:
+        return self._trace(None)
+
+    def with_frontier(self, solution: Solution) -> Solution:
+        return self._trace(solution)
+
+    def _trace(self, tested: Solution | None) -> Solution:
         """Take the frontier's best model, unless a hold-out test has chosen one."""
         weights = self._candidates()
         chosen = None if tested is None else 0
@@ -135,7 +141,7 @@ class FrontierSolver(CombinationSolver):
         return [(view, band) for view, part in pairs for band in getattr(part, kind)]
 
     def _outcome(self, weights: FloatArray) -> tuple[NDArray[Any], Outcome]:
-        solution = self.solution_of(weights)._replace(held_out=None)
+        solution = self.solution_of(weights)._replace(out_of_fold=None)
         outcome = Outcome(solution, self.sample, self.problem.constraints, self.class_weight)
         return solution.predictions, outcome
 

@@ -16,7 +16,7 @@ _ROWS_IN_ALL, _ROWS_OF_A_COLUMN = 2**14, (2, 512)
 _ENTRIES_AT_ONCE = 2**22
 
 
-def columns_of(X: Any) -> list[Any]:
+def table_columns(X: Any) -> list[Any]:
     if isinstance(X, np.ndarray) and X.ndim > 2:
         X = X.reshape(len(X), -1)
     return [column for _, column in split_columns(X, "X")]
@@ -33,7 +33,7 @@ def read_columns(X: Any, scores_of: Callable[[Any], FloatArray] | None) -> Codes
         X = X.tocsr()
         columns, n_rows, row_size = np.unique(X.indices), X.shape[0], 1 + X.nnz // X.shape[0]
     else:
-        columns = np.arange(row_size := len(columns_of(X)))
+        columns = np.arange(row_size := len(table_columns(X)))
         n_rows = len(X)
     if scores_of is None or len(columns) < 2:
         return columns
@@ -57,7 +57,7 @@ def _changed_sparse(X: Any, rows: Codes, columns: Codes) -> Any:
 
 def _changed_dense(X: Any, rows: Codes, columns: Codes) -> Any:
     """`rows[k]` get, in `columns[k]`, values from all over that column."""
-    every, sources = columns_of(X), {}
+    every, sources = table_columns(X), {}
     for k, column in enumerate(columns.tolist()):
         firsts = np.unique(np.asarray(every[column]).astype(str), return_index=True)[1]
         sources[column] = rows.copy()

@@ -20,7 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from fairmargin._base.arrays import Mask
 from fairmargin._base.parameters import check_flag, check_integer
-from fairmargin._base.rule import Rule as RateRule
+from fairmargin._base.rule import Rule
 from fairmargin._base.state import public
 from fairmargin._data.containers import check_not_shuffled, is_dask, refuse_dask
 from fairmargin._data.features import check_columns, record_features
@@ -59,7 +59,7 @@ from fairmargin.selection._results import (
 )
 from fairmargin.selection._rules import BestWithinGap, BestWithinUnits, FairestNearBest, is_within
 
-Rule = Callable[[Mapping[str, Any]], int]
+RefitRule = Callable[[Mapping[str, Any]], int]
 
 
 def _best_has(method: str) -> Callable[["FairSearchCV"], bool]:
@@ -164,14 +164,14 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         param_grid: Mapping[str, Any] | list[dict[str, Any]],
         *,
         max_gap: float | None = None,
-        rules: Sequence[RateRule] | RateRule | None = None,
+        rules: Sequence[Rule] | Rule | None = None,
         min_group_size: int = 0,
         scoring: Any = None,
         constraint: str | None = None,
         pos_label: Any = None,
         intersect: bool | None = None,
         cv: Any = 5,
-        refit: bool | Rule = True,
+        refit: bool | RefitRule = True,
         n_jobs: int | None = None,
         verbose: int = 0,
         error_score: float | str = "raise",
@@ -423,7 +423,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
         default = "r2" if self._is_regression() else "accuracy"
         return {name: default if each is None else each for name, each in metrics.items()}
 
-    def _rule(self, score: str, has_rules: bool) -> Rule:
+    def _rule(self, score: str, has_rules: bool) -> RefitRule:
         if callable(self.refit):
             if has_rules:
                 raise ValueError(
@@ -447,7 +447,7 @@ class FairSearchCV(MetaEstimatorMixin, Classifier):  # type: ignore[misc]
             return None
         raise ValueError(f"error_score must be 'raise' or a number, not {value!r}.")
 
-    def _choice(self, rule: Rule, grid: list[list[Measurement]], is_outclassed: Mask) -> Any:
+    def _choice(self, rule: RefitRule, grid: list[list[Measurement]], is_outclassed: Mask) -> Any:
         results = self.cv_results_
         if not isinstance(rule, BestWithinGap | FairestNearBest):
             return rule(results)
