@@ -23,6 +23,8 @@ function(fairmargin_add_simd_sources target)
     target_compile_definitions(${objects} PRIVATE FAIRMARGIN_SIMD_SET=k${set})
     # -O3 in every build type: an inline function left out of line could be shared between sets.
     fairmargin_compile_options(${objects} PRIVATE -O3 -ffp-contract=fast -fno-math-errno ${flags_${set}})
+    # Otherwise a loop's speed changes with the size of whatever the linker puts before it.
+    fairmargin_compile_options(${objects} PRIVATE -falign-functions=64 -falign-loops=32)
     target_sources(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
   endforeach()
 endfunction()

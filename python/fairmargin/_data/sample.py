@@ -80,6 +80,8 @@ class Sample:
     def class_ranks(self) -> Codes:
         """Each class's place from the commonest on. Ties go by first row, and never by name."""
         totals = np.bincount(self.labels, self.weights, len(self.classes))
+        if len(set(totals.tolist())) == len(totals):
+            return np.argsort(np.argsort(-totals))
         present = self.labels[self.is_present]
         first_rows = [np.argmax(present == label) for label in range(len(self.classes))]
         return np.argsort(np.lexsort((first_rows, -totals)))

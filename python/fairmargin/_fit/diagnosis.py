@@ -191,17 +191,17 @@ def _near_constant_classifier(
     requirement: Requirement,
     unconstrained: Callable[[], Outcome],
 ) -> Iterator[str]:
-    advice, is_constrained = solver.advice, bool(outcome.constraints.bands)
-    class_weight = requirement.class_weight
-    if class_weight is None and np.any(solver.class_weight != 1):  # A wrapped learner has its own.
-        class_weight = "balanced"
+    is_constrained = bool(outcome.constraints.bands)
     own, rows = outcome.own.confusion, "the training rows"
     if not own.is_near_constant:
         own, rows = outcome.confusion, "held-out rows"
     if not own.is_near_constant and is_constrained and outcome.judged:
         yield from _lost_classes(outcome, unconstrained)
-    if not own.is_near_constant or not (is_constrained or advice.is_approximate):
+    if not own.is_near_constant or not (is_constrained or solver.advice.is_approximate):
         return
+    advice, class_weight = solver.advice, requirement.class_weight
+    if class_weight is None and np.any(solver.class_weight != 1):  # A wrapped learner has its own.
+        class_weight = "balanced"
     if status == "iteration_limit":
         cause = "The fit stopped early, which may be the cause."
     elif not is_constrained:

@@ -62,7 +62,7 @@ class FitResult(NamedTuple):
         if self.solution.frontier is not None:
             return dict(attributes | self.solution.frontier.attributes())
         figures = ("objective", "duality_gap", "constraint_residual")
-        attributes |= {f"{name}_": dict(convergence)[name] for name in figures}
+        attributes |= {f"{name}_": value for name, value in convergence.items() if name in figures}
         return dict(attributes, n_iter_=np.array([convergence["iterations"]]))
 
 

@@ -26,10 +26,9 @@ class ClassOrder:
     def __init__(self, problem: Problem, sample: Sample) -> None:
         self.problem, given = problem, problem.constraints
         #: Each class's place in the core's order.
-        self.ranks = np.arange(len(sample.classes))
+        self.ranks = np.arange(len(sample.classes)) if given.limits is None else sample.class_ranks
         if given.limits is None:  # A convex fit has one optimum.
             return
-        self.ranks = sample.class_ranks
         self._is_of_first = not sample.has_many_classes and self.ranks[sample.positive] == 0
         if given.band_classes is not None:
             keys = self.ranks[given.band_classes]
@@ -41,7 +40,7 @@ class ClassOrder:
             problem = problem._replace(signs=-problem.signs if self.is_swapped else problem.signs)
         self._bands = np.argsort(keys, kind="stable")
         ordered = replace(
-            given.in_order(self._bands),
+            given if (keys[:-1] <= keys[1:]).all() else given.in_order(self._bands),
             limits=self.limits(given.band_limits()),
             band_classes=None if given.band_classes is None else keys[self._bands].astype(np.int64),
         )

@@ -56,10 +56,12 @@ class LinearModel(NamedTuple):
         return {"coef_": self.coef, "intercept_": self.intercept}
 
     def scores(self, X: Any, execution: Execution) -> FloatArray:
-        rows = np.require(np.atleast_2d(self.coef), np.float64, ["C", "ALIGNED"])
+        rows = np.require(self.coef, np.float64, ["C", "ALIGNED"])
+        if rows.ndim == 1:
+            return core.linear_scores(X, rows, float(self.intercept), execution)
         scores = [
             core.linear_scores(X, row, float(intercept), execution)
-            for row, intercept in zip(rows, np.atleast_1d(self.intercept), strict=True)
+            for row, intercept in zip(rows, np.asarray(self.intercept).flat, strict=True)
         ]
         return scores[0] if len(scores) == 1 else np.column_stack(scores)
 

@@ -175,12 +175,16 @@ def settled_decisions(
 def joint_convergence(results: Sequence[Any]) -> Convergence:
     """That of a model whose objective is the sum of its outputs'."""
     parts = [result["certificate"] for result in results]
-    return Convergence(
-        status=min((part["status"] for part in parts), key=_WORST_FIRST.index),
-        iterations=sum(part["iterations"] for part in parts),
-        objective=sum(part["objective"] for part in parts),
-        duality_gap=sum(part["duality_gap"] for part in parts),
-        constraint_residual=max(part["constraint_residual"] for part in parts),
+    return (
+        parts[0]
+        if len(parts) == 1
+        else Convergence(
+            status=min((part["status"] for part in parts), key=_WORST_FIRST.index),
+            iterations=sum(part["iterations"] for part in parts),
+            objective=sum(part["objective"] for part in parts),
+            duality_gap=sum(part["duality_gap"] for part in parts),
+            constraint_residual=max(part["constraint_residual"] for part in parts),
+        )
     )
 
 
