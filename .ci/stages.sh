@@ -49,7 +49,7 @@ stage_tests() {
   find . -mindepth 1 -maxdepth 1 ! -name .venv -exec rm -rf {} +
   # An sdist's files all bear one old date, which would hide changes from a kept build.
   tar --extract --touch --strip-components=1 --file "$work"/dist/*.tar.gz
-  PIP_QUIET=1 PYTEST_ADDOPTS="-q --durations=5 -n $cores" SKBUILD_BUILD_DIR="$work/release" \
+  PIP_QUIET=1 PYTEST_ADDOPTS="-q --durations=5 -n $cores --dist worksteal" SKBUILD_BUILD_DIR="$work/release" \
     SKBUILD_CMAKE_DEFINE=FAIRMARGIN_BENCHMARKS=ON bash -c "$command"
 }
 
@@ -69,7 +69,7 @@ stage_oldest() {
   cp -r "$package" "$environment"/lib/python*/site-packages/
   cd "$work/checkout"
   env -u FAIRMARGIN_DATA OMP_NUM_THREADS=1 "$environment/bin/python" -m pytest -q -r fE \
-    -n "$cores" --hypothesis-profile brief --ignore-glob '*_experiments.py'
+    -n "$cores" --dist worksteal --hypothesis-profile brief --ignore-glob '*_experiments.py'
 }
 
 # Some libraries' latest releases need a newer Python.

@@ -3,7 +3,9 @@ import sys
 
 import numpy as np
 import pytest
+import sklearn.ensemble  # noqa: F401 (it loads OpenMP, which must precede the limit)
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from devices import CUPY_STAND_IN, IS_EMULATED, why_no_gpu
 from fairmargin._backend.array_libraries import TORCH
@@ -23,6 +25,8 @@ settings.register_profile(
 settings.register_profile("sanitizer", settings.get_profile("quick"), max_examples=15)
 settings.register_profile("brief", settings.get_profile("quick"), max_examples=25)
 settings.load_profile("quick")
+# On tables this small, the boosters' threads only wait for each other and for other test processes.
+threadpool_limits(1, user_api="openmp")
 
 
 def pytest_addoption(parser):
