@@ -287,7 +287,7 @@ def test_a_column_that_the_learner_drops_stays_out_of_the_score(wrap, library):
         padded = np.pad(rows.to_numpy(), [(0, 0), (0, 1100 * (library == "wide"))])
         return sparse.csr_array(padded) if library is sparse else padded
 
-    columns = make_column_transformer((StandardScaler(), [0, 1, 2, 3]))
+    columns = make_column_transformer((StandardScaler(with_mean=False), [0, 1, 2, 3]))
     model = fit(wrap(make_pipeline(columns, LogisticRegression())), table(X, GROUPS))
     scores = model.decision_function(table(NEW, NEW_GROUPS))
     assert_array_equal(model.decision_function(table(NEW, 1 - NEW_GROUPS)), scores)
