@@ -35,6 +35,10 @@ _SAME_SCORE = 1e-3
 _EVALUATED = ("eval_set", "eval_X")
 
 
+def _rounds_of(booster: Any) -> int:
+    return Output([booster], True).rounds(1)
+
+
 class FairBooster(FrontierClassifier):
     #: It has the library's own ways with weights, starts and evaluation sets.
     _PLAIN: ClassVar[type[BoostedClassifier]]
@@ -131,11 +135,7 @@ class FairBooster(FrontierClassifier):
             return spread(np.vstack([parts, np.zeros(len(rows))]).T)
 
         is_steered = steering is not None and steering.is_steered
-        ends = (
-            steering.ends
-            if steering and is_steered
-            else [Output([self.estimator_], True).rounds(1)]
-        )
+        ends = steering.ends if steering and is_steered else [_rounds_of(self.estimator_)]
         model = ScaledBooster(
             self.estimator_, ends, np.append(np.ones(len(ends)), [0, 0]), is_steered
         )
@@ -168,13 +168,13 @@ class FairBooster(FrontierClassifier):
         each row's cost at the boundary."""
         plain, sample = self._PLAIN(self.estimator, xi=self.xi), data.sample
         given = data.X, sample, bool(data.metadata.keys() & {WEIGHTS, COSTS})
-        if not folds.any() or any(data.fit_params.get(name) is not None for name in _EVALUATED):
-            # The rules raise the validation loss, so early stopping goes by a fit without them.
+        if not folds.any():
             self.estimator_ = plain._fit_booster(*given, data.fit_params)
-            if not folds.any():
-                return None, np.ones(2), 1.0
-        stopped = getattr(self, "estimator_", None)
-        found = []
+            return None, np.ones(2), 1.0
+        best_rounds, found = None, []
+        if any(data.fit_params.get(name) is not None for name in _EVALUATED):
+            # The rules raise the validation loss, so early stopping goes by a fit without them.
+            best_rounds = _rounds_of(plain._fit_booster(*given, data.fit_params))
 
         @contextmanager
         def steer(
@@ -185,9 +185,8 @@ class FairBooster(FrontierClassifier):
             objective = core.ruled_objective(
                 problem, limits, folds, ratios if self.xi else None, float(self.xi)
             )
-            best = None if stopped is None else Output([stopped], True).rounds(1)
             with bar_of_fits(type(self).__name__, 1, self.verbose, "round") as bar:
-                steering = Steering(objective, folds, best, on_cpu, bar)
+                steering = Steering(objective, folds, best_rounds, on_cpu, bar)
                 found.append((steering, class_costs, ratios ** (self.xi / 2)))
                 self._attach(booster, data.X, arguments, steering)
                 # LightGBM copies its objective, and with a bound method would copy all this.
@@ -196,7 +195,7 @@ class FairBooster(FrontierClassifier):
 
         self.estimator_ = plain._fit_booster(*given, data.fit_params, steer)
         (steering, *_), rows = found[0], thinned(np.arange(len(folds)))
-        if (kept := Output([self.estimator_], True).rounds(1)) < max(steering.rounds, 1):
+        if (kept := _rounds_of(self.estimator_)) < max(steering.rounds, 1):
             raise ValueError(
                 f"The booster kept {kept} rounds. It needs at least one, and may stop early only "
                 "by the library's own setting or callback, or its folds would not match it."

@@ -19,7 +19,7 @@ from fairmargin._solvers.solver import Advice, Solution
 from fairmargin._stats.constraints import Constraints
 from fairmargin._stats.rule_sets import limits_of, stratum_of
 from fairmargin._stats.strata import ALL_ROWS
-from fairmargin._wrapper.costs import cheaper_shift
+from fairmargin._wrapper.costs import cheaper_shift, threshold_above
 from fairmargin._wrapper.frontier import FrontierSolver
 from fairmargin._wrapper.libraries import is_lightgbm
 from fairmargin._wrapper.outputs import Output
@@ -200,8 +200,7 @@ class SpanSolver(FrontierSolver):
         shares = np.append(np.cumsum(sizes[::-1])[::-1], 0) / sizes.sum()
         excess = np.abs(shares - shares.clip(low, high))
         best = int(np.where(excess == excess.min(), np.abs(shares - wanted), np.inf).argmin())
-        edges = np.concatenate([scores[:1] - 1, scores, scores[-1:] + 1])
-        return float(edges[best : best + 2].mean()), float(shares[best])
+        return threshold_above(scores, best), float(shares[best])
 
 
 def quota_of(constraints: Constraints) -> Limits:

@@ -56,8 +56,13 @@ def cheaper_shift(scores: FloatArray, costs: FloatArray, labels: Any) -> float:
     own, best = np.searchsorted(values, 0, side="right"), int(paid.argmin())
     if paid[own] - paid[best] <= _CLEARLY_CHEAPER * np.sqrt(abs(variance[own] - variance[best])):
         return 0.0
+    return -threshold_above(values, best)
+
+
+def threshold_above(values: FloatArray, count: int) -> float:
+    """Return one that lies above so many of the ascending, distinct values, and below the rest."""
     edges = np.concatenate([values[:1] - 1, values, values[-1:] + 1])
-    return -float(edges[best : best + 2].mean())
+    return float(edges[count : count + 2].mean())
 
 
 def _declared(learner: Any, sample: Sample) -> FloatArray | None:
