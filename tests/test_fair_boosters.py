@@ -180,6 +180,8 @@ def test_categories_that_would_abort_lightgbm_are_refused():
     )
     with pytest.raises(ValueError, match=r"cannot take \['b'\]"):
         fair(LightGBM()).fit(frame, Y, sensitive_features=TRAILS)
+    with pytest.raises(ValueError, match=r"cannot take \['b'\]"):
+        fairmargin.FairClassifierCV(LightGBM().trees()).fit(frame, Y, sensitive_features=TRAILS)
 
 
 def test_references_in_several_columns_with_gaps_level_nobody_down(booster):
@@ -330,8 +332,10 @@ def test_rows_that_teach_nothing_are_not_called_fair_in_silence(booster, rows):
     assert np.isfinite(model.decision_function(rows)).all()
 
 
-def test_another_byte_order_is_refused(booster):
+@pytest.mark.parametrize("is_wrapped", [False, True])
+def test_another_byte_order_is_refused(booster, is_wrapped):
     model, swapped = fair(booster, **PARITY), X.astype(X.dtype.newbyteorder())
+    model = fairmargin.FairClassifierCV(model.estimator, **PARITY) if is_wrapped else model
     with pytest.raises(ValueError, match="byte order"):
         model.fit(swapped, Y, sensitive_features=TRAILS)
     with pytest.raises(ValueError, match="byte order"):

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import lightgbm
-import narwhals as nw
 import numpy as np
 
 from fairmargin._backend.loss_kernel import Array
@@ -29,6 +28,7 @@ from fairmargin._estimators.boosting import (
     warn_of_raw_scores,
 )
 from fairmargin._warnings import warn_caller
+from fairmargin._wrapper.libraries import check_booster_rows
 
 __all__ = [
     "FBILGBMClassifier",
@@ -149,7 +149,7 @@ class FBILGBMClassifier(BoostedClassifier):
     def _train(
         self, booster: Any, X: Any, codes: Array, training: Training, fit_params: dict[str, Any]
     ) -> None:
-        _refuse_foreign_categories(X)
+        check_booster_rows(booster, X)
         fit_params["callbacks"] = list(fit_params.get("callbacks") or ())
         if training.evaluation_sizes:
             _choose_metrics(booster, training, fit_params)
@@ -252,17 +252,6 @@ def predict_proba(booster: lightgbm.Booster, data: Any, **options: Any) -> Float
     `options` go to `Booster.predict`. As there, an `init_score` of the training set is not added.
     """
     return probabilities(booster.predict(data, raw_score=True, **options))
-
-
-def _refuse_foreign_categories(X: Any) -> None:
-    """LightGBM 4.7 aborts the process on them."""
-    if nw.dependencies.is_polars_dataframe(X):
-        types = nw.from_native(X).schema
-        if names := [name for name, own in types.items() if own in (nw.Categorical, nw.Enum)]:
-            raise ValueError(
-                f"LightGBM reads categories only from pandas, so it cannot take {names}. Pass "
-                "X.to_pandas()."
-            )
 
 
 def _groups_of(dataset: Any) -> Codes | None:

@@ -28,6 +28,7 @@ from fairmargin._stats.constraints import Constraints
 from fairmargin._stats.verdicts import is_unchecked
 from fairmargin._warnings import warn_caller
 from fairmargin._wrapper.frontier import FrontierSolver, Points
+from fairmargin._wrapper.libraries import check_booster_rows
 
 _DEFAULT_MAX_GAP = 0.02
 #: The attributes that `select` changes, beside the model.
@@ -113,6 +114,7 @@ class FrontierClassifier(MetaEstimatorMixin, RuledClassifier, ABC):  # type: ign
         )
         if (data.sample.weights[data.sample.is_present] == 1).all():
             data.metadata.pop(WEIGHTS, None)  # So a learner that takes none can have absent rows.
+        check_booster_rows(self.estimator, X)
         prefix, _ = final_step(self.estimator)
         fit_params = {name.removeprefix(prefix): value for name, value in fit_params.items()}
         with self._draft() as draft:
@@ -133,6 +135,7 @@ class FrontierClassifier(MetaEstimatorMixin, RuledClassifier, ABC):  # type: ign
         self._require_fit("classes_")
         refuse_dask(X, "X")
         check_columns(self, X)
+        check_booster_rows(self.estimator, X)
         return np.asarray(self._model_.scores(X))
 
     def predict(self, X: Any) -> NDArray[Any]:

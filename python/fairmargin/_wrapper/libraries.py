@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
@@ -14,7 +15,7 @@ from sklearn.pipeline import Pipeline
 from fairmargin._data.containers import is_instance_of
 from fairmargin._delegate.rows import Rows
 from fairmargin._delegate.structure import final_step, parts
-from fairmargin._estimators.boosting import encode_evaluation_sets
+from fairmargin._estimators.boosting import check_matrix, encode_evaluation_sets
 
 
 def is_lightgbm(model: Any) -> bool:
@@ -31,6 +32,20 @@ def is_booster(model: Any) -> bool:
 
 def unwrap_frozen(estimator: Any) -> Any:
     return estimator.estimator if isinstance(estimator, FrozenEstimator) else estimator
+
+
+def check_booster_rows(learner: Any, X: Any) -> None:
+    """If the learner is a booster, refuse the rows that it would misread or abort on."""
+    if not is_booster(learner := unwrap_frozen(learner)):
+        return
+    check_matrix(X)
+    if is_lightgbm(learner) and nw.dependencies.is_polars_dataframe(X):
+        types = nw.from_native(X).schema
+        if names := [name for name, own in types.items() if own in (nw.Categorical, nw.Enum)]:
+            raise ValueError(
+                f"LightGBM reads categories only from pandas, so it cannot take {names}. Pass "
+                "X.to_pandas()."
+            )
 
 
 def predicting_steps(fitted: Any) -> Iterator[Any]:
