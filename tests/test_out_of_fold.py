@@ -2,6 +2,7 @@
 
 import warnings
 from functools import cache
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -21,9 +22,12 @@ from fairmargin import (
     FairSVR,
     FBIClassifier,
 )
+from fairmargin._solvers import kernel as kernel_solver
+from fairmargin.datasets import make_fair_classification
 from fairmargin.metrics import fairness_gap, fairness_report
 from fairmargin.rules import EachGroup, MaxGap, MinRatio, Overall
 from problems import base
+from reference import primal_objective
 from training_rows import on_training_rows
 
 LIMIT, FITS, ROWS, COLUMNS = 0.03, 8, 700, 100
@@ -389,3 +393,26 @@ def test_a_certificate_is_given_where_a_class_is_rare():
     assert_array_equal(
         selected[y == 1].mean() - selected[y == 0].mean() > [0.1, 0.2], [True, False]
     )
+
+
+@pytest.mark.parametrize("is_flipped", [False, True])
+def test_a_large_default_fit_closes_its_gap_without_folds(is_flipped):
+    X, y, groups = make_fair_classification(size=4, random_state=0)
+    X_new, y_new, groups_new = make_fair_classification(size=30, random_state=1)
+    model = FairSVC(0.3, pos_label=int(not is_flipped))
+    with mock.patch.object(kernel_solver, "_MOST_ADDED_ERRORS", 1.0):
+        model.fit(X, y ^ is_flipped, sensitive_features=groups)
+    with mock.patch.object(kernel_solver, "_MOST_ADDED_ERRORS", -1.0):
+        by_folds = clone(model).fit(X, y ^ is_flipped, sensitive_features=groups)
+    assert model.status_ == by_folds.status_ == "searched"
+    # Only the model of equal means has centres.
+    assert len(by_folds.support_vectors_) == len(by_folds.support_)
+    assert len(model.support_vectors_) > len(model.support_)
+    vectors, coefficients = model.support_vectors_, model.dual_coef_[0]
+    squared_norm = coefficients @ rbf_kernel(vectors, gamma=model.gamma_) @ coefficients
+    objective = primal_objective(model.decision_function(X), squared_norm, y ^ is_flipped, C=0.3)
+    assert model.objective_ == pytest.approx(objective, rel=1e-4)
+    selected = model.predict(X_new) ^ is_flipped
+    # The smaller group has 800 positives to fit on, so a rate has a standard error of 0.015.
+    assert fairness_gap(y_new, selected, sensitive_features=groups_new) < 0.05
+    assert np.mean(selected == y_new) > by_folds.score(X_new, y_new ^ is_flipped) - 0.02

@@ -26,6 +26,18 @@ Kernel as_kernel(py::handle object) {
           .degree = attribute(object, "degree").cast<int>()};
 }
 
+std::optional<SearchStart> as_start(py::handle object) {
+  if (object.is_none()) return {};
+  return SearchStart{
+      .coefficients = as_span<double>(attribute(object, "coefficients")),
+      .centre_coefficients = as_span<double>(attribute(object, "centre_coefficients")),
+      .intercept = attribute(object, "intercept").cast<double>(),
+      .scores = as_span<double>(attribute(object, "scores")),
+      .fitted_scores = as_span<double>(attribute(object, "fitted_scores")),
+      .objective = attribute(object, "objective").cast<double>(),
+      .duality_gap = attribute(object, "duality_gap").cast<double>()};
+}
+
 KernelSvmSettings as_settings(py::handle object, std::span<const RateLimits> limits) {
   return {.kernel = as_kernel(attribute(object, "kernel")),
           .tolerance = attribute(object, "tol").cast<double>(),
@@ -38,7 +50,8 @@ KernelSvmSettings as_settings(py::handle object, std::span<const RateLimits> lim
           .forecast = as_callback<double>(attribute(object, "forecast")),
           .rate_limits = limits,
           .with_own_parts = attribute(object, "with_own_parts").cast<bool>(),
-          .centres = attribute(object, "centres").cast<Index>()};
+          .centres = attribute(object, "centres").cast<Index>(),
+          .start = as_start(attribute(object, "start"))};
 }
 
 py::dict fields_of(const KernelSvmResult& result) {

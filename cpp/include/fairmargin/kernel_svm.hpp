@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,6 +21,17 @@ struct Kernel {
   double gamma = 1.0;
   double coef0 = 0.0;
   int degree = 3;
+};
+
+/// An earlier result for the same rows and costs, of two classes.
+struct SearchStart {
+  std::span<const double> coefficients;
+  std::span<const double> centre_coefficients;
+  double intercept = 0.0;
+  std::span<const double> scores;  ///< each by a model that has not bent to that row
+  std::span<const double> fitted_scores;
+  double objective = 0.0;
+  double duality_gap = 0.0;
 };
 
 struct KernelSvmSettings {
@@ -50,6 +62,9 @@ struct KernelSvmSettings {
   /// rows. Otherwise it holds every compared row, with a coefficient that reveals its means. The
   /// certificate is still that of the exact problem. Landmark models ignore it.
   Index centres = 0;
+  /// Optional, with `rate_limits`: the model to correct, which spares the fits without limits. The
+  /// result's duality gap is then from that model's problem, and its centres are that model's.
+  std::optional<SearchStart> start{};
 };
 
 struct KernelSvmResult {

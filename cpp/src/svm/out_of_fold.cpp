@@ -1,7 +1,7 @@
 // A kernel model can memorise its training rows, so its rates are bounded out of fold. The
 // unconstrained SVM's held-out scores and the held-out group models make a few columns, on which
 // the linear search runs. The same combination of those models, fitted on all rows, is one kernel
-// model.
+// model. A caller who has a model with held-out scores may give it in the SVM's place.
 #include "svm/out_of_fold.hpp"
 
 #include <algorithm>
@@ -79,20 +79,57 @@ KernelSvmResult fit_unconstrained(const Problem& problem, KernelSvmSettings sett
   return model;
 }
 
+KernelSvmResult model_of(const SearchStart& start, const Problem& problem) {
+  const auto copy = [](std::span<const double> values) {
+    return std::vector<double>(values.begin(), values.end());
+  };
+  for (const auto& values : {start.coefficients, start.scores, start.fitted_scores}) {
+    if (problem.classes != 0 || values.size() != problem.costs.size()) {
+      throw std::invalid_argument("A search's start needs two classes, and a value for each row.");
+    }
+  }
+  return {.certificate = {.objective = start.objective, .duality_gap = start.duality_gap},
+          .coefficients = copy(start.coefficients),
+          .intercept = start.intercept,
+          .weights = {},
+          .scores = copy(start.scores),
+          .alpha = {},
+          .fitted_scores = copy(start.fitted_scores),
+          .centre_coefficients = copy(start.centre_coefficients)};
+}
+
 Matrix beside(const Matrix& scores, const Matrix& group_models) {
   Matrix columns(group_models.rows(), scores.cols() + group_models.cols());
   columns << scores, group_models;
   return columns;
 }
 
-/// The unconstrained model's lower bound stays valid, so the duality gap says how much the bounds
-/// cost.
-void recompute_objective(const Problem& problem, KernelSvmResult& model) {
-  double objective = 0.0;
+double hinge_loss(const Problem& problem, std::size_t row, double score) {
+  return problem.costs[row] * std::max(0.0, 1.0 - problem.signs[row] * score);
+}
+
+/// The centres' part of ‖w‖², where w is `share` times the start's w₀, plus g from the rows.
+/// With w₀ = r + c, of rows and centres, c·w = share ‖w₀‖² + g·w₀ - r·w. All of these are known.
+double norm_from_centres(const Problem& problem, const SearchStart& start, double share,
+                         const KernelSvmResult& model) {
+  double product = 2 * share * start.objective;
+  for (std::size_t row = 0; row < model.scores.size(); ++row) {
+    if (std::isnan(model.scores[row])) continue;
+    const double added = model.coefficients[row] - share * start.coefficients[row];
+    product += added * (start.fitted_scores[row] - start.intercept) -
+               start.coefficients[row] * (model.scores[row] - model.intercept) -
+               2 * share * hinge_loss(problem, row, start.fitted_scores[row]);
+  }
+  return share * product;
+}
+
+/// The first model's lower bound stays valid, so the duality gap says how much the bounds cost.
+void recompute_objective(const Problem& problem, double centres_norm, KernelSvmResult& model) {
+  double objective = 0.5 * centres_norm;
   for (std::size_t row = 0; row < model.scores.size(); ++row) {
     if (std::isnan(model.scores[row])) continue;
     objective += 0.5 * model.coefficients[row] * (model.scores[row] - model.intercept) +
-                 problem.costs[row] * std::max(0.0, 1.0 - problem.signs[row] * model.scores[row]);
+                 hinge_loss(problem, row, model.scores[row]);
   }
   Certificate& certificate = model.certificate;
   certificate.duality_gap += std::max(0.0, objective - certificate.objective);
@@ -119,14 +156,15 @@ std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem,
   for (Index k = 0; k < outputs; ++k) {
     const OneVsRest own(problem, k);
     require_two_folds_a_class(own.problem(), folds);
-    const KernelSvmResult& model =
-        models.emplace_back(fit_unconstrained(own.problem(), settings, plain_fit, folds));
+    const KernelSvmResult& model = models.emplace_back(
+        settings.start ? model_of(*settings.start, problem)
+                       : fit_unconstrained(own.problem(), settings, plain_fit, folds));
     held_out.col(k) = as_vector(model.scores);
     fitted.col(k) = as_vector(model.fitted_scores);
     coefficients.col(k) = as_vector(model.coefficients);
     intercepts[k] = model.intercept;
   }
-  if (keeps_bounds(problem, held_out, bounds, team)) return models;
+  if (!settings.start && keeps_bounds(problem, held_out, bounds, team)) return models;
 
   // A landmark model must hold no other rows than its own.
   const std::vector<Index> candidates = settings.landmarks > 0
@@ -147,7 +185,10 @@ std::vector<KernelSvmResult> fit_with_bounded_rates(const Problem& problem,
     model.intercept = intercepts.dot(own.head(outputs)) + own[columns];
     group_models.add_to(model, own.segment(outputs, columns - outputs));
     model.scores = combined(fitted, own);
-    recompute_objective(OneVsRest(problem, k).problem(), model);
+    for (double& coefficient : model.centre_coefficients) coefficient *= own[0];
+    const double centres_norm =
+        settings.start ? norm_from_centres(problem, *settings.start, own[0], model) : 0.0;
+    recompute_objective(OneVsRest(problem, k).problem(), centres_norm, model);
     model.fitted_scores = std::exchange(model.scores, combined(held_out, own));
   }
   return models;

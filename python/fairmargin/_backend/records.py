@@ -42,6 +42,16 @@ class Kernel(NamedTuple):
     degree: int
 
 
+class SearchStart(NamedTuple):
+    coefficients: FloatArray
+    centre_coefficients: FloatArray
+    intercept: float
+    scores: FloatArray
+    fitted_scores: FloatArray
+    objective: float
+    duality_gap: float
+
+
 class KernelSvmSettings(NamedTuple):
     kernel: Kernel
     tol: float
@@ -55,6 +65,7 @@ class KernelSvmSettings(NamedTuple):
     forecast: Callable[[float], None] | None = None
     with_own_parts: bool = False
     centres: int = 0
+    start: SearchStart | None = None
 
 
 class KernelSvmResult(TypedDict):
@@ -86,8 +97,15 @@ class LinearSettings(NamedTuple):
     is_penalised: bool = True
     warm_start: FloatArray | None = None
     mean_noise: FloatArray | None = None
+    l1_ratio: float = 0.0
+    #: For each column: 1 or -1 for its weight's sign, 0 for either, and 2 for a weight of zero.
+    signs: NDArray[np.int8] | None = None
     #: From `prepare_rows`, to spare reading them again.
     prepared: object = None
+
+    @property
+    def is_sparse(self) -> bool:
+        return (self.is_penalised and self.l1_ratio > 0) or self.signs is not None
 
 
 class LinearResult(TypedDict):

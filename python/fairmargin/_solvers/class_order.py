@@ -17,7 +17,7 @@ from fairmargin._data.sample import Sample
 Result = TypeVar("Result")
 _LIMIT_DECIMALS = 12
 #: The fields of a result that change sign with the classes.
-_SIGNED = ("coefficients", "weights", "intercept", "scores", "fitted_scores")
+_SIGNED = ("coefficients", "centre_coefficients", "weights", "intercept", "scores", "fitted_scores")
 
 
 class ClassOrder:

@@ -8,7 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from fairmargin._backend import core
-from fairmargin._backend.records import KernelSvmResult, KernelSvmSettings, LinearSettings, Problem
+from fairmargin._backend.records import (
+    KernelSvmResult,
+    KernelSvmSettings,
+    LinearSettings,
+    Problem,
+    SearchStart,
+)
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._solvers.class_order import ClassOrder
 from fairmargin._solvers.folds import Folds
@@ -32,6 +38,11 @@ _PRIMAL_TOLERANCE = 1e-6
 #: Of the targets' spread. Where a regression's scores owe more to their own rows, on average, the
 #: estimate of that is too rough for a gap in means.
 _LARGEST_OWN_PART = 0.2
+#: With fewer, the folds of a search take no time worth saving.
+_MANY_ROWS = 10_000
+#: Equal means can spoil a model's ranking. That shows as a correction that costs more than this.
+_MOST_ADDED_ERRORS = 0.005
+_CENTRES = ("centre_values", "centre_indices", "centre_starts")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -43,13 +54,22 @@ class KernelSolver(Solver):
     def solve(self, constraints: Constraints) -> Solution:
         if constraints.limits is not None and self.settings.kernel.kind == "linear":
             return self._expanded(self._primal.solve(constraints))
-        order = ClassOrder(self.problem._replace(constraints=constraints), self.sample)
-        limited = self._settings_for(constraints)._replace(
-            rate_limits=order.problem.constraints.limits
+        return self._solve(constraints)
+
+    def solve_from(self, start: Solution, constraints: Constraints) -> Solution:
+        """Correct that model, on the scores by which it was measured, and fit no folds."""
+        # A row that costs nothing is scored only while a constraint holds it.
+        costs = self.problem.costs[self.sample.is_present]
+        if not start.fold_fits or len(costs) < _MANY_ROWS or not costs.all():
+            return self.solve(constraints)
+        (result,) = start.fold_fits
+        held_out = {"scores": start.scores, "fitted_scores": result["scores"]}
+        corrected = self._solve(constraints, result | held_out)
+        before, after = (
+            np.average(each.out_of_fold != self.sample.labels, weights=self.problem.costs)
+            for each in (start, corrected)
         )
-        with showing_progress(self.progress_title, limited) as settings:
-            results = order.restore(core.fit_kernel_svm(order.problem, settings, self.execution))
-        return self._solution(results, constraints)
+        return corrected if after <= before + _MOST_ADDED_ERRORS else self.solve(constraints)
 
     def solve_path(
         self, parameter: str, values: Sequence[float]
@@ -102,6 +122,20 @@ class KernelSolver(Solver):
         common = {field.name: getattr(self, field.name) for field in fields(Solver)}
         return LinearSolver(settings=settings, n_jobs=None, **common)
 
+    def _solve(self, constraints: Constraints, start: Any = None) -> Solution:
+        order = ClassOrder(self.problem._replace(constraints=constraints), self.sample)
+        limits = order.problem.constraints.limits
+        limited = self._settings_for(constraints)._replace(rate_limits=limits)
+        if start:
+            known = order.restore([start])[0] | start["certificate"]
+            limited = limited._replace(start=SearchStart(*map(known.get, SearchStart._fields)))
+        with showing_progress(self.progress_title, limited) as settings:
+            results = order.restore(core.fit_kernel_svm(order.problem, settings, self.execution))
+        if start:
+            results[0].update({name: start[name] for name in _CENTRES})  # type: ignore[typeddict-item]
+            results[0]["certificate"]["iterations"] += start["certificate"]["iterations"]
+        return self._solution(results, constraints)
+
     def _needs_measuring(self, constraints: Constraints) -> bool:
         is_wanted = self.is_measured and constraints.limits is None and bool(constraints.gap_bands)
         if not is_wanted or self._is_exact:
@@ -145,6 +179,8 @@ class KernelSolver(Solver):
             judged = self._out_of_fold(self.problem._replace(constraints=constraints))
         elif constraints.limits is None:
             return solution
+        if self._is_exact and len(results) == 1 and constraints.limits is None:
+            solution = solution._replace(fold_fits=tuple(results))
         out_of_fold = judged if self.scale else decisions(judged)
         return solution._replace(out_of_fold=out_of_fold, scores=judged, measured_on=where)
 
