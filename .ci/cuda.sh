@@ -17,6 +17,6 @@ stage_cuda() {
   FAIRMARGIN_CUDA_MODULE=$(echo "$modules"/_cuda.*.so) \
     pytest -q -p no:cacheprovider -m 'not cuda' tests/test_cuda.py
   FAIRMARGIN_CUDA_MODULE=$modules/emulated_cuda.so \
-    pytest -q -p no:cacheprovider -m cuda --require-gpu tests/test_cuda.py tests/test_svc.py \
-      tests/test_soft_losses.py tests/test_torch_softmax.py
+    pytest -q -p no:cacheprovider -m cuda --require-gpu \
+    tests/test_{cuda,svc,centres,soft_losses,torch_softmax}.py
 }

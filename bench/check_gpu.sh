@@ -94,8 +94,7 @@ assemble_package() {
 }
 
 tests=("$python" -m pytest -q --tb=short --maxfail=5 --durations=3 -p no:cacheprovider
-  -m cuda --require-gpu tests/test_cuda.py tests/test_svc.py \
-  tests/test_soft_losses.py tests/test_torch_softmax.py)
+  -m cuda --require-gpu tests/test_{cuda,cuda_hardware,svc,centres,soft_losses,torch_softmax}.py)
 sanitizer=(
   # PyTorch's pool would hide an overrun.
   env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 --print-limit 10
@@ -116,6 +115,8 @@ run_step() {
     *)
       # A process that exits in mid-kernel gives a sanitizer nothing to judge.
       local chosen="not daemon"
+      # These need the GPU's whole memory or speed, or a process of their own.
+      chosen+=" and not (full_gpu or large_fit or forked)"
       # racecheck is by far the slowest, and these tests repeat fits or make very long ones.
       [[ $1 != racecheck ]] || chosen+=" and not (ill_conditioned or degenerate or max_gap)"
       command=("${sanitizer[@]}" --tool "$1" "${tests[@]}" --hypothesis-profile sanitizer -k "$chosen")
