@@ -18,7 +18,7 @@ LAYERS = [
     ["linear/rows"],
     ["search"],
     ["linear", "linear/remote", "boosting"],
-    ["svm", "nystroem"],
+    ["svm", "nystroem", "linear/sparse"],
     ["api"],
 ]
 PUBLIC = "fairmargin"

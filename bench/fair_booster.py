@@ -116,8 +116,7 @@ def mortgages(asked: argparse.Namespace) -> None:
     found: dict[tuple[float, str], list[dict[str, float]]] = {}
     for past, new in lending.splits(asked.splits):
         X, X_new = lending.features(past), lending.features(new)
-        is_risk = (np.arange(X.shape[1]) < 3) | X.columns.str.contains("loan_to_v|debt_to_i")
-        signs = pd.Series(np.where(is_risk, 1, -1), X.columns)
+        signs = lending.expected_signs(X)
         scores = {}
         for dropped in (None, *X):
             kept = X.columns[X.columns != dropped]

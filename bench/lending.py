@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
 import tasks
@@ -26,6 +27,7 @@ QUOTA = Overall("selection_rate", at_least=0.795, at_most=0.805)
 ASKED = {"intersect": False, "pos_label": 0, "min_group_size": 500}
 #: A high-priced loan that is approved costs so many times a good one that is refused.
 LOSS_OVER_GAIN = 5
+MOST_FEATURES = 6
 KINDS = ("logistic", "booster", "wrapper")
 
 
@@ -40,6 +42,11 @@ def splits(count: int, gain_is_fixed: bool = False) -> list[list[pd.DataFrame]]:
 
 def features(loans: pd.DataFrame) -> pd.DataFrame:
     return loans.drop(columns=[*REFERENCES, "high_priced", "cost"])
+
+
+def expected_signs(X: pd.DataFrame) -> pd.Series:
+    is_risk = (np.arange(X.shape[1]) < 3) | X.columns.str.contains("loan_to_v|debt_to_i")
+    return pd.Series(np.where(is_risk, 1, -1), X.columns)
 
 
 def fitted(
@@ -122,6 +129,46 @@ def costs(count: int) -> None:
     print_table("With error_cost, on new rows: least to most", rows)
 
 
+def scorecard(count: int) -> None:
+    """The weakest L1 penalty that keeps at most six features and the four-fifths rule."""
+    from onnxruntime import InferenceSession
+    from skl2onnx import to_onnx
+
+    import fairmargin.onnx  # noqa: F401
+
+    rules, rows = [MinRatio("selection_rate", 0.8, reference=REFERENCES), QUOTA], []
+    for past, new in splits(count):
+        X, X_new = features(past), features(new)
+        signs = expected_signs(X)
+        for title, own in (("quota", [QUOTA]), ("four-fifths", rules)):
+            model = FairLogisticRegression(l1_ratio=1, monotonic_cst=signs, rules=own, **ASKED)
+            for C in np.geomspace(0.01, 0.0001, 21):
+                model.set_params(C=C).fit(
+                    X, past.high_priced, sensitive_features=past[[*REFERENCES]]
+                )
+                if model.meets_rules_ and np.count_nonzero(model.coef_) <= MOST_FEATURES:
+                    break
+            given = X_new.to_numpy(np.float64)
+            graph = to_onnx(model, given[:1], options={"zipmap": False}).SerializeToString()
+            exported = InferenceSession(graph).run(None, {"X": given})[0]
+            lowest = report_on(model, new).rules[RATIO]
+            rows.append(
+                {
+                    "Rules": title,
+                    "C": f"{C:.2g}",
+                    "met": model.meets_rules_,
+                    "features": np.count_nonzero(model.coef_),
+                    "wrong signs": np.sum(model.coef_[0] * signs < 0),
+                    "lowest ratio": lowest.value,
+                    "its upper end": lowest.interval[1],
+                    "approved": np.mean(model.predict(X_new) == 0),
+                    "AUC": roc_auc_score(new.high_priced, model.decision_function(X_new)),
+                    "ONNX agrees": np.mean(exported == model.predict(X_new)),
+                }
+            )
+    print_table("On new rows, for each split", rows)
+
+
 def report_growth(_: int) -> None:
     rng, rows = np.random.default_rng(0), []
     for count in (10, 100, 1000):
@@ -144,7 +191,12 @@ def ranges(found: list[dict[str, float]]) -> dict[str, str]:
 
 
 def main() -> None:
-    parts = {"references": references, "costs": costs, "report": report_growth}
+    parts = {
+        "references": references,
+        "costs": costs,
+        "scorecard": scorecard,
+        "report": report_growth,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("--splits", type=int, default=3)

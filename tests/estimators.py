@@ -5,6 +5,7 @@ from sklearn.linear_model import LogisticRegression
 
 from fairmargin import (
     FairClassifierCV,
+    FairLasso,
     FairLinearSVC,
     FairLogisticRegression,
     FairProjection,
@@ -23,6 +24,7 @@ BARE = {
     "hinge": FairLinearSVC(tol=1e-10),
     "squared_hinge": FairLinearSVC(loss="squared_hinge", tol=1e-10),
     "logistic": FairLogisticRegression(tol=1e-10),
+    "l1_logistic": FairLogisticRegression(l1_ratio=0.9, tol=1e-10),
     "fbi": FBIClassifier(constraint="equal_opportunity", tol=1e-10),
 }
 SOLVERS = {name: clone(model).set_params(epsilon=0.0) for name, model in BARE.items()}
@@ -40,6 +42,7 @@ OF_CLASSES = CLASSIFIERS | {
 }
 REGRESSORS = {
     "ridge": FairRidge(tol=1e-10),
+    "lasso": FairLasso(0.01, l1_ratio=0.9, tol=1e-10),
     "svr": FairSVR(tol=1e-7),
     "linear_svr": FairSVR(kernel="linear", tol=1e-7),
 }

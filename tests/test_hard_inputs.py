@@ -74,7 +74,9 @@ def test_one_huge_column_ends(name):
 
 @every_model
 def test_a_huge_c_ends(name):
-    assert_solved_or_explained(name, X, **{"alpha": 1e-10} if name == "ridge" else {"C": 1e10})
+    assert_solved_or_explained(
+        name, X, **{"alpha": 1e-10} if name in ("ridge", "lasso") else {"C": 1e10}
+    )
 
 
 def test_a_steep_polynomial_ends():

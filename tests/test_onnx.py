@@ -20,6 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fairmargin import (
+    FairLasso,
     FairLinearSVC,
     FairLogisticRegression,
     FairProjection,
@@ -80,7 +81,9 @@ def test_classifiers(model, labels):
         assert_allclose(probabilities, model.predict_proba(X), **FLOAT32)
 
 
-@pytest.mark.parametrize("model", [FairRidge(), FairSVR(), FairSVR(kernel="linear")], ids=repr)
+@pytest.mark.parametrize(
+    "model", [FairRidge(), FairLasso(0.1), FairSVR(), FairSVR(kernel="linear")], ids=repr
+)
 def test_regressors(model):
     model = fitted(model, X, X[:, 0] + X[:, 1] ** 2 + X[:, 2])
     [predictions] = served(model, X)

@@ -14,6 +14,7 @@ from sklearn.utils import get_tags
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fairmargin import (
+    FairLasso,
     FairLinearSVC,
     FairLogisticRegression,
     FairRidge,
@@ -32,6 +33,7 @@ ESTIMATORS = [
     FBIClassifier(tol=1e-12),
     *(FairSVR(kernel=kernel, tol=1e-10) for kernel in ("rbf", "precomputed")),
     FairRidge(),
+    FairLasso(0.01, tol=1e-12),
 ]
 CLASSIFIERS = [
     estimator

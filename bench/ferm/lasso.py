@@ -1,4 +1,4 @@
-"""The paper's Lasso table: the pivot projection before a sparse model, on Arrhythmia."""
+"""The paper's Lasso table: FairLasso beside the pivot projection, on Arrhythmia."""
 
 from dataclasses import replace
 from typing import Any, Self
@@ -7,21 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import Lasso
-from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.pipeline import make_pipeline
 
-from fairmargin import FairProjection
+from fairmargin import FairLasso, FairProjection
 from ferm import paper
 from ferm.outcomes import Outcome, mean, mean_and_error, measure, pair, short
 from ferm.output import Output
 from ferm.trials import Study, Trial
 from ferm.validation import FAIR, cross_validate, most_accurate, nvp
 
+#: Each one's constraint, its rule of selection, and whether FairLasso holds the constraint.
 _METHODS = {
-    "Naive": (None, most_accurate),
-    "NVP": (None, nvp),
-    "Fair": (FAIR, nvp),
-    "Fair, most accurate": (FAIR, most_accurate),
+    "Naive": (None, most_accurate, False),
+    "NVP": (None, nvp, False),
+    "Projection": (FAIR, nvp, False),
+    "Projection, most accurate": (FAIR, most_accurate, False),
+    "FairLasso": (FAIR, nvp, True),
+    "FairLasso, most accurate": (FAIR, most_accurate, True),
 }
+_PAPERS_NAMES = {"Projection": "Fair", "FairLasso": "Fair"}
 
 
 class LassoClassifier(ClassifierMixin, BaseEstimator):
@@ -39,13 +43,22 @@ class LassoClassifier(ClassifierMixin, BaseEstimator):
         return (self.lasso_.predict(X) > 0).astype(np.int64)
 
 
+class FairLassoClassifier(LassoClassifier):
+    """Only the positive rows have a group, which makes equal means those of equal opportunity."""
+
+    def fit(self, X: Any, y: Any, sensitive_features: Any = None) -> Self:
+        self.classes_, groups = np.array([0, 1]), np.where(y == 1, sensitive_features, np.nan)
+        self.lasso_ = FairLasso(self.alpha, n_jobs=1).fit(X, 2 * y - 1, sensitive_features=groups)
+        return self
+
+
 def run(study: Study, output: Output) -> None:
     rows = []
     for share in (1.0, 0.5):
         trials = [_with_share_of_rows(trial, share) for trial in study.trials("Arrhythmia")]
         for method in _METHODS:
             outcomes = [_run_method(trial, method) for trial in trials]
-            published = paper.LASSO.get((share, method))
+            published = paper.LASSO.get((share, _PAPERS_NAMES.get(method, method)))
             rows.append(
                 {
                     "Method": method,
@@ -67,23 +80,22 @@ def _with_share_of_rows(trial: Trial, share: float) -> Trial:
     return replace(trial, task=task)
 
 
-def _pipeline(constraint: str | None, **parameters: Any) -> Pipeline:
-    projection = FairProjection("pivot", constraint=constraint)
-    return make_pipeline(projection, LassoClassifier()).set_params(**parameters)
-
-
 def _run_method(trial: Trial, method: str) -> Outcome:
-    constraint, rule = _METHODS[method]
-    task = trial.task
-    alphas = np.geomspace(0.02, 0.5, max(3, len(trial.protocol.Cs) // 2)).tolist()
-    grid = {"lassoclassifier__alpha": alphas}
+    (constraint, rule, is_native), task = _METHODS[method], trial.task
+    if is_native:
+        model, name, groups = FairLassoClassifier(), "alpha", "sensitive_features"
+    else:
+        model = make_pipeline(FairProjection("pivot", constraint=constraint), LassoClassifier())
+        name, groups = "lassoclassifier__alpha", "fairprojection__sensitive_features"
+    grid = {name: np.geomspace(0.02, 0.5, max(3, len(trial.protocol.Cs) // 2)).tolist()}
     results = trial.stored(
-        lambda: cross_validate(trial, _pipeline(constraint), grid, trial.protocol),
+        lambda: cross_validate(trial, model, grid, trial.protocol),
         search="lasso",
         constraint=constraint,
         grid=grid,
     )
-    model = _pipeline(constraint, **rule(results))
-    model.fit(task.X, task.y, fairprojection__sensitive_features=task.groups)
-    kept = np.count_nonzero(model[-1].lasso_.coef_)
+    model.set_params(**rule(results)).fit(task.X, task.y, **{groups: task.groups})
+    kept = np.count_nonzero((model if is_native else model[-1]).lasso_.coef_)
+    # The projection's columns all hold the pivot, so the model reads that one too.
+    kept += bool(kept and constraint and not is_native)
     return measure(task, model.predict(task.X_test)) | {"features": kept}

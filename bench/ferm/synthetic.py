@@ -1,17 +1,20 @@
 """The paper's synthetic task: error against DEO for every candidate, and the positives' scores."""
 
+from itertools import product
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from fairmargin.plots import GroupScoresDisplay
 from ferm.methods import methods_for, run_method
-from ferm.outcomes import fitted
+from ferm.outcomes import fitted, mean_and_error, short
 from ferm.output import Output
 from ferm.protocol import KERNELS
 from ferm.trials import Study, Trial
 from ferm.validation import FAIR, most_accurate, nvp, search_svm, svm
 
+_DRAWS = 3
 _MARKERS = {
     "Naive": ("s", "C0"),
     "NVP": ("D", "C0"),
@@ -24,7 +27,15 @@ _MARKERS = {
 
 
 def run(study: Study, output: Output) -> None:
-    trial = study.synthetic_trial()
+    trials = [study.synthetic_trial(seed) for seed in range(min(_DRAWS, study.protocol.repeats))]
+    rows = []
+    for kernel, method in product(KERNELS, ("FERM", "FERM, most accurate")):
+        outcomes = [run_method(trial, kernel, method) for trial in trials]
+        gaps = ", ".join(short(outcome["deo"], 3) for outcome in outcomes)
+        row = {"Method": f"{KERNELS[kernel]}: {method}"}
+        rows.append(row | {"Accuracy": mean_and_error(outcomes, "accuracy"), "DEO of each": gaps})
+    output.table("synthetic", rows)
+    trial = trials[0]
     figure = Figure(figsize=(10, 6), layout="constrained")
     upper, lower = figure.subplots(2, 2, height_ratios=(3, 2))
     for panel, kernel in zip(upper, KERNELS, strict=True):

@@ -67,11 +67,13 @@ class Study:
             task = source.task(seed, with_sensitive=with_sensitive)
             yield Trial(self.protocol, self.checkpoint, name, with_sensitive, seed, task)
 
-    def synthetic_trial(self) -> Trial:
-        size = 0.3 if self.protocol.generated_data else 1.0
-        train, test = (make_fair_classification(size=size, random_state=seed) for seed in (0, 1))
+    def synthetic_trial(self, seed: int) -> Trial:
+        """The smaller group has few positives, so its rate needs a far larger test set."""
+        size, test_size = (0.3, 0.3) if self.protocol.generated_data else (1.0, 100.0)
+        train = make_fair_classification(size=size, random_state=seed)
+        test = make_fair_classification(size=test_size, random_state=1000 + seed)
         task = tasks.Task("synthetic", *train, *test)
-        return Trial(self.protocol, self.checkpoint, "Synthetic", False, 0, task)
+        return Trial(self.protocol, self.checkpoint, "Synthetic", False, seed, task)
 
 
 def _stand_in(name: str) -> tasks.Source:

@@ -20,6 +20,7 @@ LinearLoss loss_named(const std::string& name) {
 }
 
 LinearSettings as_linear_settings(py::handle object, std::span<const RateLimits> limits) {
+  const auto signs = as_optional_span<std::int8_t>(attribute(object, "signs"));
   return {.loss = loss_named(attribute(object, "loss").cast<std::string>()),
           .strengths = as_optional_span<double>(attribute(object, "strengths")),
           .tolerance = attribute(object, "tol").cast<double>(),
@@ -29,7 +30,9 @@ LinearSettings as_linear_settings(py::handle object, std::span<const RateLimits>
           .has_intercept = attribute(object, "has_intercept").cast<bool>(),
           .is_penalised = attribute(object, "is_penalised").cast<bool>(),
           .warm_start = as_optional_span<double>(attribute(object, "warm_start")),
-          .mean_noise = as_optional_span<double>(attribute(object, "mean_noise"))};
+          .mean_noise = as_optional_span<double>(attribute(object, "mean_noise")),
+          .l1_ratio = attribute(object, "l1_ratio").cast<double>(),
+          .signs = {reinterpret_cast<const WeightSign*>(signs.data()), signs.size()}};
 }
 
 /// The caller keeps `callable` alive.
@@ -78,10 +81,11 @@ void bind_rows_in_memory(py::module_& module) {
                    fields_of);
   });
   module.def("prepared_group_models", [](py::handle rows, py::handle problem, double count,
-                                         py::handle execution) {
+                                         py::handle sparse_model, py::handle execution) {
     return to_list(without_gil([own = as_prepared(rows)](
                                    const auto&... all) { return own->group_models(all...); },
-                               as_problem(problem), count, as_execution(execution)),
+                               as_problem(problem), count, as_optional_span<double>(sparse_model),
+                               as_execution(execution)),
                    fields_of);
   });
   module.def("prepared_copies", [](py::handle rows, py::handle execution) {

@@ -37,8 +37,8 @@ TEST(PreparedRows, GroupModelsKeepTheirMeansOnAnyThreads) {
   const PreparedRows rows(task.problem(), {}, {});
   Execution two;
   two.threads = 2;
-  const std::vector<LinearResult> models = rows.group_models(task.problem(), 600, {});
-  const std::vector<LinearResult> again = rows.group_models(task.problem(), 600, two);
+  const std::vector<LinearResult> models = rows.group_models(task.problem(), 600, {}, {});
+  const std::vector<LinearResult> again = rows.group_models(task.problem(), 600, {}, two);
   ASSERT_EQ(models.size(), 4U);
   for (std::size_t k = 1; k < models.size(); ++k) {
     double total = 0.0;

@@ -58,7 +58,12 @@ def deal_folds(problem: Problem, has_features: bool, execution: Execution, /) ->
 def prepare_rows(problem: Problem, settings: LinearSettings, execution: Execution, /) -> object: ...
 def prepared_copies(rows: object, execution: Execution, /) -> Codes: ...
 def prepared_group_models(
-    rows: object, problem: Problem, count: float, execution: Execution, /
+    rows: object,
+    problem: Problem,
+    count: float,
+    sparse_model: FloatArray | None,
+    execution: Execution,
+    /,
 ) -> list[LinearResult]: ...
 def group_models_in_blocks(
     cells: Problem,

@@ -1,7 +1,7 @@
 """Importing this registers converters with skl2onnx, so that it exports whole pipelines.
 
 They cover `FairLogisticRegression`, `FBIClassifier`, `FairLinearSVC`, `FairSVC`, `FairRidge`,
-`FairSVR` and `FairProjection`. It needs the `onnx` extra, and has no names of its own.
+`FairLasso`, `FairSVR` and `FairProjection`. It needs the `onnx` extra, and has no names of its own.
 
 The first two give labels and probabilities, and take skl2onnx's options `zipmap` and `raw_scores`.
 The SVMs give labels and a tensor of scores. Scores have a column for each class, so with two
@@ -21,10 +21,11 @@ from skl2onnx.common.data_types import Int64TensorType, guess_tensor_type
 from skl2onnx.common.shape_calculator import calculate_linear_classifier_output_shapes
 
 from fairmargin._estimators.fbi import FBIClassifier
+from fairmargin._estimators.least_squares import FairLasso, FairRidge
 from fairmargin._estimators.linear import FairLinearSVC, FairLogisticRegression
 from fairmargin._estimators.projection import FairProjection
-from fairmargin._estimators.regressors import FairRidge, FairSVR
 from fairmargin._estimators.svc import FairSVC
+from fairmargin._estimators.svr import FairSVR
 from fairmargin._io.onnx.converters import convert_classifier, convert_projection, convert_regressor
 
 __all__: list[str] = []
@@ -66,6 +67,7 @@ def _register() -> None:
             options=_CLASSIFIER_OPTIONS,
         )
     for other, convert in (
+        (FairLasso, convert_regressor),
         (FairRidge, convert_regressor),
         (FairSVR, convert_regressor),
         (FairProjection, convert_projection),

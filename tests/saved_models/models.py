@@ -77,6 +77,10 @@ MODELS = {
     "linear_svc_squared": ("sparse", lambda: fm.FairLinearSVC(loss="squared_hinge")),
     "linear_svc_classes": ("classes", fm.FairLinearSVC),
     "logistic": ("frame", lambda: fm.FairLogisticRegression(pos_label="yes")),
+    "logistic_sparse": (
+        "plain",
+        lambda: fm.FairLogisticRegression(0.1, l1_ratio=1.0, monotonic_cst=[1, 0, -1], **PARITY),
+    ),
     "logistic_rules": ("plain", lambda: fm.FairLogisticRegression(rules=LENDING)),
     "logistic_reference": (
         "plain",
@@ -98,6 +102,7 @@ MODELS = {
     "svr_linear": ("target", lambda: fm.FairSVR(kernel="linear", max_gap=0.1)),
     "svr_landmarks": ("target", lambda: fm.FairSVR(n_components=10)),
     "ridge": ("target", fm.FairRidge),
+    "lasso": ("target", lambda: fm.FairLasso(0.1, l1_ratio=0.8)),
     "ridge_bins": ("target", lambda: fm.FairRidge(constraint="equalized_odds", n_bins=2)),
     "search": ("frame", lambda: search(fm.FairLinearSVC(pos_label="yes"))),
     "search_refit_rule": ("plain", lambda: search(free(), refit=BestWithinGap(0.9))),

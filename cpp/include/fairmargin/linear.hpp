@@ -19,6 +19,9 @@ enum class LinearLoss : std::uint8_t {
   kSquared,  ///< (target - score)², for a problem with targets. It takes no bounds on rates.
 };
 
+/// What a weight may be besides zero.
+enum class WeightSign : std::int8_t { kNegative = -1, kAny = 0, kPositive = 1, kZero = 2 };
+
 struct LinearSettings {
   LinearLoss loss = LinearLoss::kHinge;
   std::span<const double> strengths;  ///< for kFbi: each row's ξ ln(ratio)
@@ -34,8 +37,8 @@ struct LinearSettings {
   std::span<const RateLimits> rate_limits{};
   /// Without one, the intercept is zero. Bounds on rates need one.
   bool has_intercept = true;
-  /// Whether ½‖w‖² is in the objective. The hinges need it. Without it, `tolerance` is as for kFbi
-  /// and the duality gap is NaN.
+  /// Whether the penalty (1 - l1_ratio) ½‖w‖² + l1_ratio ‖w‖₁ is in the objective. The hinges need
+  /// it. Without it, `tolerance` is as for kFbi and the duality gap is NaN.
   bool is_penalised = true;
   /// Optional, for one output: the weights and then the intercept of a similar problem's model.
   /// Newton's method starts from it. With max_iterations = 0 it is only measured.
@@ -43,6 +46,10 @@ struct LinearSettings {
   /// Optional, beside rate_limits on two classes: each mean's variance, in units of one row's. For
   /// n even and independent rows it is 1 / n. The result then has an `optimism`.
   std::span<const double> mean_noise{};
+  /// These two make a *sparse* model, whose zeros are exact. It has one output and a convex loss.
+  /// A search under rate_limits moves only the weights that are not zero, and keeps their signs.
+  double l1_ratio = 0.0;
+  std::span<const WeightSign> signs{};  ///< optional: one for each column
 };
 
 struct LinearResult {

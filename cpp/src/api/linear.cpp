@@ -7,6 +7,8 @@
 #include "data/classes.hpp"
 #include "linear/group_models.hpp"
 #include "linear/linear_solver.hpp"
+#include "linear/sparse/sparse_solver.hpp"
+#include "linear/sparse/support.hpp"
 #include "rates/folds.hpp"
 #include "rates/group_model_means.hpp"
 
@@ -33,8 +35,13 @@ LinearResult fit_one_output(const Problem& problem, const TrainingSet& data,
   require_both_classes(data);
   LocalRows rows(data, team);
   LinearFit fit = begin_fit(*rows.passes.newton, data.bands, settings, team);
-  if (start_warm(fit, *rows.passes.newton, data.shift, settings, loss))
+  const bool is_to_solve = start_warm(fit, *rows.passes.newton, data.shift, settings, loss);
+  if (is_to_solve && is_sparse(settings)) {
+    solve_sparse(fit, rows.sweep, loss);
+    if (bounds_rates(settings)) return search_support(fit, problem, data, settings, loss);
+  } else if (is_to_solve) {
     solve_linear(fit, rows, loss);
+  }
   LinearResult result = end_fit(fit, rows.passes, problem, data.shift, settings, loss);
   result.scores = data.expand(rows.sweep.scores(fit.model));
   return result;
@@ -49,11 +56,18 @@ PreparedRows::PreparedRows(const Problem& problem, const LinearSettings& setting
 
 std::vector<LinearResult> PreparedRows::fit(const Problem& problem, LinearSettings settings,
                                             const Execution& execution, bool is_first) const {
-  check_warm_start(problem, settings);
+  check_columns(problem, settings);
   if (problem.classes != 0) check_classes(problem);
   const std::vector<double> start =
       used_ ? used_->narrow(settings.warm_start) : std::vector<double>{};
-  if (used_) settings.warm_start = start;
+  std::vector<WeightSign> signs;
+  if (used_ && !settings.signs.empty()) {
+    for (const Column column : used_->columns()) signs.push_back(settings.signs[column]);
+  }
+  if (used_) {
+    settings.warm_start = start;
+    settings.signs = signs;
+  }
   const auto own = is_first ? std::nullopt : std::optional(data_.reweighted(problem));
   const TrainingSet& data = own ? *own : data_;
   Team team(execution);
@@ -63,20 +77,27 @@ std::vector<LinearResult> PreparedRows::fit(const Problem& problem, LinearSettin
 }
 
 std::vector<LinearResult> PreparedRows::group_models(const Problem& problem, double rows,
+                                                     std::span<const double> sparse_model,
                                                      const Execution& execution) const {
   if (problem.classes != 0) check_classes(problem);
   check_problem(problem);
   const GroupModelMeans means(problem);
   const TrainingSet data = data_.reweighted(means.problem());
   Team team(execution);
-  RowSweep sweep(data, team);
+  std::vector<Index> columns = index_range(data.rows->columns());
+  std::optional<TrainingSet> narrow;
+  if (!sparse_model.empty()) {
+    check_columns(problem, {.strengths = {}, .progress = {}, .warm_start = sparse_model});
+    columns = support_of(as_vector(used_ ? used_->narrow(sparse_model)
+                                         : std::vector(sparse_model.begin(), sparse_model.end())));
+    narrow = data.narrowed(columns, team);
+  }
+  RowSweep sweep(narrow ? *narrow : data, team);
   const Matrix models = linear_group_models(*local_newton_passes(sweep), curvature_for(sweep), rows,
                                             problem.classes == 0, team);
   std::vector<LinearResult> results;
-  for (const auto model : models.colwise()) {
-    results.push_back(unshifted_model(model, data.shift));
-    results.back().scores = data.expand(sweep.scores(model));
-  }
+  for (const auto model : models.colwise())
+    results.push_back(on_columns(model, columns, data, sweep));
   return on_all_columns(std::move(results));
 }
 

@@ -12,7 +12,11 @@ LinearResult fit_linear_in_blocks(const Problem& problem, const PassRunner& run,
                                   const LinearSettings& settings, const Execution& execution) {
   if (problem.classes != 0) throw std::invalid_argument("Blocks take two classes at most.");
   check_layout(problem.features);
-  check_warm_start(problem, settings);
+  check_columns(problem, settings);
+  if (is_sparse(settings)) {
+    throw std::invalid_argument(
+        "l1_ratio and monotonic_cst are not supported on Dask collections: fit rows in memory.");
+  }
   const MarginLoss loss = margin_loss_of(settings, problem.costs.size());
   if (loss == MarginLoss::kSquared) {
     require_a_cost(problem.costs);

@@ -22,8 +22,10 @@ class PreparedRows {
                                               const Execution& execution,
                                               bool is_first = false) const;
 
-  /// See linear/group_models.hpp. `rows` is how many there are.
+  /// See linear/group_models.hpp. `rows` is how many there are. Given a sparse model's weights and
+  /// intercept, they have its zeros.
   [[nodiscard]] std::vector<LinearResult> group_models(const Problem& problem, double rows,
+                                                       std::span<const double> sparse_model,
                                                        const Execution& execution) const;
 
   /// As resampled_copies, in rates/folds.hpp.

@@ -130,6 +130,34 @@ Rows<Real> Rows<Real>::filled(Index count, Index columns, Team& team,
 }
 
 template <class Real>
+Rows<Real> Rows<Real>::narrowed(const Rows<double>& source, std::span<const Index> columns,
+                                Team& team) {
+  const Index width = std::ssize(columns);
+  if (source.dense() && width > 0) {
+    return filled(source.size(), width, team, [&](Index row, int /*worker*/, Real* out) {
+      for (Index k = 0; k < width; ++k) out[k] = static_cast<Real>(source[row].values[columns[k]]);
+    });
+  }
+  std::vector<Column> places(source.columns(), -1);
+  for (Index k = 0; k < width; ++k) places[columns[k]] = static_cast<Column>(k);
+  std::vector<std::vector<Column>> kept(team.size(), std::vector<Column>(width + 1));
+  std::vector<std::vector<double>> values(team.size(), std::vector<double>(width + 1));
+  const auto row_at = [&](Index position, int worker) {
+    const Row<double>& row = source[position];
+    Column* own_columns = kept[worker].data();
+    double* own_values = values[worker].data();
+    Index size = 0;
+    for (Index k = 0; k < row.size; ++k) {
+      own_values[size] = row.values[k];
+      own_columns[size] = places[row.columns[k]];
+      size += own_columns[size] >= 0 ? 1 : 0;
+    }
+    return Row<double>{.columns = own_columns, .values = own_values, .size = size};
+  };
+  return {source.size(), width, std::min(width, source.mean_size()), row_at, team};
+}
+
+template <class Real>
 Rows<Real> Rows<Real>::read(const MatrixView& matrix, std::span<const Index> which,
                             const Shift& shift, Team& team, std::optional<bool> as_dense) {
   std::vector<RowReader> readers(team.size(), RowReader(matrix, shift));

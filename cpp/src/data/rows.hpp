@@ -27,6 +27,9 @@ class Rows {
   /// Copies the listed rows of `source`, so that they follow each other in memory.
   static Rows gather(const Rows<double>& source, std::span<const Index> which, Team& team);
 
+  /// Copies the listed columns of `source`, which rise.
+  static Rows narrowed(const Rows<double>& source, std::span<const Index> columns, Team& team);
+
   /// Dense rows, whose entries fill(position, worker, out) writes.
   static Rows filled(Index count, Index columns, Team& team,
                      const std::function<void(Index, int, Real*)>& fill);

@@ -241,6 +241,19 @@ TrainingSet TrainingSet::reweighted(const Problem& problem) const {
   return other;
 }
 
+TrainingSet TrainingSet::narrowed(std::span<const Index> columns, Team& team) const {
+  TrainingSet other = *this;
+  other.rows = std::make_shared<const Rows<double>>(Rows<double>::narrowed(*rows, columns, team));
+  other.shift = {};
+  for (std::size_t k = 0; k < shift.columns.size(); ++k) {
+    const auto place = std::ranges::lower_bound(columns, shift.columns[k]);
+    if (place == columns.end() || *place != shift.columns[k]) continue;
+    other.shift.columns.push_back(static_cast<Column>(place - columns.begin()));
+    other.shift.values.push_back(shift.values[k]);
+  }
+  return other;
+}
+
 std::vector<Index> TrainingSet::first_with_same_features(Team& team) const {
   return first_copies(*rows, [](Index /*row*/) { return std::pair(1.0, 0.0); }, team);
 }

@@ -41,6 +41,9 @@ struct TrainingSet {
   /// must still be, and merged ones must still agree in their labels.
   [[nodiscard]] TrainingSet reweighted(const Problem& problem) const;
 
+  /// The same rows with only the listed columns, which rise.
+  [[nodiscard]] TrainingSet narrowed(std::span<const Index> columns, Team& team) const;
+
   /// For each row here, the first that has the same features.
   [[nodiscard]] std::vector<Index> first_with_same_features(Team& team) const;
 

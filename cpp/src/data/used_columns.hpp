@@ -22,6 +22,8 @@ class UsedColumns {
   /// The reverse, of a linear model. Its intercept stays last.
   [[nodiscard]] std::vector<double> narrow(std::span<const double> model) const;
 
+  [[nodiscard]] const std::vector<Column>& columns() const { return used_; }
+
  private:
   MatrixView whole_;
   std::vector<Column> used_;

@@ -32,12 +32,24 @@ LinearFit::LinearFit(const Matrix& mean_rows, Bands mean_bands, Team& threads)
   }
 }
 
+LinearFit LinearFit::narrowed(const std::vector<Index>& places) const {
+  LinearFit part = *this;
+  for (Vector* values : {&part.model, &part.prices.above, &part.prices.below, &part.column_scales,
+                         &part.slope_rounding}) {
+    *values = Vector((*values)(places));
+  }
+  part.normals = normals(places, Eigen::seqN(0, normals.cols()));
+  part.zeroed_normals.clear();
+  return part;
+}
+
 Vector LinearFit::means_at(const Vector& candidate) const {
   return transposed_product(normals, candidate);
 }
 
 double LinearFit::offer_model(const Vector& candidate, const Sums& sums) {
-  const double value = 0.5 * form.product(candidate, candidate) + sums.scalars[Sums::kLoss];
+  const double value = 0.5 * form.product(candidate, candidate) + form.lasso_term(candidate) +
+                       sums.scalars[Sums::kLoss];
   if (!std::isfinite(value) && !std::isfinite(objective)) {
     throw std::invalid_argument(
         "The objective overflows. X needs scaling: scale the features, or lower C or xi.");
@@ -54,20 +66,28 @@ double LinearFit::offer_model(const Vector& candidate, const Sums& sums) {
 // down. That keeps α feasible, and as the dual terms are concave and vanish at zero, scaling them
 // alike can only lower the bound. The passes of a model with several outputs see to that
 // themselves.
-void LinearFit::offer_dual(const Sums& sums, const Vector& multipliers) {
+Vector LinearFit::offer_dual(const Sums& sums, const Vector& multipliers) {
   const Index weights = sums.vectors.rows() - form.outputs;
   Eigen::Array2d scales(1.0, form.outputs == 1 ? 1.0 : 0.0);
   if (form.outputs == 1 && form.has_intercept) {
     const Eigen::Array2d totals = sums.vectors.row(weights).head<2>().transpose().cwiseAbs();
-    if (!(totals.minCoeff() > 0.0)) return;
-    scales = totals.minCoeff() / totals;
+    scales = (totals > totals.minCoeff()).select(totals.minCoeff() / totals, 1.0);
   }
-  const Vector dual_weights = scales[0] * sums.vectors.col(0) + scales[1] * sums.vectors.col(1) -
-                              product(normals, multipliers);
-  const double bound = (scales * sums.scalars.segment<2>(Sums::kDualTerms)).sum() -
-                       0.5 * dual_weights.head(weights).squaredNorm() -
-                       bands.penalty(multipliers.lpNorm<1>());
-  lower_bound = std::max(lower_bound, bound);
+  Vector descent = scales[0] * sums.vectors.col(0) + scales[1] * sums.vectors.col(1) -
+                   product(normals, multipliers);
+  const double linear_part = (scales * sums.scalars.segment<2>(Sums::kDualTerms)).sum() -
+                             bands.penalty(multipliers.lpNorm<1>());
+  Vector unpaid = descent.head(weights);
+  if (!prices.empty())
+    unpaid = (prices.excess(descent) - slope_rounding).head(weights).cwiseMax(0.0);
+  if (form.ridge > 0.0)
+    lower_bound = std::max(lower_bound, linear_part - 0.5 * unpaid.squaredNorm() / form.ridge);
+  // Or all dual variables shrink alike, until no descent outweighs its price.
+  if (form.lasso > 0.0 && unpaid.allFinite()) {
+    const double share = form.lasso / (form.lasso + unpaid.lpNorm<Eigen::Infinity>());
+    lower_bound = std::max(lower_bound, share * linear_part);
+  }
+  return descent;
 }
 
 double LinearFit::relative_gap() const {

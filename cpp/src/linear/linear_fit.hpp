@@ -6,6 +6,7 @@
 
 #include "fairmargin/problem.hpp"
 #include "linear/newton_system.hpp"
+#include "linear/prices.hpp"
 
 namespace fairmargin {
 
@@ -17,11 +18,15 @@ struct LinearFit {
   /// The same for a method that makes its own sums. `mean_rows` is as from LossPasses.
   LinearFit(const Matrix& mean_rows, Bands mean_bands, Team& threads);
 
+  /// The same fit of a sparse model, with only these places of it.
+  [[nodiscard]] LinearFit narrowed(const std::vector<Index>& places) const;
+
   /// Takes note of a feasible model and of its kLoss. Returns its objective.
   double offer_model(const Vector& candidate, const Sums& sums);
 
-  /// Raises the lower bound, if the dual variables behind `sums` and these multipliers do.
-  void offer_dual(const Sums& sums, const Vector& multipliers);
+  /// Raises the lower bound, if the dual variables behind `sums` and these multipliers do. Returns
+  /// what they add up to, Σ αᵢ zᵢ - Nρ, which is the descent of each weight.
+  Vector offer_dual(const Sums& sums, const Vector& multipliers);
 
   /// Counts an iteration unless the fit is optimal or out of budget, and says whether it did.
   bool goes_on();
@@ -41,6 +46,11 @@ struct LinearFit {
   Matrix normals;  ///< each mean's row less the first of its band; the intercept's entry is zero
   std::vector<std::pair<Index, Vector>>
       zeroed_normals;  ///< normals taken for zero, but still reported
+
+  // For a sparse model, and otherwise empty:
+  Prices prices;
+  Vector column_scales;   ///< about each weight's largest curvature, and positive
+  Vector slope_rounding;  ///< about the error of its slope
 
   double tolerance = 0.0;
   Index max_iterations = -1;    ///< negative: only the methods' own limits

@@ -136,14 +136,27 @@ LinearResult result_of(const LinearFit& fit, RowSweep& rows) {
 LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& settings,
                     Team& team) {
   LinearFit fit(rows, bounds_rates(settings) ? Bands{} : bands, team);
-  fit.form = {.ridge = settings.is_penalised ? 1.0 : 0.0, .has_intercept = settings.has_intercept};
+  const double penalty = settings.is_penalised ? 1.0 : 0.0;
+  fit.form = {.ridge = penalty * (1.0 - settings.l1_ratio),
+              .has_intercept = settings.has_intercept,
+              .lasso = penalty * settings.l1_ratio};
+  if (is_sparse(settings))
+    fit.prices = {rows.width(), fit.form.lasso, settings.signs, settings.has_intercept};
   fit.tolerance = settings.tolerance;
   fit.max_iterations = settings.max_iterations;
   fit.progress = settings.progress;
   return fit;
 }
 
-void check_warm_start(const Problem& problem, const LinearSettings& settings) {
+void check_columns(const Problem& problem, const LinearSettings& settings) {
+  if (!(0.0 <= settings.l1_ratio && settings.l1_ratio <= 1.0))
+    throw std::invalid_argument("l1_ratio must be from 0 to 1.");
+  if (!settings.signs.empty() && std::ssize(settings.signs) != column_count(problem.features))
+    throw std::invalid_argument("Each column needs one sign.");
+  if (is_sparse(settings) && (problem.classes != 0 || settings.loss == LinearLoss::kFbi)) {
+    throw std::invalid_argument(
+        "l1_ratio and monotonic_cst are not supported for more than two classes, or the FBI-loss.");
+  }
   const std::span<const double> start = settings.warm_start;
   if (!start.empty() &&
       (problem.classes != 0 || std::ssize(start) != column_count(problem.features) + 1)) {
@@ -156,7 +169,7 @@ bool start_warm(LinearFit& fit, LossPasses& rows, const Shift& shift,
   if (settings.warm_start.empty()) return true;
   Vector model = Eigen::Map<const Vector>(settings.warm_start.data(), rows.width());
   model[model.size() - 1] += dot(shift.as_row(), model.data());
-  if (fit.bands.means() > 0) {
+  if (fit.bands.means() > 0 && fit.prices.empty()) {  // A sparse fit keeps the zeros as it does so.
     BandSolver projection(fit.bands, *fit.team);
     projection.set_gram_of(fit.normals, 1e-14);
     model -= product(fit.normals, projection.solve(fit.means_at(model)));

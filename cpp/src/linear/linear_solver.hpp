@@ -23,8 +23,12 @@ inline Preparation linear_preparation(const LinearSettings& settings) {
 LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& settings,
                     Team& team);
 
-/// Throws unless the settings' warm start, if there is one, suits the problem.
-void check_warm_start(const Problem& problem, const LinearSettings& settings);
+inline bool is_sparse(const LinearSettings& settings) {
+  return (settings.is_penalised && settings.l1_ratio > 0.0) || !settings.signs.empty();
+}
+
+/// Throws unless what the settings say of the columns suits the problem.
+void check_columns(const Problem& problem, const LinearSettings& settings);
 
 /// Moves a fit to the settings' warm start, made feasible. Returns whether it is to be solved.
 bool start_warm(LinearFit& fit, LossPasses& rows, const Shift& shift,

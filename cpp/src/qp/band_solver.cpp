@@ -99,6 +99,11 @@ const Vector& BandSolver::solve(const Vector& means) {
   return multipliers_;
 }
 
+Vector BandSolver::refinement(const Vector& moved_means) {
+  const Matrix& basis = face_basis();
+  return transposed_product(basis, product(basis, moved_means - 0.5 * bands_.epsilon * sides_));
+}
+
 void BandSolver::optimise_face(const Vector& means) {
   // The second step removes most of the bias that the factor's ridge left in the first.
   for (int step = 0; step < 2; ++step) {

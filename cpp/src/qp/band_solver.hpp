@@ -28,6 +28,10 @@ class BandSolver {
 
   const Vector& solve(const Vector& means);
 
+  /// What ρ lacks on its face, given the means that it has really led to. Rounding in t - Gρ is
+  /// large where G is.
+  Vector refinement(const Vector& moved_means);
+
   [[nodiscard]] const Vector& multipliers() const { return multipliers_; }
   [[nodiscard]] const Matrix& gram() const { return gram_; }
 

@@ -53,6 +53,8 @@ _LATER_PARAMETERS = {
     "n_components": None,
     "fit_intercept": True,
     "error_score": "raise",
+    "l1_ratio": 0.0,
+    "monotonic_cst": None,
 }
 #: The same for the attributes of other objects, by class.
 _LATER_ATTRIBUTES: dict[str, State] = {

@@ -14,7 +14,7 @@ from fairmargin._data.spelling import warn_of_suspect_names
 from fairmargin._warnings import warn_caller
 
 _BINARY_ONLY = "Only binary classification is supported."
-_FOR_REGRESSION = "For regression there are FairRidge, FairSVR and regression_report."
+_FOR_REGRESSION = "For regression there are FairRidge, FairLasso, FairSVR and regression_report."
 MAX_CLASSES = 256
 #: In place of the positive class, where there are many and none is named.
 EVERY_CLASS = -1

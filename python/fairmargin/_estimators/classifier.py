@@ -96,7 +96,7 @@ class FairClassifier(RuledClassifier, ABC):
                 groups=groups,
                 error_cost=error_cost,
             )
-            make_solver = partial(self._make_solver, requirement)
+            make_solver = partial(draft._make_solver, requirement)
             result = fit(type(self).__name__, rows, sample, requirement, make_solver)
             draft.__dict__.update(result.publish())
         return self

@@ -137,6 +137,7 @@ class FBIClassifier(LogitClassifier):
             verbose=verbose,
             n_jobs=n_jobs,
         )
+        del self.l1_ratio, self.monotonic_cst  # Their solver needs a convex loss.
         self.xi = xi
 
     def _loss(self, sample: Sample) -> tuple[str, FloatArray | None]:

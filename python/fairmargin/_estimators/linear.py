@@ -11,7 +11,7 @@ from scipy.special import log_expit, log_softmax
 
 from fairmargin._backend.execution import execution
 from fairmargin._base.arrays import FloatArray
-from fairmargin._base.parameters import check_choice, check_flag
+from fairmargin._base.parameters import check_choice, check_flag, check_share
 from fairmargin._base.rule import Rule
 from fairmargin._base.state import public
 from fairmargin._dask._lazy import map_rows
@@ -30,6 +30,8 @@ class LinearClassifier(FairClassifier):
         self,
         C: float = 1.0,
         *,
+        l1_ratio: float = 0.0,
+        monotonic_cst: Any = None,
         fit_intercept: bool = True,
         constraint: str | None = "equal_opportunity",
         epsilon: float | None = None,
@@ -46,6 +48,8 @@ class LinearClassifier(FairClassifier):
         n_jobs: int | None = None,
     ) -> None:
         self.C = C
+        self.l1_ratio = l1_ratio
+        self.monotonic_cst = monotonic_cst
         self.fit_intercept = fit_intercept
         self.constraint = constraint
         self.epsilon = epsilon
@@ -72,7 +76,9 @@ class LinearClassifier(FairClassifier):
                 "max_gap and rules need fit_intercept=True, since they move the threshold. Without "
                 "an intercept, bound the mean scores with epsilon."
             )
-        return linear_solver(self, *self._loss(common["sample"]), np.inf != self.C, **common)
+        loss, l1_ratio = self._loss(common["sample"]), getattr(self, "l1_ratio", 0.0)
+        l1_ratio = check_share("l1_ratio", l1_ratio)
+        return linear_solver(self, *loss, np.inf != self.C, l1_ratio, **common)
 
     def _scores(self, X: Any) -> FloatArray:
         return LinearModel.of(self).scores(X, execution(self.n_jobs))
@@ -109,14 +115,20 @@ class LogitClassifier(LinearClassifier):
 class FairLogisticRegression(LogitClassifier):
     """Logistic regression whose groups have equal mean scores, or rates within a bound.
 
-    It minimises ½‖w‖² + C Σ log(1 + exp(-y f(x))). The intercept is not penalised. With more than
-    two classes it is multinomial, and a row's scores add up to zero.
+    By default it minimises ½‖w‖² + C Σ log(1 + exp(-y f(x))). The intercept is not penalised. With
+    more than two classes it is multinomial, and a row's scores add up to zero.
 
     Parameters
     ----------
     C : float, default=1.0
         The weight of the loss against the regulariser. `numpy.inf` leaves the regulariser out, and
         `duality_gap_` is then NaN.
+    l1_ratio : float, default=0.0
+        The share of the regulariser that is ‖w‖₁, and not ½‖w‖². It makes weights exactly zero, and
+        they stay so under rules. It takes two classes, and rows in memory.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        For each column, or by its name: 1 if the score of `classes_[1]` may only rise with it, -1
+        if it may only fall, and 0 if either. It holds under rules, and has the same limits.
     fit_intercept : bool, default=True
         Whether there is an intercept. `max_gap` and `rules` need one.
     constraint : str or None, default="equal_opportunity"
@@ -204,6 +216,12 @@ class FairLinearSVC(LinearClassifier):
     loss : {"hinge", "squared_hinge"}, default="hinge"
     C : float, default=1.0
         The weight of the loss against the regulariser.
+    l1_ratio : float, default=0.0
+        The share of the regulariser that is ‖w‖₁, and not ½‖w‖². It makes weights exactly zero, and
+        they stay so under rules. It takes two classes, and rows in memory.
+    monotonic_cst : array-like of shape (n_features,) or dict, default=None
+        For each column, or by its name: 1 if the score of `classes_[1]` may only rise with it, -1
+        if it may only fall, and 0 if either. It holds under rules, and has the same limits.
     fit_intercept : bool, default=True
         Whether there is an intercept. `max_gap` and `rules` need one.
     constraint : str or None, default="equal_opportunity"
@@ -280,6 +298,8 @@ class FairLinearSVC(LinearClassifier):
         C: float = 1.0,
         *,
         loss: str = "hinge",
+        l1_ratio: float = 0.0,
+        monotonic_cst: Any = None,
         fit_intercept: bool = True,
         constraint: str | None = "equal_opportunity",
         epsilon: float | None = None,
@@ -297,6 +317,8 @@ class FairLinearSVC(LinearClassifier):
     ) -> None:
         super().__init__(
             C,
+            l1_ratio=l1_ratio,
+            monotonic_cst=monotonic_cst,
             fit_intercept=fit_intercept,
             constraint=constraint,
             epsilon=epsilon,

@@ -71,7 +71,7 @@ class FairRegressor(RegressorMixin, Estimator, ABC):  # type: ignore[misc]
                 takes_dask=self._TAKES_DASK,
                 groups=groups,
             )
-            make_solver = partial(self._make_solver, requirement)
+            make_solver = partial(draft._make_solver, requirement)
             result = fit(type(self).__name__, rows, sample, requirement, make_solver)
             draft.__dict__.update(result.publish())
         return self

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.utils import Tags, assert_all_finite
 
 from fairmargin._backend import core
@@ -24,7 +25,12 @@ _MOST_CENTRES = 256
 
 
 def linear_solver(
-    estimator: Any, loss: str, strengths: FloatArray | None, is_penalised: bool, **common: Any
+    estimator: Any,
+    loss: str,
+    strengths: FloatArray | None,
+    is_penalised: bool,
+    l1_ratio: float = 0.0,
+    **common: Any,
 ) -> LinearSolver:
     """`common` are the fields that all solvers have, apart from `execution`."""
     settings = LinearSettings(
@@ -35,6 +41,8 @@ def linear_solver(
         rate_limits=None,
         has_intercept=check_flag("fit_intercept", estimator.fit_intercept),
         is_penalised=is_penalised,
+        l1_ratio=l1_ratio,
+        signs=_weight_signs(estimator),
     )
     n_jobs = estimator.n_jobs
     return LinearSolver(settings=settings, execution=execution(n_jobs), n_jobs=n_jobs, **common)
@@ -118,6 +126,29 @@ def with_kernel_tags(tags: Tags, kernel: str) -> Tags:
     tags.input_tags.pairwise = kernel == "precomputed"
     tags.input_tags.sparse = kernel != "precomputed"
     return tags
+
+
+def _weight_signs(estimator: Any) -> NDArray[np.int8] | None:
+    """Read `monotonic_cst` as scikit-learn does. Signs that are all 0 are none."""
+    if (given := getattr(estimator, "monotonic_cst", None)) is None:
+        return None
+    if hasattr(given, "keys"):  # A dict, or a series by name.
+        names = list(getattr(estimator, "feature_names_in_", []))
+        if unknown := sorted(set(given.keys()).difference(names), key=str):
+            raise ValueError(
+                f"monotonic_cst names {unknown[:5]}, which are not among the names of X's columns. "
+                "Fit on a data frame that has them, or give a list with a sign for each column."
+            )
+        given = [given.get(name, 0) for name in names]
+        if not names:
+            return None
+    signs = np.asarray(given, dtype=object)
+    if signs.shape != (estimator.n_features_in_,) or not np.isin(signs, [-1, 0, 1]).all():
+        raise ValueError(
+            f"monotonic_cst needs -1, 0 or 1 for each of the {estimator.n_features_in_} columns, "
+            "or a dict of them by column name."
+        )
+    return signs.astype(np.int8) if signs.any() else None
 
 
 def _on_device(estimator: Any, kind: str) -> Execution:

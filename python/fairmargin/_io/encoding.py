@@ -22,7 +22,7 @@ from fairmargin._base.state import Saved
 _CLASSES = {
     "fairmargin": (
         "FBIClassifier FairClassifierCV FairLinearSVC FairLogisticRegression FairProjection "
-        "FairRidge FairSVC FairSVR FairSearchCV"
+        "FairLasso FairRidge FairSVC FairSVR FairSearchCV"
     ),
     "fairmargin.lightgbm": "FBILGBMClassifier FBIObjective FairLGBMClassifier",
     "fairmargin.xgboost": "FBIXGBClassifier FBIObjective FairXGBClassifier",

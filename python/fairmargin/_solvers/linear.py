@@ -1,9 +1,9 @@
 """Linear models, on rows in memory or on Dask's workers."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +46,8 @@ _GROUP_ROWS_PER_WEIGHT = 6
 _MOST_OPTIMISM = 0.004
 #: Without that estimate, a search needs this many times the rows that a convex fit does.
 _SEARCH_FACTOR = 50
+#: Among the settings' signs: the weight must be zero.
+_ZERO = 2
 
 
 class _Fit(NamedTuple):
@@ -76,9 +78,7 @@ class LinearSolver(Solver):
         if constraints.limits is None:
             if not self.is_measured or not constraints.gap_bands:
                 return self._fit(constraints, is_once=True)[0]
-            if self.rows_suffice(constraints):
-                return self._fit(constraints)[0]
-            return self._cross_fit(constraints)
+            return self._measured(constraints)
         if self._may_search_training_rows(constraints):
             solution, optimism = self._fit(constraints)
             if optimism <= _MOST_OPTIMISM:
@@ -91,6 +91,19 @@ class LinearSolver(Solver):
         if not start.fold_fits:
             return self.solve(constraints)
         return self._search(start, constraints, lower_bound=np.nan)
+
+    def solve_path(
+        self, parameter: str, values: Sequence[float]
+    ) -> Iterator[tuple[Self, Solution]]:
+        """A sparse model starts from the last one, on rows that are read once."""
+        if not self.settings.is_sparse:
+            yield from super().solve_path(parameter, values)
+            return
+        settings = self.settings._replace(prepared=self._prepared)
+        for value in values:
+            solver = replace(self._at(parameter, value), settings=settings)
+            yield solver, (solution := solver.solve_best())
+            settings = settings._replace(warm_start=solution.model.matrix[0])
 
     @property
     def advice(self) -> Advice:
@@ -127,7 +140,8 @@ class LinearSolver(Solver):
     @cached_property
     def _prepared(self) -> object:
         """The core's copy of the rows, for all fits of them."""
-        return core.prepare_rows(self.problem, self.settings, self.execution)
+        given = self.settings.prepared
+        return given or core.prepare_rows(self.problem, self.settings, self.execution)
 
     @cached_property
     def _units(self) -> Codes | None:
@@ -151,10 +165,14 @@ class LinearSolver(Solver):
 
     @cached_property
     def _unconstrained(self) -> Solution:
-        if not self.rows_suffice(NO_CONSTRAINTS):
-            return self._cross_fit(NO_CONSTRAINTS)
-        solution = self._fit(NO_CONSTRAINTS)[0]
-        return solution._replace(fold_fits=(_Fit(solution.model, solution.scores),) * N_FOLDS)
+        solution = self._measured(NO_CONSTRAINTS)
+        fits = solution.fold_fits or (_Fit(solution.model, solution.scores),) * N_FOLDS
+        return solution._replace(fold_fits=fits)
+
+    def _n_weights(self, model: LinearModel) -> float:
+        """Choosing k weights among p is as free as fitting about k (1 + ln(p / k))."""
+        kept = np.count_nonzero(model.coef) + 1 if self.settings.is_sparse else self.n_columns + 1
+        return float(kept * (1 + np.log((self.n_columns + 1) / kept)))
 
     def rows_suffice(self, constraints: Constraints, n_weights: float | None = None) -> bool:
         """Whether a convex fit's rates on its training rows are as good as those on new ones."""
@@ -169,6 +187,8 @@ class LinearSolver(Solver):
         """Of two classes the core then estimates the optimism. Of more, the counts must show it."""
         if self.problem.classes:
             return self.rows_suffice(constraints, _SEARCH_FACTOR * (self.n_columns + 1))
+        if self.settings.is_sparse:
+            return self._unconstrained.measured_on != OUT_OF_FOLD
         return self.rows_suffice(NO_CONSTRAINTS)
 
     def _fit(self, constraints: Constraints, is_once: bool = False) -> tuple[Solution, float]:
@@ -178,6 +198,12 @@ class LinearSolver(Solver):
         if own.limits is not None:
             noise = mean_noise(own, self.sample, self._units)
             settings = settings._replace(rate_limits=own.limits, mean_noise=noise)
+        if order.is_swapped and settings.is_sparse:  # So are the weights' signs.
+            signs, start = settings.signs, settings.warm_start
+            settings = settings._replace(
+                signs=None if signs is None else np.where(signs == _ZERO, signs, -signs),
+                warm_start=None if start is None else -start,
+            )
         with showing_progress(self.progress_title, settings) as settings:
             results = order.restore(self._run(order.problem, settings, is_once))
         if self.scale:
@@ -185,14 +211,16 @@ class LinearSolver(Solver):
         fit = _Fit.of(results)
         return self._classification(*fit, joint_convergence(results)), results[0]["optimism"]
 
-    def _cross_fit(self, constraints: Constraints) -> Solution:
-        """Solve a convex problem on all rows, and again without each fold."""
+    def _measured(self, constraints: Constraints) -> Solution:
+        """Solve a convex problem on all rows and, unless they suffice, again without each fold."""
         solution = self._fit(constraints)[0]
+        if self.rows_suffice(constraints, self._n_weights(solution.model)):
+            return solution
         problem = self.problem._replace(constraints=constraints)
         settings = self.settings._replace(tol=max(self.settings.tol, _FOLD_TOLERANCE))
         # Only a regulariser makes a fit forget the rows that its start has separated.
-        if settings.is_penalised and not problem.classes and not self.scale:
-            settings = settings._replace(warm_start=solution.model.matrix[0])
+        is_warm = settings.is_penalised and not problem.classes and not self.scale
+        settings = settings._replace(warm_start=solution.model.matrix[0] if is_warm else None)
         runs = (self._run(part, settings) for part in self._folds.outside(problem))
         fits = tuple(_Fit.of([self.scale.restore(r[0])] if self.scale else r) for r in runs)
         held_out = self._folds.held_out(problem, fits, _Fit.scores_of)
@@ -213,7 +241,7 @@ class LinearSolver(Solver):
             problem = problem._replace(costs=problem.costs * np.exp(strengths / 2))
         ordered = ClassOrder(problem, self.sample).problem
         parts = zip(start.fold_fits, self._folds.outside(ordered), strict=True)
-        fits = (own.beside(self._group_models(part)) for own, part in parts)
+        fits = (own.beside(self._group_models(part, own.model)) for own, part in parts)
         held_out = self._folds.held_out(problem, fits, _Fit.scores_of)
         columns, limits = held_out.problem.X, [constraints.band_limits()]
 
@@ -230,14 +258,28 @@ class LinearSolver(Solver):
             weights = search(1)
         scores, weights = combined(columns, weights), weights.reshape(len(weights), -1)
         if not np.array_equal(weights, np.eye(*weights.shape)):
-            whole = np.vstack([start.model.matrix, self._group_models(ordered).model.matrix])
+            added = self._group_models(ordered, start.model).model
+            whole = np.vstack([start.model.matrix, added.matrix])
             matrix = combined(whole.T, np.vstack([weights[:-1], np.zeros(outputs)])).T
             matrix[:, -1] += weights[-1]
             if outputs > 1 and "hinge" not in self.settings.loss:
                 matrix -= matrix.mean(axis=0)
+            if (signs := self.settings.signs) is not None and (matrix[0, :-1] * signs < 0).any():
+                is_kept = (matrix[0, :-1] * signs >= 0) & (start.model.coef[0] != 0)
+                return self._solve_on(is_kept, constraints, lower_bound)
             start = self._searched(matrix, start.convergence, lower_bound)
         out_of_fold = held_out.by_entry(decisions(scores))
         return start._replace(out_of_fold=out_of_fold, scores=scores, measured_on=OUT_OF_FOLD)
+
+    def _solve_on(self, columns: NDArray[Any], constraints: Constraints, bound: float) -> Solution:
+        """Begin again without the other columns, whose signs the search may have turned."""
+        signs = np.where(columns, np.asarray(self.settings.signs), np.int8(_ZERO))
+        settings = self.settings._replace(signs=signs, prepared=self._prepared)
+        solution = replace(self, settings=settings).solve(constraints)
+        found = solution.convergence.copy()
+        found["duality_gap"] = found["objective"] - bound
+        found["status"] = "searched" if found["status"] == "optimal" else found["status"]
+        return solution._replace(convergence=found)
 
     def _searched(self, matrix: FloatArray, start: Convergence, lower_bound: float) -> Solution:
         model = LinearModel.of_matrix(matrix)
@@ -253,11 +295,13 @@ class LinearSolver(Solver):
         convergence["duality_gap"] = objective - lower_bound
         return self._classification(model, result["scores"], convergence)
 
-    def _group_models(self, problem: Problem) -> _Fit:
+    def _group_models(self, problem: Problem, model: LinearModel) -> _Fit:
+        """They have the zeros of a sparse model."""
         rows = float(self._class_rows.sum())
         if not self._is_distributed:
+            zeros = model.matrix[0] if self.settings.is_sparse else None
             return _Fit.of(
-                core.prepared_group_models(self._prepared, problem, rows, self.execution)
+                core.prepared_group_models(self._prepared, problem, rows, zeros, self.execution)
             )
         run = PassRunner(problem.X, problem, None, self.n_jobs)
         cells = problem._replace(X=self._typical_rows)
@@ -271,7 +315,7 @@ class LinearSolver(Solver):
             run = PassRunner(problem.X, problem, settings.strengths, self.n_jobs, target_scale)
             cells = problem._replace(X=self._typical_rows)
             return [core.fit_linear_in_blocks(cells, run, settings, self.execution)]
-        prepared = None if is_once else self._prepared
+        prepared = settings.prepared if is_once else self._prepared
         return core.fit_linear(problem, settings._replace(prepared=prepared), self.execution)
 
     def _classification(

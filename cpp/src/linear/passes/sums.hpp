@@ -46,6 +46,11 @@ struct ModelForm {
   Index outputs = 1;
   double ridge = 1.0;         ///< the regulariser is ½ ridge ‖weights‖²
   bool has_intercept = true;  ///< or else they stay at zero
+  double lasso = 0.0;  ///< and this times ‖weights‖₁, which product() and the slope leave out
+
+  [[nodiscard]] double lasso_term(const Vector& model) const {
+    return lasso > 0.0 ? lasso * model.head(model.size() - outputs).lpNorm<1>() : 0.0;
+  }
 
   /// The regulariser's inner product.
   [[nodiscard]] double product(const Vector& a, const Vector& b) const {

@@ -9,8 +9,20 @@
 
 namespace fairmargin {
 
+/// The method of multipliers for the hinge loss, which is cost × the largest u (1 - margin) for u
+/// from 0 to 1. Taking (u - centre)² / (2 sharpness) off that rounds its corner, so that Newton's
+/// method applies. Where each row's u is its centre, the optimum is that of the hinge itself.
+///
+/// Passes that are given one take only kHinge. The kLoss of their derivatives() is the hinge's own.
+struct HingeRounding {
+  Vector centres;
+  Vector shares;  ///< each row's u, at the last derivatives()
+  double sharpness = 1.0;
+};
+
 // Each is in a file of its own. The arguments must outlive the result.
-std::unique_ptr<NewtonPasses> local_newton_passes(RowSweep& sweep);
+std::unique_ptr<NewtonPasses> local_newton_passes(RowSweep& sweep,
+                                                  HingeRounding* rounding = nullptr);
 std::unique_ptr<BarrierPasses> local_barrier_passes(RowSweep& sweep, BarrierPoint& point);
 std::unique_ptr<RatePasses> local_rate_passes(RowSweep& sweep);
 

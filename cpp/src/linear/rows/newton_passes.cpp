@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <memory>
 
@@ -8,8 +9,11 @@ namespace {
 
 class LocalNewtonPasses final : public NewtonPasses {
  public:
-  explicit LocalNewtonPasses(RowSweep& sweep)
-      : sweep_(&sweep), margins_(sweep.costs().size()), margin_changes_(sweep.costs().size()) {}
+  LocalNewtonPasses(RowSweep& sweep, HingeRounding* rounding)
+      : sweep_(&sweep),
+        rounding_(rounding),
+        margins_(sweep.costs().size()),
+        margin_changes_(sweep.costs().size()) {}
 
   [[nodiscard]] Index width() const override { return sweep_->width(); }
 
@@ -39,6 +43,11 @@ class LocalNewtonPasses final : public NewtonPasses {
       sweep_->loss_terms(loss, block, margins, terms.out());
       const auto values = head(terms.values.data(), block).array();
       sums.scalars[Sums::kLoss] += values.sum();
+      if (rounding_) {
+        round_hinge(block, margins, &rounding_->shares[block.first], terms);
+        for (Index i = 0; i < block.count; ++i)
+          terms.values[i] = terms.duals[i] * (1.0 - margins[i]);  // as the hinge's dual counts it
+      }
       // Fenchel's equality gives the conjugate at a slope of the loss.
       add_dual_terms(
           block, values + head(terms.duals.data(), block).array() * head(margins, block).array(),
@@ -71,13 +80,34 @@ class LocalNewtonPasses final : public NewtonPasses {
       for (Index i = 0; i < block.count; ++i)
         margins[i] = margins_[block.first + i] + length * changes[i];
       BlockTerms terms;
-      sweep_->loss_terms(loss, block, margins.data(), terms.out());
+      if (BlockValues shares; rounding_) {
+        round_hinge(block, margins.data(), shares.data(), terms);
+      } else {
+        sweep_->loss_terms(loss, block, margins.data(), terms.out());
+      }
       sums.scalars[Sums::kLoss] += head(terms.values.data(), block).sum();
       sums.scalars[Sums::kSlope] -= head(terms.duals.data(), block).dot(head(changes, block));
     });
   }
 
  private:
+  void round_hinge(const RowBlock& block, const double* margins, double* shares,
+                   BlockTerms& terms) const {
+    const double sharpness = rounding_->sharpness;
+    for (Index i = 0; i < block.count; ++i) {
+      const double cost = sweep_->costs()[block.first + i];
+      const double centre = rounding_->centres[block.first + i];
+      const double unbounded = centre + sharpness * (1.0 - margins[i]);
+      shares[i] = std::clamp(unbounded, 0.0, 1.0);
+      const double moved = shares[i] - centre;
+      terms.values[i] = cost * (shares[i] * (1.0 - margins[i]) - 0.5 * moved * moved / sharpness);
+      terms.duals[i] = cost * shares[i];
+      terms.curvatures[i] = shares[i] == unbounded ? cost * sharpness : 0.0;
+    }
+    std::fill(terms.duals.begin() + block.count, terms.duals.end(), 0.0);
+    std::fill(terms.curvatures.begin() + block.count, terms.curvatures.end(), 0.0);
+  }
+
   /// Turns the block's margins from scores into errors. A row's class is the sign of its dual.
   void add_squared_errors(const RowBlock& block, Curvature curvature, Sums& sums) {
     const Vector scores = margins_.segment(block.first, block.count);
@@ -98,6 +128,7 @@ class LocalNewtonPasses final : public NewtonPasses {
   }
 
   RowSweep* sweep_;
+  HingeRounding* rounding_;
   // One padded value a row:
   Vector margins_;
   Vector margin_changes_;
@@ -105,8 +136,8 @@ class LocalNewtonPasses final : public NewtonPasses {
 
 }  // namespace
 
-std::unique_ptr<NewtonPasses> local_newton_passes(RowSweep& sweep) {
-  return std::make_unique<LocalNewtonPasses>(sweep);
+std::unique_ptr<NewtonPasses> local_newton_passes(RowSweep& sweep, HingeRounding* rounding) {
+  return std::make_unique<LocalNewtonPasses>(sweep, rounding);
 }
 
 }  // namespace fairmargin

@@ -157,8 +157,12 @@ void add_squares(const RowBlock& block, const double* weights, double* __restric
   for (Index i = 0; i < block.count; ++i) {
     if (weights[i] == 0.0) continue;
     const Row<double> row = block.rows[i];
-    for (Index k = 0; k < row.size; ++k) {
-      diagonal[row.columns[k]] += weights[i] * row.values[k] * row.values[k];
+    const double weight = weights[i];
+    if (block.dense) {
+      for (Index k = 0; k < row.size; ++k) diagonal[k] += weight * row.values[k] * row.values[k];
+    } else {
+      for (Index k = 0; k < row.size; ++k)
+        diagonal[row.columns[k]] += weight * row.values[k] * row.values[k];
     }
     diagonal[block.width - 1] += weights[i];
   }

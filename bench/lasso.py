@@ -1,0 +1,140 @@
+"""Times fair L1 models beside unconstrained liblinear and skglm, at equal accuracy.
+
+Each solver gets the loosest tolerance at which its own objective is within ACCURACY of its optimum,
+and then its best time. All run on one thread, as the peers have no more.
+"""
+
+import argparse
+import warnings
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from skglm import SparseLogisticRegression
+from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
+
+import tasks
+from fairmargin import FairLogisticRegression
+from fairmargin._estimators.paths import fit_path
+from harness import best_seconds, describe_machine, print_table, seconds_of
+from new_rows import FPR, TPR, on_new_rows
+from tasks import Task
+
+ACCURACY = 1e-5
+TOLERANCES = [10 ** (-k / 2) for k in range(1, 19)]
+#: A solver that takes longer than this many times ours has lost, and is not tuned further.
+HOPELESS = 30
+#: liblinear penalises the intercept, by one over this.
+INTERCEPT_SCALING = 10.0
+
+TASKS: dict[str, tuple[Callable[[], Task], str, float]] = {
+    "Adult": (tasks.adult, TPR, 0.1),
+    "Census": (partial(tasks.census, 50_000), TPR, 0.1),
+    "Dense, tall": (partial(tasks.dense, 200_000, 50), TPR, 0.001),
+    "Dense, wide": (partial(tasks.dense, 2000, 10_000), TPR, 0.02),
+    "TF-IDF": (partial(tasks.tweets, "tfidf"), FPR, 1.0),
+    "TF-IDF, large C": (partial(tasks.tweets, "tfidf"), FPR, 10.0),
+}
+Fits = Callable[[Task, str, list[float], float], list[Any]]
+
+
+def ours(task: Task, constraint: str, values: list[float], tol: float) -> list[Any]:
+    """A path is what FairSearchCV fits in a fold. A single fit also measures `gap_`."""
+    options = {"l1_ratio": 1, "constraint": constraint, "epsilon": 0.0, "tol": tol, "n_jobs": 1}
+    model = FairLogisticRegression(values[0], **options)
+    if len(values) > 1:
+        return list(fit_path(model, "C", values, task.X, task.y, None, task.groups))
+    return [model.fit(task.X, task.y, sensitive_features=task.groups)]
+
+
+def unmeasured(task: Task, constraint: str, values: list[float], tol: float) -> list[Any]:
+    model = FairLogisticRegression(l1_ratio=1, constraint=constraint, epsilon=0, tol=tol, n_jobs=1)
+    return list(fit_path(model, "C", values, task.X, task.y, None, task.groups))
+
+
+def liblinear(task: Task, _: str, values: list[float], tol: float) -> list[Any]:
+    options = {"l1_ratio": 1, "solver": "liblinear", "intercept_scaling": INTERCEPT_SCALING}
+    models = [LogisticRegression(C=C, tol=tol, random_state=0, **options) for C in values]
+    return [model.fit(task.X, task.y) for model in models]
+
+
+def skglm(task: Task, _: str, values: list[float], tol: float) -> list[Any]:
+    model = SparseLogisticRegression(max_iter=100, warm_start=True)
+    alphas = 1 / (np.array(values) * len(task.y))
+    return [
+        deepcopy(model.set_params(alpha=alpha, tol=10 * tol * alpha).fit(task.X, task.y))
+        for alpha in alphas
+    ]
+
+
+def objective(model: Any, task: Task, C: float, intercept_price: float) -> float:
+    margins = (2 * task.y - 1) * (task.X @ np.ravel(model.coef_) + model.intercept_)
+    penalty = np.abs(model.coef_).sum() + intercept_price * np.abs(model.intercept_).sum()
+    return float(penalty + C * np.logaddexp(0, -margins).sum())
+
+
+def tuned(
+    fits: Fits, task: Task, constraint: str, values: list[float], optima: Any, patience: float
+) -> tuple[float, list[Any]]:
+    """Return the seconds and the models. The seconds are negative if they are a lower bound."""
+    price = 1 / INTERCEPT_SCALING if fits is liblinear else 0.0
+    for tol in TOLERANCES:
+        models: list[Any] = []
+        run = partial(fits, task, constraint, values, tol)
+        seconds = seconds_of(lambda run=run, models=models: models.extend(run()))
+        reached = [objective(m, task, C, price) for m, C in zip(models, values, strict=True)]
+        if (reached <= optima * (1 + ACCURACY)).all():
+            return min(seconds, best_seconds(run, 1 if seconds > 1 else 3)), models
+        if seconds > patience:
+            break
+    return -seconds, models
+
+
+def rows(names: list[str], is_path: bool) -> Iterator[dict[str, object]]:
+    for name in names:
+        load, constraint, C = TASKS[name]
+        task, values = load(), list(np.geomspace(C / 50, C, 50)) if is_path else [C]
+        fair = np.array([m.objective_ for m in unmeasured(task, constraint, values, 1e-9)])
+        free = unmeasured(task, None, values, 1e-9)
+        seconds, models = tuned(ours, task, constraint, values, fair, np.inf)
+        row: dict[str, object] = {"data": name, "shape": "{:,} x {:,}".format(*task.X.shape)}
+        row |= {"C": f"{C:g}", "weights": np.count_nonzero(models[-1].coef_), "ours (s)": seconds}
+        if not is_path:
+            row["without gap_ (s)"] = tuned(unmeasured, task, constraint, values, fair, np.inf)[0]
+        # Each peer gets the layout that it works in.
+        by_column = sparse.csc_array if sparse.issparse(task.X) else np.asfortranarray
+        times = []
+        for fits, own in ((liblinear, task), (skglm, replace(task, X=by_column(task.X)))):
+            fits(own, constraint, values[:1], 0.1)  # skglm compiles its loops.
+            price = 1 / INTERCEPT_SCALING if fits is liblinear else 0.0
+            optima = np.array([objective(m, task, m.C, price) for m in free])
+            took, _ = tuned(fits, own, constraint, values, optima, HOPELESS * seconds)
+            row[f"{fits.__name__} (s)"] = took if took > 0 else f"over {-took:.3g}"
+            times.append(abs(took))
+        row["speed-up"] = min(times) / seconds
+        for title, model in (("ours", models[-1]), ("unconstrained", free[-1])):
+            accuracy, gap = on_new_rows(model, task, constraint)
+            row[title] = f"{accuracy:.3f} / {abs(gap):.3f}"
+        yield row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiment", choices=["fits", "paths"])
+    parser.add_argument("--data", nargs="+", choices=TASKS)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    is_path = options.experiment == "paths"
+    names = options.data or (["Adult", "TF-IDF, large C"] if is_path else list(TASKS))
+    print(describe_machine(1))
+    with threadpool_limits(1):
+        print_table(options.experiment, list(rows(names, is_path)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,261 @@
+"""`l1_ratio`, `monotonic_cst` and `FairLasso`: optima, exact zeros, and both under rules."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, reject, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression
+from sklearn.svm import LinearSVC
+
+from fairmargin import FairLasso, FairLinearSVC, FairLogisticRegression, FairSearchCV
+from fairmargin._estimators.paths import fit_path
+from fairmargin.metrics import fairness_gap
+from problems import LAYOUTS, base, cases
+from reference import constraint_spread
+from reference.lasso import solve_sparse, sparse_objective
+
+pytestmark = pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+
+LOSSES = ["logistic", "squared_hinge", "hinge"]
+PARITY = "demographic_parity"
+
+
+def classifier(loss, **parameters):
+    if loss == "logistic":
+        return FairLogisticRegression(**parameters)
+    return FairLinearSVC(loss=loss, **parameters)
+
+
+@st.composite
+def sparse_cases(draw, **options):
+    """A case with a duplicate column and a constant one, its l1_ratio, and its signs or None."""
+    case = draw(cases(**options))
+    if draw(st.booleans()):
+        case = replace(case, X=np.column_stack([case.X, case.X[:, 0], np.full(len(case.y), 3.0)]))
+    l1_ratio = draw(st.sampled_from([1.0, 1.0, 0.99, 0.5, 0.0]))
+    signs = None
+    if l1_ratio == 0 or draw(st.booleans()):
+        rng = np.random.default_rng(draw(st.integers(0, 999)))
+        signs = rng.choice(draw(st.sampled_from([[-1, 0, 1], [1], [-1, 1]])), case.X.shape[1])
+    return case, l1_ratio, signs
+
+
+def assert_optimal(model, objective, optimum, signs):
+    assert model.status_ == "optimal"
+    assert model.objective_ == pytest.approx(objective, rel=1e-8)
+    assert model.objective_ - model.duality_gap_ <= optimum * (1 + 1e-7)
+    assert objective == pytest.approx(optimum, rel=1.1 * model.tol)
+    assert signs is None or (model.coef_ * signs >= 0).all()
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@settings(max_examples=100)
+@given(sparse_cases(unscaled=True) | sparse_cases(most_columns=90), st.booleans())
+def test_classifiers_reach_the_reference_optimum(loss, drawn, fit_intercept):
+    case, l1_ratio, signs = drawn
+    options = {"l1_ratio": l1_ratio, "fit_intercept": fit_intercept}
+    model = case.fit(classifier(loss, monotonic_cst=signs, **options))
+    optimum, _ = case.optimum(solve_sparse, case.X, loss=loss, signs=signs, **options)
+    scores = model.decision_function(case.X)
+    costs = case.costs * (1 if case.sample_weight is None else case.sample_weight)
+    objective = sparse_objective(model.coef_[0], scores, case.y, costs, loss, l1_ratio)
+    assert_optimal(model, objective, optimum, signs)
+    assert case.spread(scores) <= case.fairness["epsilon"] + 1e-7
+
+
+@settings(max_examples=100)
+@given(
+    sparse_cases(unscaled=True, log_c=(-1, 3)) | sparse_cases(most_columns=90, log_c=(-1, 2)),
+    st.sampled_from([1e-2, 1.0, 100.0]),
+)
+def test_the_lasso_reaches_the_reference_optimum(drawn, unit):
+    case, l1_ratio, signs = drawn
+    X, weights = case.X, np.ones(len(case.y)) if case.sample_weight is None else case.sample_weight
+    y, alpha = unit * (case.y + np.sin(np.arange(len(X))) + 5), unit / case.C
+    fairness = {"constraint": PARITY, "intersect": case.fairness["intersect"]}
+    gap = unit * case.fairness["epsilon"]
+    model = FairLasso(
+        alpha, l1_ratio=l1_ratio, monotonic_cst=signs, max_gap=gap, tol=1e-6, **fairness
+    )
+    model.fit(LAYOUTS[case.layout](X), y, weights, sensitive_features=case.groups)
+    C = 1 / (2 * alpha * weights.sum())
+    fairness["sample_weight"] = weights
+    try:
+        options = {"loss": "squared", "l1_ratio": l1_ratio, "signs": signs, "epsilon": gap}
+        optimum, _ = solve_sparse(X, y, case.groups, C=C, **options, **fairness)
+    except RuntimeError:
+        reject()
+    scores = model.predict(X)
+    objective = sparse_objective(model.coef_, scores, y, C * weights, "squared", l1_ratio)
+    assert_optimal(model, alpha * objective, alpha * optimum, signs)
+    assert constraint_spread(scores, case.y, case.groups, **fairness) <= gap + 1e-7 * unit
+
+
+def words(rows, columns, groups=2, seed=0):
+    """Sparse rows on which a few hundred columns matter, as in text."""
+    rng = np.random.default_rng(seed)
+    X = sparse.random_array((rows, columns), density=12 / columns, format="csr", rng=rng)
+    group = (X @ rng.normal(size=(columns, groups))).argmax(axis=1)
+    signal = X @ (rng.normal(size=columns) * (rng.random(columns) < 0.3))
+    return X, (signal + 0.5 * group + 0.3 * rng.normal(size=rows) > 0.3).astype(int), group
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize(("n_groups", "epsilon", "l1_ratio"), [(2, 0.0, 1.0), (4, 0.1, 0.7)])
+def test_a_large_support_in_sparse_rows_is_optimal_on_any_threads(
+    loss, n_groups, epsilon, l1_ratio
+):
+    X, y, groups = words(400, 700, n_groups)
+    signs = np.resize([0, 1, 0, -1], 700)
+    options = {"C": 3.0, "l1_ratio": l1_ratio, "constraint": "equalized_odds", "epsilon": epsilon}
+    model, alone = (
+        classifier(loss, monotonic_cst=signs, n_jobs=jobs, **options).fit(
+            X, y, sensitive_features=groups
+        )
+        for jobs in (3, 1)
+    )
+    assert_array_equal(model.coef_, alone.coef_)
+    optimum, coef = solve_sparse(X.toarray(), y, groups, loss=loss, signs=signs, **options)
+    scores = model.decision_function(X)
+    objective = sparse_objective(model.coef_[0], scores, y, np.full(400, 3.0), loss, l1_ratio)
+    assert_optimal(model, objective, optimum, signs)
+    assert constraint_spread(scores, y, groups, "equalized_odds") <= epsilon + 1e-9
+    assert 100 < np.count_nonzero(model.coef_) <= (np.abs(coef) > 1e-7).sum() + 3
+
+
+@pytest.mark.parametrize("layout", ["c", "csr"])
+def test_without_a_constraint_the_models_are_scikit_learns(layout):
+    X, y, _ = base(300, 80)
+    target, X = X[:, :4].sum(axis=1) + y + 7, LAYOUTS[layout](X)
+    exact = {"tol": 1e-12, "max_iter": 100_000}
+    free = {"constraint": None, "tol": 1e-10}
+    # The older spelling is that of the oldest scikit-learn that is allowed.
+    net = {"penalty": "elasticnet"} if LogisticRegression().l1_ratio is None else {}
+    pairs = [
+        (FairLasso(0.1, **free), ElasticNet(0.1, l1_ratio=1, **exact), target),
+        (FairLasso(0.2, l1_ratio=0.3, **free), ElasticNet(0.2, l1_ratio=0.3, **exact), target),
+        (
+            FairLasso(0.02, monotonic_cst=[1] * 80, **free),
+            ElasticNet(0.02, l1_ratio=1, positive=True, **exact),
+            target,
+        ),
+        (
+            FairLinearSVC(0.05, loss="squared_hinge", l1_ratio=1, fit_intercept=False, **free),
+            LinearSVC("l1", C=0.05, fit_intercept=False, tol=1e-9, max_iter=100_000),
+            y,
+        ),
+        *(
+            (
+                FairLogisticRegression(0.1, l1_ratio=ratio, **free),
+                LogisticRegression(C=0.1, l1_ratio=ratio, solver="saga", **net, **exact),
+                y,
+            )
+            for ratio in (0.5, 1.0)
+        ),
+    ]
+    for ours, theirs, outcome in pairs:
+        # SAGA damps the intercept on sparse rows.
+        theirs.fit(X.toarray() if sparse.issparse(X) else X, outcome)
+        assert_allclose(ours.fit(X, outcome).coef_, theirs.coef_, atol=1e-5)
+        assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
+        assert_array_equal(ours.coef_ == 0, theirs.coef_ == 0)
+        assert 0 < np.count_nonzero(ours.coef_) < 80
+
+
+def test_signs_without_a_penalty_give_non_negative_least_squares():
+    X, y, _ = base(100, 20)
+    model = FairLasso(0, monotonic_cst=[1] * 20, constraint=None).fit(X, y)
+    assert_allclose(model.coef_, LinearRegression(positive=True).fit(X, y).coef_, atol=1e-8)
+    assert np.isnan(model.duality_gap_)
+
+
+def test_signs_go_by_column_name_and_follow_empty_columns():
+    X, y, groups = base(300, 3)
+    frame, options = pd.DataFrame(X, columns=["income", "debt", "age"]), {"epsilon": 0.1}
+
+    def coef(rows, signs):
+        model = FairLogisticRegression(monotonic_cst=signs, **options)
+        return model.fit(rows, y, sensitive_features=groups).coef_[0]
+
+    expected = coef(X, [0, 0, -1])
+    assert expected[2] == 0 < coef(X, None)[2]
+    for signs in ({"age": -1}, pd.Series({"age": -1, "income": 0})):
+        assert_array_equal(coef(frame, signs), expected)
+    hashed = sparse.hstack([sparse.csr_array((300, 100_000)), X], format="csr")
+    assert_allclose(coef(hashed, [1] * 100_000 + [0, 0, -1])[-3:], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"l1_ratio": 1.5}, "l1_ratio must be from 0 to 1"),
+        ({"monotonic_cst": [1, 0]}, "each of the 4 columns"),
+        ({"monotonic_cst": [1, 0, 2, 0]}, "-1, 0 or 1"),
+        ({"monotonic_cst": "increasing"}, "-1, 0 or 1"),
+        ({"monotonic_cst": {"age": 1}}, r"\['age'\], which are not among"),
+    ],
+)
+def test_bad_parameters_are_named(parameters, message):
+    X, y, groups = base()
+    with pytest.raises(ValueError, match=message):
+        FairLogisticRegression(**parameters).fit(X, y, sensitive_features=groups)
+
+
+@pytest.mark.parametrize("parameters", [{"l1_ratio": 1}, {"monotonic_cst": [1, 0, 0, 0]}])
+def test_many_classes_and_dask_are_refused(parameters):
+    X, y, groups = base()
+    model = FairLogisticRegression(**parameters)
+    with pytest.raises(ValueError, match="not supported for more than two classes"):
+        model.fit(X, y + groups, sensitive_features=groups)
+    X, y, groups = map(pytest.importorskip("dask.array").from_array, (X, y, groups))
+    with pytest.raises(ValueError, match="not supported on Dask"):
+        model.fit(X, y, sensitive_features=groups)
+
+
+def proxy_task(rows, commoner, seed=0):
+    """Column 1 marks the group and predicts the label, so that a rule turns its weight round."""
+    rng = np.random.default_rng(seed)
+    X, groups = rng.normal(size=(rows, 12)), rng.integers(2, size=rows)
+    X[:, :2] += np.outer(groups, [0.6, 2.0])
+    signal = X[:, :4] @ [1.2, 0.4, 1.0, 0.7] + rng.logistic(size=rows) * 0.5
+    return X, (signal > 1.0 - 1.2 * commoner).astype(int), groups
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("commoner", [0, 1])
+@pytest.mark.parametrize(("rows", "where"), [(600, "out of fold"), (60_000, "training rows")])
+def test_the_search_keeps_the_zeros_and_the_signs(loss, commoner, rows, where):
+    X, y, groups = proxy_task(rows, commoner)
+    model = classifier(loss, C=25 / rows, l1_ratio=1.0)
+    is_zero = model.set_params(constraint=None).fit(X, y).coef_[0] == 0
+    assert is_zero.sum() >= 4
+    model.set_params(constraint=PARITY, max_gap=0.08)
+    assert model.fit(X, y, sensitive_features=groups).coef_[0, 1] < 0
+    model.set_params(monotonic_cst=[0, 1, 1, 1] + [0] * 8).fit(X, y, sensitive_features=groups)
+    assert (model.status_, model.measured_on_, model.meets_rules_) == ("searched", where, True)
+    assert not model.coef_[0, is_zero].any()
+    assert model.coef_[0, 1] == 0
+    assert (model.coef_[0, 2:4] > 0).all()
+    X, y, groups = proxy_task(50_000, commoner, seed=1)
+    gap = fairness_gap(y, model.predict(X), sensitive_features=groups, constraint=PARITY)
+    assert gap <= 0.08 + 2.5 / np.sqrt(rows)
+    assert model.score(X, y) > 0.7
+
+
+def test_a_path_along_c_gives_the_single_fits_in_fewer_steps():
+    X, y, groups = words(600, 900)
+    template, values = FairLogisticRegression(l1_ratio=1.0, epsilon=0.0), np.geomspace(0.05, 5, 20)
+    path = list(fit_path(template, "C", values, X, y, None, groups))
+    single = [
+        FairLogisticRegression(C, l1_ratio=1.0, epsilon=0.0).fit(X, y, sensitive_features=groups)
+        for C in values
+    ]
+    assert_allclose([m.objective_ for m in path], [m.objective_ for m in single], rtol=1e-6)
+    assert sum(m.n_iter_ for m in path) < sum(m.n_iter_ for m in single)
+    search = FairSearchCV(template, {"C": values[10:]}, cv=3).fit(X, y, sensitive_features=groups)
+    assert (search.best_estimator_.coef_ == 0).any()
