@@ -63,12 +63,19 @@ nav:
       - concepts/many-classes.md
       - concepts/losses.md
       - concepts/selection.md
-      - concepts/limits.md
-      - concepts/method.md
   - Reference:
       - reference/estimators.md
       - reference/measuring.md
       - reference/losses.md
+      - reference/fitting.md
+      - reference/report.md
+      - reference/searches.md
+      - reference/boosters.md
+      - reference/pytorch.md
+      - reference/dask.md
+      - reference/export.md
+      - reference/limits.md
+      - reference/method.md
   - Evidence:
       - evidence/performance.md
       - evidence/guarantees.md

@@ -5,6 +5,10 @@ and then its best time. All run on one thread, as the peers have no more.
 """
 
 import argparse
+import multiprocessing
+import signal
+import sys
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from copy import deepcopy
@@ -21,14 +25,14 @@ from threadpoolctl import threadpool_limits
 import tasks
 from fairmargin import FairLogisticRegression
 from fairmargin._estimators.paths import fit_path
-from harness import best_seconds, describe_machine, print_table, seconds_of
-from new_rows import FPR, TPR, on_new_rows
+from harness import best_seconds, describe_machine, print_table
+from new_rows import FPR, TPR, first_rows, on_new_rows
 from tasks import Task
 
 ACCURACY = 1e-5
 TOLERANCES = [10 ** (-k / 2) for k in range(1, 19)]
-#: A solver that takes longer than this many times ours has lost, and is not tuned further.
-HOPELESS = 30
+#: A solver that takes longer than this many times ours has lost, and is stopped.
+HOPELESS = 12
 #: liblinear penalises the intercept, by one over this.
 INTERCEPT_SCALING = 10.0
 
@@ -72,54 +76,71 @@ def skglm(task: Task, _: str, values: list[float], tol: float) -> list[Any]:
     ]
 
 
-def objective(model: Any, task: Task, C: float, intercept_price: float) -> float:
+def objective(model: Any, task: Task, C: float, fits: Fits) -> float:
+    intercept_price = 1 / INTERCEPT_SCALING if fits.__name__ == "liblinear" else 0.0
     margins = (2 * task.y - 1) * (task.X @ np.ravel(model.coef_) + model.intercept_)
     penalty = np.abs(model.coef_).sum() + intercept_price * np.abs(model.intercept_).sum()
     return float(penalty + C * np.logaddexp(0, -margins).sum())
 
 
 def tuned(
-    fits: Fits, task: Task, constraint: str, values: list[float], optima: Any, patience: float
+    fits: Fits, task: Task, constraint: str, values: list[float], optima: Any
 ) -> tuple[float, list[Any]]:
-    """Return the seconds and the models. The seconds are negative if they are a lower bound."""
-    price = 1 / INTERCEPT_SCALING if fits is liblinear else 0.0
+    """Return the seconds and the models."""
     for tol in TOLERANCES:
-        models: list[Any] = []
-        run = partial(fits, task, constraint, values, tol)
-        seconds = seconds_of(lambda run=run, models=models: models.extend(run()))
-        reached = [objective(m, task, C, price) for m, C in zip(models, values, strict=True)]
+        run, start = partial(fits, task, constraint, values, tol), time.perf_counter()
+        models, seconds = run(), time.perf_counter() - start
+        reached = [objective(m, task, C, fits) for m, C in zip(models, values, strict=True)]
         if (reached <= optima * (1 + ACCURACY)).all():
             return min(seconds, best_seconds(run, 1 if seconds > 1 else 3)), models
-        if seconds > patience:
-            break
-    return -seconds, models
+    raise RuntimeError(f"{fits.__name__} does not reach the optimum.")
+
+
+def peers_seconds(
+    fits: Fits, task: Task, values: list[float], optima: Any, patience: float
+) -> float:
+    """Infinite if a single run takes longer than `patience`. A fork can be stopped in mid-run."""
+    results = multiprocessing.get_context("fork").Queue()
+
+    def limited(*arguments: Any) -> list[Any]:
+        signal.setitimer(signal.ITIMER_REAL, patience)
+        return fits(*arguments)
+
+    limited.__name__ = fits.__name__
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: results.put(tuned(limited, task, TPR, values, optima)[0])
+    )
+    child.start()
+    child.join()
+    return float(results.get()) if child.exitcode == 0 else np.inf
 
 
 def rows(names: list[str], is_path: bool) -> Iterator[dict[str, object]]:
     for name in names:
         load, constraint, C = TASKS[name]
         task, values = load(), list(np.geomspace(C / 50, C, 50)) if is_path else [C]
-        fair = np.array([m.objective_ for m in unmeasured(task, constraint, values, 1e-9)])
-        free = unmeasured(task, None, values, 1e-9)
-        seconds, models = tuned(ours, task, constraint, values, fair, np.inf)
+        fair = np.array([m.objective_ for m in unmeasured(task, constraint, values, 1e-7)])
+        free = unmeasured(task, None, values, 1e-7)
+        seconds, models = tuned(ours, task, constraint, values, fair)
         row: dict[str, object] = {"data": name, "shape": "{:,} x {:,}".format(*task.X.shape)}
         row |= {"C": f"{C:g}", "weights": np.count_nonzero(models[-1].coef_), "ours (s)": seconds}
         if not is_path:
-            row["without gap_ (s)"] = tuned(unmeasured, task, constraint, values, fair, np.inf)[0]
+            row["without gap_ (s)"] = tuned(unmeasured, task, constraint, values, fair)[0]
         # Each peer gets the layout that it works in.
         by_column = sparse.csc_array if sparse.issparse(task.X) else np.asfortranarray
         times = []
         for fits, own in ((liblinear, task), (skglm, replace(task, X=by_column(task.X)))):
-            fits(own, constraint, values[:1], 0.1)  # skglm compiles its loops.
-            price = 1 / INTERCEPT_SCALING if fits is liblinear else 0.0
-            optima = np.array([objective(m, task, m.C, price) for m in free])
-            took, _ = tuned(fits, own, constraint, values, optima, HOPELESS * seconds)
-            row[f"{fits.__name__} (s)"] = took if took > 0 else f"over {-took:.3g}"
-            times.append(abs(took))
-        row["speed-up"] = min(times) / seconds
+            fits(
+                replace(first_rows(own, 200), X=by_column(own.X[:200])), TPR, [100 * C], 0.1
+            )  # skglm compiles its loops.
+            optima = np.array([objective(m, task, m.C, fits) for m in free])
+            times.append(peers_seconds(fits, own, values, optima, HOPELESS * seconds))
+            row[f"{fits.__name__} (s)"] = times[-1] if np.isfinite(times[-1]) else "stopped"
+        row["speed-up"] = min(times) / seconds if np.isfinite(min(times)) else f"over {HOPELESS}"
         for title, model in (("ours", models[-1]), ("unconstrained", free[-1])):
             accuracy, gap = on_new_rows(model, task, constraint)
             row[title] = f"{accuracy:.3f} / {abs(gap):.3f}"
+        print(row, file=sys.stderr)
         yield row
 
 

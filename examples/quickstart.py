@@ -1,19 +1,19 @@
-"""Fit logistic regression without and with a rule, and measure both on new, generated rows."""
+"""Keep a lender's quota and the four-fifths rule, and measure them on new, generated rows."""
 
 from fairmargin import FairLogisticRegression
 from fairmargin.datasets import make_fair_classification
-from fairmargin.metrics import fairness_gap
-from fairmargin.rules import MaxGap
+from fairmargin.rules import MinRatio, Overall
 
-X, y, groups = make_fair_classification(size=10, random_state=0)
-X_new, y_new, groups_new = make_fair_classification(size=10, random_state=1)
+X, repaid, groups = make_fair_classification(size=10, random_state=0)
+X_new, repaid_new, groups_new = make_fair_classification(size=10, random_state=1)
 
-# Those who deserve a yes get one equally often in both groups, to within 5 points.
-rule = MaxGap("true_positive_rate", 0.05)
-before = FairLogisticRegression(constraint=None).fit(X, y)
-after = FairLogisticRegression(rules=[rule], confidence=0.95).fit(X, y, sensitive_features=groups)
+# A lender approves about 40%, and each group at least four fifths as often as any other.
+quota = Overall("selection_rate", at_least=0.38, at_most=0.42)
+four_fifths = MinRatio("selection_rate", 0.8)
 
-for name, model in (("before", before), ("after", after)):
-    gap = fairness_gap(y_new, model.predict(X_new), sensitive_features=groups_new)
-    print(f"{name:6} accuracy {model.score(X_new, y_new):.3f}, gap {gap:.3f}")
-print("shown to hold:", after.meets_rules_)
+for name, rules in (("quota", [quota]), ("both", [quota, four_fifths])):
+    model = FairLogisticRegression(rules=rules, confidence=0.95)
+    model.fit(X, repaid, sensitive_features=groups)
+    rates = [f"{model.predict(X_new[groups_new == g]).mean():.0%}" for g in (0, 1)]
+    print(f"{name:5} approves {rates}, accuracy {model.score(X_new, repaid_new):.3f}")
+print("shown to hold:", model.meets_rules_)

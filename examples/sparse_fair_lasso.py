@@ -1,4 +1,4 @@
-"""A sparse fair model: the paper's projection, then scikit-learn's Lasso.
+"""A sparse fair model: the paper's Lasso on labels of -1 and 1.
 
 Reads the UCI Arrhythmia data from the folder named by FAIRMARGIN_DATA, if that is set, and
 otherwise generates data of the same kind. The task is to tell a normal heartbeat from all others,
@@ -6,18 +6,18 @@ with equal true positive rates for men and women.
 """
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import sklearn
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import Lasso
 from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from fairmargin import FairProjection
+from fairmargin import FairLasso, FairnessWarning
 from fairmargin.metrics import fairness_gap
 
 
@@ -37,20 +37,21 @@ X, y = load()
 sex = X["sex"].to_numpy()
 folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, 2 * sex + (y > 0)))
 
-for name, constraint in [("Lasso", None), ("fair Lasso", "equal_opportunity")]:
-    projection = FairProjection("pivot", constraint=constraint)
-    model = make_pipeline(SimpleImputer(), StandardScaler(), projection, Lasso(alpha=0.08))
+# Equal opportunity compares only the positive rows, so the others get no group.
+compared = np.where(y > 0, sex, np.nan)
+warnings.filterwarnings("ignore", ".*unknown", FairnessWarning)
+
+for name, constraint in [("Lasso", None), ("fair Lasso", "demographic_parity")]:
+    model = make_pipeline(SimpleImputer(), StandardScaler(), FairLasso(0.08, constraint=constraint))
     scores = np.empty(len(y))
     for train, test in folds:
-        model.fit(X.iloc[train], y[train], sensitive_features=sex[train])
+        model.fit(X.iloc[train], y[train], sensitive_features=compared[train])
         scores[test] = model.predict(X.iloc[test])
     predictions = np.where(scores > 0, 1, -1)
     gap = fairness_gap(y, predictions, sensitive_features=sex)
 
-    model.fit(X, y, sensitive_features=sex)
+    model.fit(X, y, sensitive_features=compared)
     weights = pd.Series(model[-1].coef_, index=model[:-1].get_feature_names_out())
     print(f"{name}: out of fold, accuracy {np.mean(predictions == y):.3f} and gap {gap:.3f}")
     print(f"  keeps {np.count_nonzero(weights)} of {len(weights)} columns, led by", end=" ")
     print(", ".join(weights.abs().nlargest(3).index))
-    for pivot in X.columns[projection.pivots_]:
-        print(f"  and reads '{pivot}' too, a multiple of which is subtracted from each column")

@@ -1,7 +1,7 @@
 """Kernel SVMs, exact or on landmarks, for classes and for real targets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -62,14 +62,22 @@ class KernelSolver(Solver):
         costs = self.problem.costs[self.sample.is_present]
         if not start.fold_fits or len(costs) < _MANY_ROWS or not costs.all():
             return self.solve(constraints)
-        (result,) = start.fold_fits
-        held_out = {"scores": start.scores, "fitted_scores": result["scores"]}
-        corrected = self._solve(constraints, result | held_out)
+        corrected = self._corrected(start, constraints)
         before, after = (
             np.average(each.out_of_fold != self.sample.labels, weights=self.problem.costs)
             for each in (start, corrected)
         )
-        return corrected if after <= before + _MOST_ADDED_ERRORS else self.solve(constraints)
+        if after <= before + _MOST_ADDED_ERRORS:
+            return corrected
+        # The means stay, with no bound, so that each group keeps its own leave-one-out estimates.
+        settings = self.settings._replace(centres=0, warm_start=start.fold_fits[0]["alpha"])
+        loose = replace(self._at("epsilon", np.inf), settings=settings).solve_best()
+        return self._corrected(loose, constraints)
+
+    def _corrected(self, start: Solution, constraints: Constraints) -> Solution:
+        (result,) = start.fold_fits
+        held_out = {"scores": start.scores, "fitted_scores": result["scores"]}
+        return self._solve(constraints, result | held_out)
 
     def solve_path(
         self, parameter: str, values: Sequence[float]

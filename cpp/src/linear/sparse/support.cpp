@@ -21,7 +21,8 @@ std::vector<Index> with_intercept(const std::vector<Index>& columns, Index width
 LinearResult on_columns(const Vector& model, const std::vector<Index>& columns,
                         const TrainingSet& data, RowSweep& narrow_rows, LinearResult result) {
   Vector whole = Vector::Zero(data.rows->columns() + 1);
-  whole(with_intercept(columns, whole.size())) = model;
+  for (Index k = 0; k < std::ssize(columns); ++k) whole[columns[k]] = model[k];
+  whole.tail<1>() = model.tail<1>();
   LinearResult unshifted = unshifted_model(whole, data.shift);
   result.weights = std::move(unshifted.weights);
   result.intercept = unshifted.intercept;
