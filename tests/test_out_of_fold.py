@@ -399,20 +399,24 @@ def test_a_certificate_is_given_where_a_class_is_rare():
 def test_a_large_default_fit_closes_its_gap_without_folds(is_flipped):
     X, y, groups = make_fair_classification(size=4, random_state=0)
     X_new, y_new, groups_new = make_fair_classification(size=30, random_state=1)
-    model = FairSVC(0.3, pos_label=int(not is_flipped))
-    with mock.patch.object(kernel_solver, "_MOST_ADDED_ERRORS", 1.0):
-        model.fit(X, y ^ is_flipped, sensitive_features=groups)
-    with mock.patch.object(kernel_solver, "_MOST_ADDED_ERRORS", -1.0):
-        by_folds = clone(model).fit(X, y ^ is_flipped, sensitive_features=groups)
+    labels, labels_new = y ^ is_flipped, y_new ^ is_flipped
+
+    def fit(**constants):
+        with mock.patch.multiple(kernel_solver, **constants):
+            model = FairSVC(0.3, pos_label=int(not is_flipped))
+            return model.fit(X, labels, sensitive_features=groups)
+
+    model, by_folds = fit(_MOST_ADDED_ERRORS=1.0), fit(_MANY_ROWS=np.inf)
     assert model.status_ == by_folds.status_ == "searched"
-    # Only the model of equal means has centres.
-    assert len(by_folds.support_vectors_) == len(by_folds.support_)
-    assert len(model.support_vectors_) > len(model.support_)
+    assert model.n_iter_ < by_folds.n_iter_
+    # This rule is costly, so the fit itself goes on to the folds.
+    assert np.array_equal(fit(_MANY_ROWS=0).dual_coef_, by_folds.dual_coef_)
     vectors, coefficients = model.support_vectors_, model.dual_coef_[0]
+    assert len(vectors) > len(model.support_)  # It has centres.
     squared_norm = coefficients @ rbf_kernel(vectors, gamma=model.gamma_) @ coefficients
-    objective = primal_objective(model.decision_function(X), squared_norm, y ^ is_flipped, C=0.3)
+    objective = primal_objective(model.decision_function(X), squared_norm, labels, C=0.3)
     assert model.objective_ == pytest.approx(objective, rel=1e-4)
     selected = model.predict(X_new) ^ is_flipped
     # The smaller group has 800 positives to fit on, so a rate has a standard error of 0.015.
     assert fairness_gap(y_new, selected, sensitive_features=groups_new) < 0.05
-    assert np.mean(selected == y_new) > by_folds.score(X_new, y_new ^ is_flipped) - 0.02
+    assert np.mean(selected == y_new) > by_folds.score(X_new, labels_new) - 0.02

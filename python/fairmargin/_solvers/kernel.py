@@ -1,7 +1,7 @@
 """Kernel SVMs, exact or on landmarks, for classes and for real targets."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -40,7 +40,8 @@ _PRIMAL_TOLERANCE = 1e-6
 _LARGEST_OWN_PART = 0.2
 #: With fewer, the folds of a search take no time worth saving.
 _MANY_ROWS = 10_000
-#: Equal means can spoil a model's ranking. That shows as a correction that costs more than this.
+#: Where a correction costs more, folds of the unconstrained model can find a better one. Its
+#: leave-one-out scores do not: on the law school table they gain half as much.
 _MOST_ADDED_ERRORS = 0.005
 _CENTRES = ("centre_values", "centre_indices", "centre_starts")
 
@@ -62,22 +63,14 @@ class KernelSolver(Solver):
         costs = self.problem.costs[self.sample.is_present]
         if not start.fold_fits or len(costs) < _MANY_ROWS or not costs.all():
             return self.solve(constraints)
-        corrected = self._corrected(start, constraints)
+        (result,) = start.fold_fits
+        held_out = {"scores": start.scores, "fitted_scores": result["scores"]}
+        corrected = self._solve(constraints, result | held_out)
         before, after = (
             np.average(each.out_of_fold != self.sample.labels, weights=self.problem.costs)
             for each in (start, corrected)
         )
-        if after <= before + _MOST_ADDED_ERRORS:
-            return corrected
-        # The means stay, with no bound, so that each group keeps its own leave-one-out estimates.
-        settings = self.settings._replace(centres=0, warm_start=start.fold_fits[0]["alpha"])
-        loose = replace(self._at("epsilon", np.inf), settings=settings).solve_best()
-        return self._corrected(loose, constraints)
-
-    def _corrected(self, start: Solution, constraints: Constraints) -> Solution:
-        (result,) = start.fold_fits
-        held_out = {"scores": start.scores, "fitted_scores": result["scores"]}
-        return self._solve(constraints, result | held_out)
+        return corrected if after <= before + _MOST_ADDED_ERRORS else self.solve(constraints)
 
     def solve_path(
         self, parameter: str, values: Sequence[float]
