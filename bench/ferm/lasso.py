@@ -1,5 +1,6 @@
 """The paper's Lasso table: FairLasso beside the pivot projection, on Arrhythmia."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.linear_model import Lasso
 from sklearn.pipeline import make_pipeline
 
-from fairmargin import FairLasso, FairProjection
+from fairmargin import FairLasso, FairnessWarning, FairProjection
 from ferm import paper
 from ferm.outcomes import Outcome, mean, mean_and_error, measure, pair, short
 from ferm.output import Output
@@ -48,7 +49,9 @@ class FairLassoClassifier(LassoClassifier):
 
     def fit(self, X: Any, y: Any, sensitive_features: Any = None) -> Self:
         self.classes_, groups = np.array([0, 1]), np.where(y == 1, sensitive_features, np.nan)
-        self.lasso_ = FairLasso(self.alpha, n_jobs=1).fit(X, 2 * y - 1, sensitive_features=groups)
+        self.lasso_ = FairLasso(self.alpha, n_jobs=1)
+        with warnings.catch_warnings(action="ignore", category=FairnessWarning):
+            self.lasso_.fit(X, 2 * y - 1, sensitive_features=groups)
         return self
 
 

@@ -111,6 +111,50 @@ void expect_optimal(const FairTask& task, double epsilon, LinearLoss loss,
   }
 }
 
+// At the optimum, a weight's descent equals its price, or is within it where the weight is zero.
+TEST(Linear, ASparseModelMeetsItsOptimalityConditionsOnAnyThreads) {
+  for (const auto& [columns, density] : {std::pair<Index, double>{12, 1.0}, {700, 0.02}}) {
+    const FairTask task(300, columns, 2, 5.0, density);
+    std::vector<WeightSign> signs(columns, WeightSign::kAny);
+    for (Index j = 1; j < columns; j += 3) signs[j] = WeightSign::kPositive;
+    LinearSettings settings;
+    settings.loss = LinearLoss::kLogistic;
+    settings.l1_ratio = 1.0;
+    settings.signs = signs;
+    const LinearResult model = fit_linear(task.problem(1e6), settings, running_on(3)).front();
+    EXPECT_EQ(model.weights, fit_linear(task.problem(1e6), settings).front().weights);
+    EXPECT_GT(std::ranges::count(model.weights, 0.0), 0);
+    for (Index j = 0; j < columns; ++j) {
+      double descent = 0.0;
+      for (Index i = 0; i < task.features.rows; ++i) {
+        const double sign = task.signs[i];
+        descent += 5.0 * sign * task.features.row(i)[j] / (1.0 + std::exp(sign * model.scores[i]));
+      }
+      const bool is_signed = signs[j] == WeightSign::kPositive;
+      EXPECT_LE(is_signed ? descent : std::abs(descent), 1.0 + 1e-3);
+      EXPECT_TRUE(!is_signed || model.weights[j] >= 0.0);
+      EXPECT_NEAR(descent * model.weights[j], std::abs(model.weights[j]), 1e-3);
+    }
+  }
+}
+
+TEST(Linear, ASparseModelKeepsBandsAndBoundsOnRates) {
+  const FairTask task(200, 100, 3, 0.3, 0.1);
+  for (const LinearLoss loss : {LinearLoss::kHinge, LinearLoss::kLogistic}) {
+    LinearSettings settings;
+    settings.loss = loss;
+    settings.l1_ratio = 1.0;
+    const LinearResult model = fit_linear(task.problem(0.01), settings).front();
+    EXPECT_EQ(model.certificate.status, Status::kOptimal);
+    EXPECT_LE(spread_of(task, scores_of(task, model)), 0.01 + 1e-9);
+    const RateLimits limits{.max_gap = 0.05};
+    settings.rate_limits = std::span(&limits, 1);
+    const LinearResult searched = fit_linear(task.problem(), settings).front();
+    EXPECT_LE(rate_gap(task, scores_of(task, searched)), 0.05);
+    EXPECT_GT(std::ranges::count(searched.weights, 0.0), 50);
+  }
+}
+
 struct SparseCopy {
   explicit SparseCopy(const samples::Features& dense) : columns(dense.columns) {
     for (Index i = 0; i < dense.rows; ++i) {
