@@ -1,6 +1,7 @@
 """`l1_ratio`, `monotonic_cst` and `FairLasso`: optima, exact zeros, and both under rules."""
 
 from dataclasses import replace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,9 @@ from sklearn.svm import LinearSVC
 
 from fairmargin import FairLasso, FairLinearSVC, FairLogisticRegression, FairSearchCV
 from fairmargin._estimators.paths import fit_path
+from fairmargin._solvers.linear import LinearSolver
 from fairmargin.metrics import fairness_gap
+from fairmargin.rules import MaxGap, Overall
 from problems import LAYOUTS, base, cases
 from reference import constraint_spread
 from reference.lasso import solve_sparse, sparse_objective
@@ -196,6 +199,7 @@ def test_signs_go_by_column_name_and_follow_empty_columns():
         ({"l1_ratio": 1.5}, "l1_ratio must be from 0 to 1"),
         ({"monotonic_cst": [1, 0]}, "each of the 4 columns"),
         ({"monotonic_cst": [1, 0, 2, 0]}, "-1, 0 or 1"),
+        ({"monotonic_cst": [pd.NA, 0, 1, 0]}, "-1, 0 or 1"),
         ({"monotonic_cst": "increasing"}, "-1, 0 or 1"),
         ({"monotonic_cst": {"age": 1}}, r"\['age'\], which are not among"),
     ],
@@ -245,6 +249,28 @@ def test_the_search_keeps_the_zeros_and_the_signs(loss, commoner, rows, where):
     gap = fairness_gap(y, model.predict(X), sensitive_features=groups, constraint=PARITY)
     assert gap <= 0.08 + 2.5 / np.sqrt(rows)
     assert model.score(X, y) > 0.7
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_dropping_turned_signs_leaks_nothing_into_the_folds(l1_ratio):
+    """Folds that kept the whole model's columns would put this recall at 0.9 where it is 0.75."""
+
+    def draw(rows, seed):
+        rng = np.random.default_rng(seed)
+        X, groups = rng.normal(size=(rows, 1000)), rng.integers(2, size=rows)
+        X[:, 0] += groups
+        return X, (X[:, 0] + X[:, 1] + rng.normal(size=rows) > 0.5).astype(int), groups
+
+    rules = [Overall("true_positive_rate", at_least=0.9), MaxGap("true_positive_rate", 0.03)]
+    model = FairLogisticRegression(l1_ratio=l1_ratio, monotonic_cst=[1] * 1000, rules=rules)
+    (X_new, y_new, _), recalls = draw(3000, 99), []
+    refit = LinearSolver._without
+    with mock.patch.object(LinearSolver, "_without", autospec=True, side_effect=refit) as spy:
+        for X, y, groups in map(draw, [400] * 4, range(4)):
+            assert model.fit(X, y, sensitive_features=groups).meets_rules_
+            recalls.append(model.predict(X_new[y_new == 1]).mean())
+    assert spy.call_count >= 4
+    assert np.mean(recalls) > 0.86  # Its standard error is about 0.015.
 
 
 def test_a_path_along_c_gives_the_single_fits_in_fewer_steps():

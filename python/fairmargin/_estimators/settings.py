@@ -1,5 +1,6 @@
 """Checks the parameters that classifiers and regressors share, and makes their solvers."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -137,13 +138,12 @@ def _weight_signs(estimator: Any) -> NDArray[np.int8] | None:
         if unknown := sorted(set(given.keys()).difference(names), key=str):
             raise ValueError(
                 f"monotonic_cst names {unknown[:5]}, which are not among the names of X's columns. "
-                "Fit on a data frame that has them, or give a list with a sign for each column."
+                "Fit on a data frame that has them as text, or give a list of each column's sign."
             )
-        given = [given.get(name, 0) for name in names]
-        if not names:
-            return None
+        given = [given.get(name, 0) for name in names] or [0] * estimator.n_features_in_
     signs = np.asarray(given, dtype=object)
-    if signs.shape != (estimator.n_features_in_,) or not np.isin(signs, [-1, 0, 1]).all():
+    is_sign = (isinstance(sign, Real | np.bool_) and sign in (-1, 0, 1) for sign in signs.flat)
+    if signs.shape != (estimator.n_features_in_,) or not all(is_sign):
         raise ValueError(
             f"monotonic_cst needs -1, 0 or 1 for each of the {estimator.n_features_in_} columns, "
             "or a dict of them by column name."

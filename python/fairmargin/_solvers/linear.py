@@ -107,6 +107,9 @@ class LinearSolver(Solver):
 
     @property
     def advice(self) -> Advice:
+        if self.settings.signs is not None:
+            remedy = "Check that monotonic_cst has the signs for classes_[1], try a larger C"
+            return Advice(remedy, self.n_columns)
         return Advice("Try a larger C", self.n_columns)
 
     @property
@@ -201,7 +204,7 @@ class LinearSolver(Solver):
         if order.is_swapped and settings.is_sparse:  # So are the weights' signs.
             signs, start = settings.signs, settings.warm_start
             settings = settings._replace(
-                signs=None if signs is None else np.where(signs == _ZERO, signs, -signs),
+                signs=None if signs is None else -signs,
                 warm_start=None if start is None else -start,
             )
         with showing_progress(self.progress_title, settings) as settings:
@@ -241,7 +244,7 @@ class LinearSolver(Solver):
             problem = problem._replace(costs=problem.costs * np.exp(strengths / 2))
         ordered = ClassOrder(problem, self.sample).problem
         parts = zip(start.fold_fits, self._folds.outside(ordered), strict=True)
-        fits = (own.beside(self._group_models(part, own.model)) for own, part in parts)
+        fits = [own.beside(self._group_models(part, own.model)) for own, part in parts]
         held_out = self._folds.held_out(problem, fits, _Fit.scores_of)
         columns, limits = held_out.problem.X, [constraints.band_limits()]
 
@@ -265,21 +268,36 @@ class LinearSolver(Solver):
             if outputs > 1 and "hinge" not in self.settings.loss:
                 matrix -= matrix.mean(axis=0)
             if (signs := self.settings.signs) is not None and (matrix[0, :-1] * signs < 0).any():
-                is_kept = (matrix[0, :-1] * signs >= 0) & (start.model.coef[0] != 0)
-                return self._solve_on(is_kept, constraints, lower_bound)
+                sums = [matrix[0, :-1], *(weights[:-1, 0] @ fit.model.coef for fit in fits)]
+                start = self._without([each * signs < 0 for each in sums], start, lower_bound)
+                return self._search(start, constraints, lower_bound)
             start = self._searched(matrix, start.convergence, lower_bound)
         out_of_fold = held_out.by_entry(decisions(scores))
         return start._replace(out_of_fold=out_of_fold, scores=scores, measured_on=OUT_OF_FOLD)
 
-    def _solve_on(self, columns: NDArray[Any], constraints: Constraints, bound: float) -> Solution:
-        """Begin again without the other columns, whose signs the search may have turned."""
-        signs = np.where(columns, np.asarray(self.settings.signs), np.int8(_ZERO))
-        settings = self.settings._replace(signs=signs, prepared=self._prepared)
-        solution = replace(self, settings=settings).solve(constraints)
-        found = solution.convergence.copy()
-        found["duality_gap"] = found["objective"] - bound
-        found["status"] = "searched" if found["status"] == "optimal" else found["status"]
-        return solution._replace(convergence=found)
+    def _without(self, turned: list[NDArray[Any]], start: Solution, lower_bound: float) -> Solution:
+        """Fit again without the columns whose signs the search has turned, in the whole model and
+        in each fold's.
+
+        The whole model's were chosen with the held-out rows, so a fold follows it only in dropping
+        a few. One of those may be what the rules hinge on, and then all fits must agree on it.
+        """
+        if self.rows_suffice(NO_CONSTRAINTS, turned[0].sum()):
+            turned = turned[:1] * len(turned)
+
+        def refit(problem: Problem, model: LinearModel, dropped: NDArray[Any]) -> _Fit:
+            is_zero = dropped | (model.coef[0] == 0)
+            signs = np.where(is_zero, np.int8(_ZERO), np.asarray(self.settings.signs))
+            settings = self.settings._replace(signs=signs, warm_start=model.matrix[0])
+            return _Fit.of(self._run(problem, settings))
+
+        problem = self.problem._replace(constraints=NO_CONSTRAINTS)
+        fits = [whole := refit(problem, start.model, turned[0])] * N_FOLDS
+        if start.measured_on == OUT_OF_FOLD:
+            models = (fit.model for fit in start.fold_fits)
+            fits = list(map(refit, self._folds.outside(problem), models, turned[1:]))
+        solution = self._searched(whole.model.matrix, start.convergence, lower_bound)
+        return solution._replace(fold_fits=tuple(fits), measured_on=start.measured_on)
 
     def _searched(self, matrix: FloatArray, start: Convergence, lower_bound: float) -> Solution:
         model = LinearModel.of_matrix(matrix)

@@ -30,10 +30,10 @@ constexpr double kFactoringWork = 0.2;
 constexpr double kShareOfZerosTried = 0.2;
 
 // Levenberg's damping, for directions in which few rows have any curvature. It grows after a step
-// that had to be cut to less than kShortStep, and falls after a whole one.
+// that had to be cut to less than kSeverelyCutStep, and falls after a whole one.
 constexpr double kLeastDamping = 1e-13;
 constexpr double kDampingFactor = 10.0;
-constexpr double kShortStep = 0.25;
+constexpr double kSeverelyCutStep = 0.25;
 
 // A rounded hinge gets new centres, and is made sharper, when a step gains less than this times the
 // squared gap, and the descents that outweigh their prices cost the dual less than the gap.
@@ -173,7 +173,7 @@ class ProximalNewton {
   void damp_after(double length) {
     double& damping = state_->damping;
     if (length == 1.0) damping /= kDampingFactor;
-    if (length >= kShortStep) return;
+    if (length >= kSeverelyCutStep) return;
     const double excess = std::sqrt(1.0 / std::max(length, kLeastDamping));
     damping = std::min(1.0, std::max(damping, kLeastDamping) * kDampingFactor * excess);
   }
