@@ -11,6 +11,7 @@
 #include "linear/sparse/support.hpp"
 #include "rates/folds.hpp"
 #include "rates/group_model_means.hpp"
+#include "rates/rate_bounds.hpp"
 
 namespace fairmargin {
 namespace {
