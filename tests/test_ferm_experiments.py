@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -73,8 +74,8 @@ def test_table_1_has_every_method_and_the_fair_ones_halve_the_gap(quick):
 
 def test_the_fair_lasso_is_fairer_and_drops_the_noise(quick):
     rows = {(row[0], row[1]): row for row in quick("lasso")["lasso"]}
-    for size in ("896", "448"):
-        naive, fair = rows["Naive", size], rows["Fair", size]
+    for size, method in product(("896", "448"), ("Projection", "FairLasso")):
+        naive, fair = rows["Naive", size], rows[method, size]
         assert first_number(fair[3]) < first_number(naive[3]) / 2
         assert first_number(fair[2]) > 0.75
         assert 1 <= float(fair[5]) < 5

@@ -54,7 +54,7 @@ def test_a_missing_value_is_no_group_to_any_estimator(name):
     rows, model, sex = X[:600], ESTIMATORS[name], gaps.sex[:600]
     found = output(clone(model).fit(rows, y[:600], sensitive_features=sex), rows)
     filled = output(clone(model).fit(rows, y[:600], sensitive_features=sex.fillna("?")), rows)
-    if "svr" in name or name == "ridge":
+    if "svr" in name or name in ("ridge", "lasso"):
         assert np.ptp(rates(found, sex)) < 1e-4
     else:
         expected = clone(model).fit(rows, y[:600], group_probabilities=pd.get_dummies(sex))
