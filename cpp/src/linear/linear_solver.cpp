@@ -149,7 +149,7 @@ LinearFit begin_fit(LossPasses& rows, const Bands& bands, const LinearSettings& 
 }
 
 void check_columns(const Problem& problem, const LinearSettings& settings) {
-  if (!(0.0 <= settings.l1_ratio && settings.l1_ratio <= 1.0))
+  if (!(settings.l1_ratio >= 0.0) || settings.l1_ratio > 1.0)
     throw std::invalid_argument("l1_ratio must be from 0 to 1.");
   if (!settings.signs.empty() && std::ssize(settings.signs) != column_count(problem.features))
     throw std::invalid_argument("Each column needs one sign.");
