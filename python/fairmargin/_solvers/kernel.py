@@ -58,7 +58,7 @@ class KernelSolver(Solver):
         return self._solve(constraints)
 
     def solve_from(self, start: Solution, constraints: Constraints) -> Solution:
-        """Correct that model, on the scores by which it was measured, and fit no folds."""
+        """Correct that model, on the scores by which it was measured, where that spares folds."""
         # A row that costs nothing is scored only while a constraint holds it.
         costs = self.problem.costs[self.sample.is_present]
         if not start.fold_fits or len(costs) < _MANY_ROWS or not costs.all():

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
+from itertools import starmap
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -244,8 +245,16 @@ class LinearSolver(Solver):
             problem = problem._replace(costs=problem.costs * np.exp(strengths / 2))
         ordered = ClassOrder(problem, self.sample).problem
         parts = zip(start.fold_fits, self._folds.outside(ordered), strict=True)
-        fits = [own.beside(self._group_models(part, own.model)) for own, part in parts]
-        held_out = self._folds.held_out(problem, fits, _Fit.scores_of)
+        fold_models: list[LinearModel] = []
+
+        def with_group_models(own: _Fit, part: Problem) -> _Fit:
+            fit = own.beside(self._group_models(part, own.model))
+            if self.settings.signs is not None:
+                fold_models.append(fit.model)
+            return fit
+
+        # One at a time, since each has a score for every row and group.
+        held_out = self._folds.held_out(problem, starmap(with_group_models, parts), _Fit.scores_of)
         columns, limits = held_out.problem.X, [constraints.band_limits()]
 
         def search(first: int) -> FloatArray:
@@ -268,7 +277,7 @@ class LinearSolver(Solver):
             if outputs > 1 and "hinge" not in self.settings.loss:
                 matrix -= matrix.mean(axis=0)
             if (signs := self.settings.signs) is not None and (matrix[0, :-1] * signs < 0).any():
-                sums = [matrix[0, :-1], *(weights[:-1, 0] @ fit.model.coef for fit in fits)]
+                sums = [matrix[0, :-1], *(weights[:-1, 0] @ each.coef for each in fold_models)]
                 start = self._without([each * signs < 0 for each in sums], start, lower_bound)
                 return self._search(start, constraints, lower_bound)
             start = self._searched(matrix, start.convergence, lower_bound)

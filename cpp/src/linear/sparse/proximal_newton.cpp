@@ -22,7 +22,7 @@ constexpr double kPatience = 3.0;
 constexpr double kMostEpochsInStep = 500.0;
 /// Rough steps zigzag between a sharp hinge's corners, so after so many they are factored.
 constexpr Index kMostRoughSteps = 15;
-/// Its accuracy is the root of the last gain, within these.
+/// A rough step's accuracy is the root of the last gain, within these.
 constexpr double kFinestAccuracy = 0.07;
 constexpr double kRoughestAccuracy = 0.3;
 /// A factored step's multiply-adds, over the cube of its face, in the units of RowSweep::work.
