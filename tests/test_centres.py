@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.metrics.pairwise import pairwise_kernels, rbf_kernel
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import RepeatedKFold, cross_val_score
 from sklearn.tree import DecisionTreeClassifier
 
 import fairmargin
@@ -101,9 +101,9 @@ def test_on_rounded_rows_it_is_near_the_exact_model(instruction_set):
 
 def guessed_share(evidence, groups):
     attacker = DecisionTreeClassifier(min_samples_leaf=10, random_state=0)
-    return cross_val_score(
-        attacker, evidence, groups, cv=KFold(3, shuffle=True, random_state=0)
-    ).mean()
+    # One split's score varies by 0.005 with the coefficients' last digits.
+    splits = RepeatedKFold(n_splits=3, n_repeats=10, random_state=0)
+    return cross_val_score(attacker, evidence, groups, cv=splits).mean()
 
 
 def shares_guessed(model, groups):
@@ -243,6 +243,25 @@ def test_a_flexible_regression_keeps_its_skill_on_new_rows():
     y = X[:, 0] + X[:, 1] + 0.5 * rng.normal(size=4000)
     model = FairSVR(C=10).fit(X[:2000], y[:2000], sensitive_features=groups[:2000])
     assert model.score(X[2000:], y[2000:]) > 0.25
+
+
+@pytest.mark.filterwarnings("ignore:The means are within")
+@pytest.mark.parametrize("columns", [2, 5])
+def test_a_bare_regressions_gap_is_that_of_new_rows(columns):
+    """With two columns it has centres, and with five it moves along the clusters."""
+    gaps = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X, groups = rng.normal(size=(5000, columns)), rng.integers(2, size=5000)
+        X[:, 0] += groups
+        y = X[:, 0] + X[:, 1] + 0.5 * rng.normal(size=5000)
+        model = FairSVR().fit(X[:800], y[:800], sensitive_features=groups[:800])
+        new = model.predict(X[800:])
+        gaps.append((model.gap_, new[groups[800:] == 1].mean() - new[groups[800:] == 0].mean()))
+    said, true = np.mean(gaps, axis=0)
+    assert true > 0.06
+    # The gap comes from bending to single rows, of which a fold's model has only four fifths.
+    assert true - 0.02 < said < true / 0.8 + 0.02
 
 
 @pytest.mark.parametrize("repeats", [1, 3])

@@ -132,8 +132,8 @@ def test_without_a_constraint_it_is_svc(kernel):
     [
         (7, 1.0, {"kernel": "rbf", "gamma": 0.2}, 200),
         (40, 0.1, {"kernel": "rbf", "gamma": 0.2}, 200),
-        (200, 1.0, {"kernel": "rbf", "gamma": 0.005}, 1),
-        (90, 1.0, {"kernel": "poly", "gamma": 0.01, "coef0": 1.0, "degree": 2}, 200),
+        (200, 1.0, {"kernel": "rbf", "gamma": 0.005}, 0.8),
+        (90, 1.0, {"kernel": "poly", "gamma": 0.01, "coef0": 1.0, "degree": 2}, 0.8),
     ],
 )
 @pytest.mark.parametrize("rows", [1501, 2301])
@@ -146,6 +146,28 @@ def test_larger_fits_are_optimal(instruction_set, rows, tol, columns, density, k
     if columns >= 90:  # Narrower rows are not worth caching.
         uncached = assert_optimal(rows, columns, density, kernel, tol=tol, cache_size=1e-6)
         assert seen["kernel_evaluations"] < uncached["kernel_evaluations"]
+
+
+@pytest.mark.parametrize("tol", [1e-3, 1e-7])
+@pytest.mark.parametrize(("cache_size", "share_of_values"), [(200, 0.6), (7, 1.0)])
+def test_wide_rows_keep_whole_columns(instruction_set, tol, cache_size, share_of_values):
+    """The larger cache holds every column. The smaller is full early, and rows are set aside."""
+    problem = 2301, 200, 1.0, {"kernel": "rbf", "gamma": 0.005}, tol
+    whole, uncached = (assert_optimal(*problem, cache_size=each) for each in (cache_size, 1e-6))
+    assert whole["kernel_evaluations"] < share_of_values * uncached["kernel_evaluations"]
+
+
+def test_the_constraint_reads_the_cached_columns():
+    """Nearly every row is a support vector, so without them it would add half of the matrix."""
+    X, y, groups = base(2301, 200)
+    values = []
+    for constraint, threads in ((None, 2), ("demographic_parity", 1), ("demographic_parity", 3)):
+        with watched() as seen:
+            model = FairSVC(gamma=0.005, constraint=constraint, epsilon=0.0, n_jobs=threads)
+            model.fit(X, y, sensitive_features=groups)
+        values.append((seen["kernel_evaluations"], seen["scores"]))
+    assert values[1][0] < values[0][0] + 0.25 * len(y) ** 2
+    np.testing.assert_array_equal(values[1][1], values[2][1])
 
 
 def test_the_opening_makes_few_values_for_moves_that_are_undone():

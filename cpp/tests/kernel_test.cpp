@@ -263,6 +263,30 @@ TEST_F(KernelCacheThreads, KeepsAsManyColumnsAsFitUntilTheyAreDropped) {
   EXPECT_EQ(multiply(cache, all_, 9, false), 9 * kRows);
 }
 
+TEST_F(KernelCacheThreads, WholeColumnsStayUntilTheirRoomIsNeeded) {
+  KernelCache<double> cache(matrix_, kRows, 9.5 * kRows * sizeof(double) / (1 << 20), team_);
+  ASSERT_EQ(cache.whole_columns(), 9);
+  EXPECT_EQ(multiply(cache, all_, 9, false), 9 * kRows);
+  EXPECT_EQ(multiply(cache, all_, 4, true), 0);
+  std::vector<double> sums(kRows);
+  cache.multiply(index_range(7, 20), std::vector(7, 1.0), std::vector(7, true), sums.data());
+  for (const Index row : all_) EXPECT_EQ(cache.holds(row), row < 4 || (20 <= row && row < 25));
+}
+
+TEST_F(KernelCacheThreads, WholeColumnsCompleteAMeansProducts) {
+  KernelCache<double> cache(matrix_, kRows, 1e14, team_);
+  multiply(cache, all_, 25, false);
+  const ScoreMean mean{.rows = {3, 24, 25, 50}, .coefficients = {0.1, 0.2, 0.3, 0.4}};
+  std::vector<double> products(kRows);
+  for (Index i = 25; i < kRows; ++i) products[i] = 0.3 * value(i, 25) + 0.4 * value(i, 50);
+  cache.complete_products(mean, products.data());
+  for (const Index i : all_) {
+    EXPECT_NEAR(products[i],
+                0.1 * value(i, 3) + 0.2 * value(i, 24) + 0.3 * value(i, 25) + 0.4 * value(i, 50),
+                1e-13);
+  }
+}
+
 TEST_F(KernelCacheThreads, ColumnsSurviveShrinkingButNotGrowth) {
   KernelCache<double> cache(matrix_, kRows, 1e14, team_);
   cache.set_active(all_);

@@ -6,6 +6,13 @@
 #include "base/simd/dispatch.hpp"
 
 namespace fairmargin {
+namespace {
+
+/// Whole columns pay if there is room for one in so many.
+constexpr Index kMostRowsPerWholeColumn = 10;
+constexpr Index kColumnsTouchedTogether = 64;
+
+}  // namespace
 
 template <class Real>
 KernelCache<Real>::KernelCache(KernelMatrix<Real>& kernel, Index rows, double megabytes, Team& team)
@@ -13,7 +20,9 @@ KernelCache<Real>::KernelCache(KernelMatrix<Real>& kernel, Index rows, double me
       team_(&team),
       loops_(simd::select<TileKernels<Real>>(team.instruction_set())),
       position_of_(rows, kAbsent),
-      slot_of_(rows, kAbsent) {
+      slot_of_(rows, kAbsent),
+      dropped_at_(rows) {
+  set_active(index_range(rows));
   if (!kernel.worth_caching()) return;
   const double whole = static_cast<double>(rows) * static_cast<double>(rows);
   capacity_ = static_cast<Index>(std::min(whole, megabytes * (1 << 20) / sizeof(Real)));
@@ -26,6 +35,13 @@ KernelCache<Real>::KernelCache(KernelMatrix<Real>& kernel, Index rows, double me
       continue;
     }
   }
+}
+
+template <class Real>
+Index KernelCache<Real>::whole_columns() const {
+  const Index rows = std::ssize(slot_of_);
+  const Index count = capacity_ / rows;
+  return std::ssize(active_) == rows && kMostRowsPerWholeColumn * count >= rows ? count : 0;
 }
 
 template <class Real>
@@ -89,6 +105,20 @@ void KernelCache<Real>::release(Index row) {
 }
 
 template <class Real>
+void KernelCache<Real>::make_room_for(Indices sources) {
+  Index lacking = -spare_columns();
+  for (const Index row : sources) {
+    dropped_at_[row] = 0;
+    lacking += Index{!holds(row)};
+  }
+  if (lacking <= 0) return;
+  std::vector<Index> dropped = owners_;
+  std::erase_if(dropped, [&](Index row) { return row == kAbsent || dropped_at_[row] == 0; });
+  std::ranges::stable_sort(dropped, {}, [&](Index row) { return dropped_at_[row]; });
+  for (Index k = 0; k < std::min(lacking, std::ssize(dropped)); ++k) release(dropped[k]);
+}
+
+template <class Real>
 void KernelCache<Real>::multiply(Indices sources, std::span<const double> weights,
                                  const std::vector<bool>& reused, double* sums) {
   std::vector<const Real*> stored_columns;
@@ -96,6 +126,8 @@ void KernelCache<Real>::multiply(Indices sources, std::span<const double> weight
   std::vector<Index> missing;
   std::vector<double> missing_weights;
   std::vector<Real*> new_columns;
+  const bool is_whole = whole_columns() > 0;
+  if (is_whole) make_room_for(sources);
   // Sources that will be reused come first, which is where the kernel can keep their columns.
   for (const bool wanted : {true, false}) {
     for (std::size_t s = 0; s < sources.size(); ++s) {
@@ -108,18 +140,53 @@ void KernelCache<Real>::multiply(Indices sources, std::span<const double> weight
       }
       missing.push_back(row);
       missing_weights.push_back(weights[s]);
-      if (wanted && claim_slot(row) != kAbsent) new_columns.push_back(column(slot_of_[row]));
+      if ((wanted || is_whole) && claim_slot(row) != kAbsent)
+        new_columns.push_back(column(slot_of_[row]));
     }
   }
+  // Threads share each column, so they would all fault in, and clear, the same huge pages.
+  team_->for_chunks(is_whole ? std::ssize(new_columns) : 0, kColumnsTouchedTogether,
+                    [&](Index begin, Index end, int /*worker*/) {
+                      for (Index k = begin; k < end; ++k) *new_columns[k] = 0;
+                    });
   kernel_->multiply(active_, missing, missing_weights, sums, new_columns);
-  if (stored_columns.empty()) return;
-  team_->for_chunks(std::ssize(active_), 1024, [&](Index begin, Index end, int /*worker*/) {
-    loops_.add_columns(stored_columns.data(), stored_weights.data(), std::ssize(stored_columns),
-                       begin, end - begin, sums);
-  });
+  team_->for_chunks(stored_columns.empty() ? 0 : std::ssize(active_), 1024,
+                    [&](Index begin, Index end, int /*worker*/) {
+                      loops_.add_columns(stored_columns.data(), stored_weights.data(),
+                                         std::ssize(stored_columns), begin, end - begin, sums);
+                    });
+  ++calls_;
   for (std::size_t s = 0; s < sources.size(); ++s) {
-    if (!reused[s]) release(sources[s]);
+    if (reused[s]) continue;
+    dropped_at_[sources[s]] = calls_;
+    if (!is_whole) release(sources[s]);
   }
+}
+
+template <class Real>
+void KernelCache<Real>::complete_products(const ScoreMean& mean, double* products) const {
+  std::vector<const Real*> columns;
+  std::vector<double> weights;
+  for (std::size_t k = 0; k < mean.rows.size(); ++k) {
+    if (!holds(mean.rows[k])) continue;
+    columns.push_back(column(slot_of_[mean.rows[k]]));
+    weights.push_back(mean.coefficients[k]);
+  }
+  team_->for_chunks(std::ssize(active_), 1024, [&](Index begin, Index end, int /*worker*/) {
+    loops_.add_columns(columns.data(), weights.data(), std::ssize(columns), begin, end - begin,
+                       products);
+  });
+  // The matrix is symmetric, so a row that it holds has all its values in its own column.
+  team_->for_chunks(std::ssize(owners_), 16, [&](Index begin, Index end, int /*worker*/) {
+    for (Index slot = begin; slot < end; ++slot) {
+      if (owners_[slot] == kAbsent) continue;
+      const Real* values = column(slot);
+      double total = 0.0;
+      for (std::size_t k = 0; k < mean.rows.size(); ++k)
+        total += mean.coefficients[k] * values[mean.rows[k]];
+      products[owners_[slot]] = total;
+    }
+  });
 }
 
 template <class Real>

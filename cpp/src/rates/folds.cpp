@@ -58,6 +58,15 @@ std::vector<Index> resampled_copies(const TrainingSet& data, Team& team) {
   return kRepeatsPerConflict * conflicting > repeated ? std::vector<Index>{} : units;
 }
 
+std::vector<double> chance_copies(const TrainingSet& data, Team& team) {
+  const bool are_resampled = !resampled_copies(data, team).empty();
+  std::vector<double> copies(data.size());
+  for (const Index i : data.merged_into) {
+    if (i != TrainingSet::kIgnored) copies[i] = are_resampled ? 1.0 : copies[i] + 1.0;
+  }
+  return copies;
+}
+
 std::vector<Index> deal_folds(const Problem& problem, bool has_features, Team& team) {
   std::vector<Index> cells(problem.costs.size());
   for_each_entry(problem.constraints, [&](Index mean, Index row, double /*coefficient*/) {

@@ -24,4 +24,8 @@ std::vector<Index> deal_folds(const Problem& problem, bool has_features, Team& t
 /// them too. Only chance gives equal rows different labels, which tells the two cases apart.
 std::vector<Index> resampled_copies(const TrainingSet& data, Team& team);
 
+/// For each row of `data`, how many rows that are equal by chance it stands for. Only one of those
+/// is left out at a time, whereas resampled copies leave together and count as one.
+std::vector<double> chance_copies(const TrainingSet& data, Team& team);
+
 }  // namespace fairmargin

@@ -43,14 +43,9 @@ std::vector<Index> sample_of(const std::vector<Index>& rows, Index most) {
   return sample;
 }
 
-/// The coefficient that each row takes with it. Resampled copies leave together. Of rows that are
-/// equal by chance only one leaves, and the others take over what their costs allow.
+/// The coefficient that each row takes with it. Its equals take over what their costs allow.
 Vector departing_coefficients(const TrainingSet& data, const DualModel& model, Team& team) {
-  Vector copies = Vector::Zero(data.size());
-  for (const Index i : data.merged_into) {
-    if (i != TrainingSet::kIgnored) ++copies[i];
-  }
-  if (copies.maxCoeff() > 1.0 && !resampled_copies(data, team).empty()) copies.setOnes();
+  const std::vector<double> copies = chance_copies(data, team);
   Vector departing(data.size());
   for (Index i = 0; i < data.size(); ++i) {
     const double others = model.cost_scale * data.costs[i] * (1.0 - 1.0 / copies[i]);
@@ -165,7 +160,7 @@ std::vector<double> own_parts(const TrainingSet& data, const DualModel& model,
   std::ranges::stable_sort(rows, {},
                            [&](Index i) { return std::tuple(roles[i], data.signs[i], cells[i]); });
   std::vector<double> parts(data.size());
-  if (rows.empty()) return data.expand(parts);
+  if (rows.empty()) return parts;
   const Index small = smallest_groups_first(data, cells, rows);
   const std::vector<Index> borrowing(rows.begin() + small, rows.end());
   std::vector<Index> probes =
@@ -191,7 +186,7 @@ std::vector<double> own_parts(const TrainingSet& data, const DualModel& model,
     if (2 * larger > 3 * usual) spans = spans_of(probes, free, larger, kernel, team);
     set_parts(spans.further * spans.squares);
   }
-  return data.expand(parts);
+  return parts;
 }
 
 }  // namespace fairmargin

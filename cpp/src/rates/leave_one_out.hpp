@@ -27,7 +27,7 @@ struct DualModel {
   Index steps = 0;  ///< that solving it took, which says how much work is worth doing here
 };
 
-/// Estimates by how much each of the problem's rows would score lower, had it been left out.
+/// Estimates by how much each row of `data` would score lower, had it been left out.
 std::vector<double> own_parts(const TrainingSet& data, const DualModel& model,
                               const KernelBlock& kernel, Team& team);
 

@@ -17,9 +17,9 @@ void ActiveSet::reset() {
   residuals_.resize(rows_.size());
 }
 
-inline bool ActiveSet::stays(Index position, const Violation& violation) const {
+inline bool ActiveSet::stays(Index position, const Violation& violation, double margin) const {
   // LIBSVM's rule is a reach of 0.5. Less makes rows return, and more keeps them too long.
-  const double reach = 0.6 * violation.width();
+  const double reach = 0.6 * violation.width() + margin;
   const double residual = residuals_[position];
   const Index row = rows_[position];
   const bool may_rise =
@@ -36,6 +36,14 @@ bool ActiveSet::is_worth_shrinking(const Violation& violation) const {
     leaving += stays(k, violation) ? 0 : kSampleStride;
   }
   return leaving >= size() / 7;
+}
+
+std::vector<Index> ActiveSet::near_margin(const Violation& violation, double reach) const {
+  std::vector<Index> near;
+  for (Index k = 0; k < size(); ++k) {
+    if (stays(k, violation, reach)) near.push_back(rows_[k]);
+  }
+  return near;
 }
 
 template <class Stays>

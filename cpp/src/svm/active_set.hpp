@@ -37,6 +37,9 @@ class ActiveSet {
   /// Whether enough of the sample is far from `violation`. Each batch costs a snapshot.
   [[nodiscard]] bool is_worth_shrinking(const Violation& violation) const;
 
+  /// The active rows whose scores are at most `reach` from letting their variables move.
+  [[nodiscard]] std::vector<Index> near_margin(const Violation& violation, double reach) const;
+
   /// Sets aside the rows that are far from `violation`.
   void shrink(const Violation& violation);
 
@@ -79,7 +82,7 @@ class ActiveSet {
   void keep_if(const Stays& stays_at);
   void merge_oldest();
   [[nodiscard]] SparseVector changes_since(const std::vector<double>& beta) const;
-  [[nodiscard]] bool stays(Index position, const Violation& violation) const;
+  [[nodiscard]] bool stays(Index position, const Violation& violation, double margin = 0.0) const;
   void reset();
 
   DualState* state_;

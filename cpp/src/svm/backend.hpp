@@ -73,11 +73,17 @@ class RowBackend {
   virtual void update_scores(Indices positions, const SparseVector& changes) = 0;
 };
 
+template <class Real>
+class KernelCache;
+
 /// Adds the kernel, and a working set's dense tile of it, in one precision.
 template <class Real>
 class Backend : public RowBackend {
  public:
   virtual KernelMatrix<Real>& kernel() = 0;
+
+  /// Its cache, while that keeps whole columns.
+  [[nodiscard]] virtual const KernelCache<Real>* whole_cache() const { return nullptr; }
 
   /// Makes the tile K - U Uᵀ on `rows`. `factors` is U, in columns of `stride` values.
   virtual void load_tile(Indices rows, std::span<const Real> factors, Index stride) = 0;

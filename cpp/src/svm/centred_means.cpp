@@ -145,14 +145,8 @@ void CentredMeans::certify(Solution& solution, const DualState& state, const Vec
                       exact.dot(means - 0.5 * product(exact_.gram(), exact)) -
                       data_->bands.penalty(exact.lpNorm<1>());
   solution.approximation = certificate.duality_gap = std::max(0.0, certificate.objective - dual);
-  solution.coefficients = has_centres() ? data_->constraint_coefficients(span_of(exact))
-                                        : std::vector<double>(state.size());
-  const Vector of_clusters = -product(weights_, multipliers);
-  for (Index k = 0; k < std::ssize(clusters_); ++k) {
-    const auto& [rows, shares] = clusters_[k];
-    for (std::size_t entry = 0; entry < rows.size(); ++entry)
-      solution.coefficients[rows[entry]] += of_clusters[k] * shares[entry];
-  }
+  solution.coefficients =
+      data_->constraint_coefficients(span_of(overstates_own_parts() ? multipliers : exact));
   for (Index i = 0; i < state.size(); ++i) solution.coefficients[i] += state.beta[i];
 }
 

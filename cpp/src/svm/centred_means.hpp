@@ -27,6 +27,13 @@ class CentredMeans {
 
   [[nodiscard]] bool has_centres() const { return centres_ != nullptr; }
 
+  /// A row's own part in ũ is a projection of its part in u. For a classifier's centres, the exact
+  /// model's multipliers make up for that. Otherwise only the whole part is known, which is a
+  /// bound.
+  [[nodiscard]] bool overstates_own_parts() const {
+    return !has_centres() || !data_->targets.empty();
+  }
+
   /// About what ũ adds to the objective, at these multipliers.
   [[nodiscard]] double cost_at(const Vector& multipliers) const;
 
@@ -35,7 +42,7 @@ class CentredMeans {
 
   /// Corrects the objective of a solution with these multipliers, and gives it the lower bound that
   /// β sets on the exact optimum. Its coefficients become those that say what each row's score
-  /// owes to the row itself: with centres, those that the exact means would give the rows.
+  /// owes to the row itself.
   void certify(Solution& solution, const DualState& state, const Vector& multipliers);
 
   /// Adds -Σρũ to a model.

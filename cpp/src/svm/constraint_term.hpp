@@ -19,6 +19,9 @@ namespace fairmargin {
 /// K - U Uᵀ, where U = T Bᵀ and B is the face's basis. Pair steps on it carry the constraints.
 class ConstraintTerm {
  public:
+  /// Of no constraints.
+  explicit ConstraintTerm(Team& team) : solver_({}, team) {}
+
   /// `mean_products` is T.
   template <class Real>
   ConstraintTerm(const TrainingSet& data, Matrix mean_products, KernelMatrix<Real>& kernel,
@@ -72,12 +75,12 @@ class ConstraintTerm {
  private:
   [[nodiscard]] Matrix mean_products_on(Indices rows) const;
 
-  const TrainingSet* data_;
+  const TrainingSet* data_ = nullptr;
   Matrix mean_products_;  ///< T
   Vector means_;          ///< of the scores Kβ
   Vector offsets_;
   BandSolver solver_;
-  double noise_;               ///< of the Gram matrix, relative to its values
+  double noise_ = 0.0;         ///< of the Gram matrix, relative to its values
   double kernel_scale_ = 0.0;  ///< a typical K(x, x)
 };
 

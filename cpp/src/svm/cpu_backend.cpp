@@ -26,7 +26,8 @@ CpuBackend<Real>::CpuBackend(std::unique_ptr<KernelMatrix<Real>> kernel, DualSta
       cache_(*kernel_, state.size(), cache_megabytes, team),
       smo_(simd::select<SmoKernels<Real>>(team.instruction_set())),
       loops_(simd::select<TileKernels<Real>>(team.instruction_set())),
-      score_changes_(state.size()) {}
+      score_changes_(state.size()),
+      has_moved_(state.size()) {}
 
 template <class Real>
 void CpuBackend<Real>::take_over(const ActiveSet& active) {
@@ -101,6 +102,7 @@ template <class Real>
 void CpuBackend<Real>::update_scores(Indices /*positions*/, const SparseVector& changes) {
   // In float32 a tile's values have fewer digits than a sum's, which takes a typical one off first.
   const bool reads_tile =
+      !whole_cache() &&
       std::ssize(cache_.active()) < kMostRowsPerTileRow * std::ssize(tile_rows_) &&
       (sizeof(Real) == 8 || as_vector(changes.values).norm() < kLargestChangeByTile);
   SparseVector by_cache;
@@ -110,7 +112,7 @@ void CpuBackend<Real>::update_scores(Indices /*positions*/, const SparseVector& 
   for (std::size_t k = 0; k < changes.rows.size(); ++k) {
     const Index row = changes.rows[k];
     // Many a free variable moves only once before its column is outdated.
-    const bool will_recur = state_->is_free(row) && has_moved_[row];
+    const bool will_recur = state_->is_free(row) && (has_moved_[row] || whole_cache());
     has_moved_[row] = true;
     const bool is_cached = cache_.holds(row) || (will_recur && room-- > 0);
     if (reads_tile && !is_cached) {

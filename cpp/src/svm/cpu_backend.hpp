@@ -17,6 +17,9 @@ class CpuBackend final : public Backend<Real> {
              Team& team);
 
   KernelMatrix<Real>& kernel() override { return *kernel_; }
+  [[nodiscard]] const KernelCache<Real>* whole_cache() const override {
+    return cache_.whole_columns() > 0 ? &cache_ : nullptr;
+  }
   void set_mean_products(std::span<const double> mean_products) override {
     mean_products_ = mean_products;
   }

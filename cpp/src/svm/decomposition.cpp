@@ -4,6 +4,8 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "kernel/kernel_cache.hpp"
+
 namespace fairmargin {
 namespace {
 
@@ -18,26 +20,70 @@ constexpr Index kRowsInOpeningBlock = 1024;
 constexpr Index kMostBlocks = 32;
 constexpr double kOpeningViolation = 1.4;  // It starts at 2.
 constexpr Index kMostRoundsInBlock = 24;
+/// How far a solve without constraints goes to fill a cache of whole columns.
+constexpr double kFillingViolation = 0.3;
+/// After so many, reading whole columns has cost as much as making them again would.
+constexpr Index kMostMovesPerWholeColumn = 8;
 static_assert(kLargestWholeProblem <= kLargestTile && 2 * kWorkingSetSize <= kLargestTile);
 
 }  // namespace
 
 template <class Real>
-Decomposition<Real>::Decomposition(const TrainingSet& data, Matrix mean_products, DualState& state,
-                                   std::unique_ptr<Backend<Real>> backend, Team& team)
+Decomposition<Real>::Decomposition(DualState& state, std::unique_ptr<Backend<Real>> backend,
+                                   Team& team)
     : state_(&state),
+      team_(&team),
       backend_(std::move(backend)),
-      // The constraints' Gram matrix averages many kernel values, and their errors with them.
-      constraints_(data, std::move(mean_products), kernel(), sizeof(Real) == 4 ? 1e-10 : 1e-14,
-                   team),
+      constraints_(team),
       active_(state),
       working_set_(state),
       tile_(*backend_, team),
       momentum_(state) {
   const SparseVector start = SparseVector::of(state.beta);
   std::ranges::fill(state.scores, 0.0);
-  kernel().multiply(active_.rows(), start.rows, start.values, state.scores.data());
+  if (whole_cache()) {
+    backend_->update_scores(start.rows, start);
+    measure();
+  } else {
+    kernel().multiply(active_.rows(), start.rows, start.values, state.scores.data());
+  }
+}
+
+template <class Real>
+void Decomposition<Real>::constrain(const TrainingSet& data, Matrix mean_products) {
+  // The constraints' Gram matrix averages many kernel values, and their errors with them.
+  constraints_ = ConstraintTerm(data, std::move(mean_products), kernel(),
+                                sizeof(Real) == 4 ? 1e-10 : 1e-14, *team_);
   backend_->set_mean_products(constraints_.mean_products());
+}
+
+template <class Real>
+bool Decomposition<Real>::is_cold() const {
+  return std::ranges::all_of(state_->beta, [](double beta) { return beta == 0.0; });
+}
+
+template <class Real>
+void Decomposition<Real>::fill_cache(Index& iterations, Index max_iterations,
+                                     const ProgressCallback& progress) {
+  if (!backend_->whole_cache() || !is_cold() || state_->size() <= kLargestWholeProblem) return;
+  backend_->take_over(active_);
+  for (Violation violation = measure();
+       violation.width() > kFillingViolation && iterations < max_iterations &&
+       whole_cache()->spare_columns() >= kSmallWorkingSetSize;
+       violation = measure()) {
+    if (progress) progress(iterations, violation.width());
+    const Index steps =
+        improve(violation, kSmallWorkingSetSize, kFillingViolation, max_iterations - iterations);
+    if (steps == 0) break;
+    iterations += steps;
+  }
+}
+
+// Setting rows aside would shorten the columns, and bringing them back would make those again.
+template <class Real>
+bool Decomposition<Real>::keeps_all_rows() const {
+  const Index columns = whole_cache() ? whole_cache()->whole_columns() : 0;
+  return free_count_ < columns && moves_ < kMostMovesPerWholeColumn * columns;
 }
 
 template <class Real>
@@ -110,6 +156,7 @@ Index Decomposition<Real>::improve(const Violation& violation, Index wanted, dou
   }
   backend_->update_scores(moved, changes);
   work_ += size * (size + 2 * step.iterations) + std::ssize(moved) * active_.size();
+  moves_ += std::ssize(moved);
   momentum_.count_moves(std::ssize(moved));
   return changes.rows.empty() ? 0 : step.iterations;
 }
@@ -155,9 +202,8 @@ Violation Decomposition<Real>::solve(double tolerance, Index& iterations, Index 
                                      const ProgressCallback& progress,
                                      const SecondLook& second_look) {
   constraints_.restart(*state_);
-  if (std::ranges::all_of(state_->beta, [](double beta) { return beta == 0.0; })) {
-    open(iterations, max_iterations, progress);
-  }
+  moves_ = 0;
+  if (is_cold() && !whole_cache()) open(iterations, max_iterations, progress);
   backend_->take_over(active_);
   momentum_.forget();
   bool stalled = false;
@@ -184,7 +230,7 @@ Violation Decomposition<Real>::solve(double tolerance, Index& iterations, Index 
       continue;
     }
     // A warm start's residuals say little about which rows will stay at their bounds.
-    if (may_shrink && iterations > 0 && active_.size() > kFewestRowsToShrink &&
+    if (may_shrink && iterations > 0 && active_.size() > kFewestRowsToShrink && !keeps_all_rows() &&
         active_.is_worth_shrinking(violation)) {
       backend_->hand_back(active_);
       active_.shrink(violation);

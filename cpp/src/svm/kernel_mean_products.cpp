@@ -41,11 +41,13 @@ struct SplitMean {
   ScoreMean rest;
 };
 
-SplitMean split(const ScoreMean& mean, std::vector<bool>& is_shared) {
+SplitMean split(const ScoreMean& mean, const std::vector<bool>& is_cached,
+                std::vector<bool>& is_shared) {
   std::vector<Index> order = index_range(std::ssize(mean.rows));
+  std::erase_if(order, [&](Index k) { return is_cached[mean.rows[k]]; });
   std::ranges::sort(order, {}, [&](Index k) { return mean.rows[k]; });
-  const bool shares = std::ranges::count_if(mean.rows, [&](Index row) {
-                        return !is_shared[row];
+  const bool shares = std::ranges::count_if(order, [&](Index k) {
+                        return !is_shared[mean.rows[k]];
                       }) >= kFewestRowsToShare;
   SplitMean parts;
   for (const Index k : order) {
@@ -61,17 +63,19 @@ SplitMean split(const ScoreMean& mean, std::vector<bool>& is_shared) {
 }  // namespace
 
 template <class Real>
-Matrix kernel_mean_products(const TrainingSet& data, KernelMatrix<Real>& kernel,
-                            bool only_compared) {
+Matrix kernel_mean_products(const TrainingSet& data, KernelMatrix<Real>& kernel, bool only_compared,
+                            const KernelCache<Real>* cache) {
+  std::vector<bool> is_cached(data.size());
+  for (Index row = 0; cache && row < data.size(); ++row) is_cached[row] = cache->holds(row);
   std::vector<bool> is_shared(data.size());
   std::vector<bool> is_wanted(data.size(), !only_compared);
   std::vector<SplitMean> means;
   for (const ScoreMean& mean : data.means) {
-    means.push_back(split(mean, is_shared));
+    means.push_back(split(mean, is_cached, is_shared));
     for (const Index row : mean.rows) is_wanted[row] = true;
   }
   std::vector<Index> all = index_range(data.size());
-  std::erase_if(all, [&](Index row) { return !is_wanted[row]; });
+  std::erase_if(all, [&](Index row) { return !is_wanted[row] || is_cached[row]; });
   std::vector<Index> others = all;
   std::erase_if(others, [&](Index row) { return is_shared[row]; });
 
@@ -105,6 +109,8 @@ Matrix kernel_mean_products(const TrainingSet& data, KernelMatrix<Real>& kernel,
       add(rows, sums, j);
     }
   }
+  for (Index k = 0; cache && k < mean_products.cols(); ++k)
+    cache->complete_products(data.means[k], &mean_products(0, k));
   return mean_products;
 }
 
@@ -116,7 +122,9 @@ SharedMeanProducts::SharedMeanProducts(TrainingSet all) : distinct_(std::move(al
   }
 }
 
-template Matrix kernel_mean_products(const TrainingSet&, KernelMatrix<float>&, bool);
-template Matrix kernel_mean_products(const TrainingSet&, KernelMatrix<double>&, bool);
+template Matrix kernel_mean_products(const TrainingSet&, KernelMatrix<float>&, bool,
+                                     const KernelCache<float>*);
+template Matrix kernel_mean_products(const TrainingSet&, KernelMatrix<double>&, bool,
+                                     const KernelCache<double>*);
 
 }  // namespace fairmargin

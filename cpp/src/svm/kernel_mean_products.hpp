@@ -5,15 +5,16 @@
 
 #include "base/algebra.hpp"
 #include "data/training_set.hpp"
-#include "kernel/kernel_matrix.hpp"
+#include "kernel/kernel_cache.hpp"
 
 namespace fairmargin {
 
 /// T = KA, where the columns of A are the data's means. A value between two rows of large means
-/// is made once for both. With `only_compared`, rows that are in no mean get zeros.
+/// is made once for both. With `only_compared`, rows that are in no mean may get zeros.
+/// The values in a cache of whole columns are read, and not made again.
 template <class Real>
 Matrix kernel_mean_products(const TrainingSet& data, KernelMatrix<Real>& kernel,
-                            bool only_compared = false);
+                            bool only_compared = false, const KernelCache<Real>* cache = nullptr);
 
 /// The same for the classes' problems of one set of rows. All their means are multiplied at once,
 /// so that they share kernel values, and those that several classes have count once.

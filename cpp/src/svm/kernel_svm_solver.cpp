@@ -28,6 +28,8 @@ constexpr double kGapShare = 0.6;
 constexpr double kTightening = 0.1;
 /// Of the tolerance: the least violation that narrow arithmetic aims at.
 constexpr double kFinestNarrowShare = 0.01;
+/// In the largest error that was seen: how far from the margin a row's score is still refined.
+constexpr double kRefinedReach = 10.0;
 
 // A centred solve: how far its first pass goes, and each next one beside what the last has left.
 constexpr double kFirstCentredViolation = 0.1;
@@ -38,6 +40,8 @@ constexpr double kPassesPerDigit = 3.0;    // of the tolerance, at most
 constexpr double kMostCostOfCentres = 0.3;
 /// The same for a regression, where most rows are support vectors, so that centres save little.
 constexpr double kMostCostOfCentresInRegression = 0.03;
+/// Of the margin, or of the targets' spread: how far a bound on the own parts may move the means.
+constexpr double kMostDoubtInMeans = 0.04;
 constexpr double kAnyViolation = std::numeric_limits<double>::infinity();
 
 }  // namespace
@@ -105,8 +109,8 @@ std::shared_ptr<const Rows<float>> KernelSvmSolver::float32_rows() const {
       Rows<float>::gather(*data_.rows, index_range(data_.size()), *team_));
 }
 
-bool KernelSvmSolver::refine(const ActiveSet& active, const ConstraintTerm& constraints,
-                             double allowed_gap) {
+bool KernelSvmSolver::refine(const ActiveSet& active, const Violation& violation,
+                             const ConstraintTerm& constraints, double allowed_gap) {
   std::vector<double> coefficients = state_.beta;
   std::vector<double> given = state_.scores;
   if (!centred_) {
@@ -119,17 +123,18 @@ bool KernelSvmSolver::refine(const ActiveSet& active, const ConstraintTerm& cons
   if (!needs_refining(rounding, allowed_gap, settings_->tolerance)) return false;
 
   const SparseVector model = SparseVector::of(coefficients);
-  std::vector<double> scores(active.size());
+  const std::vector<Index> rows = active.near_margin(violation, kRefinedReach * rounding.on_margin);
+  std::vector<double> scores(rows.size());
   if (uses_integers_) {
-    const auto rows = float32_rows();
-    FeatureKernel<float>(settings_->kernel, rows, rows, *team_)
-        .multiply(active.rows(), model.rows, model.values, scores.data());
+    const auto wider = float32_rows();
+    FeatureKernel<float>(settings_->kernel, wider, wider, *team_)
+        .multiply(rows, model.rows, model.values, scores.data());
   } else {
-    precise_kernel()->multiply(active.rows(), model.rows, model.values, scores.data());
+    precise_kernel()->multiply(rows, model.rows, model.values, scores.data());
   }
-  for (Index k = 0; k < active.size(); ++k)
-    state_.scores[active.rows()[k]] += scores[k] - given[active.rows()[k]];
-  earlier_evaluations_ += active.size() * std::ssize(model.rows);
+  for (std::size_t k = 0; k < rows.size(); ++k)
+    state_.scores[rows[k]] += scores[k] - given[rows[k]];
+  earlier_evaluations_ += std::ssize(rows) * std::ssize(model.rows);
   return true;
 }
 
@@ -145,13 +150,16 @@ SecondLook KernelSvmSolver::second_look(const ConstraintTerm& constraints, bool 
     if (tightens)
       tolerance = std::max(
           finest, violation.width() * std::max(kTightening, 0.7 * kGapShare * allowed / gap));
-    return (std::exchange(may_refine, false) && refine(active, constraints, allowed)) || tightens;
+    return (std::exchange(may_refine, false) && refine(active, violation, constraints, allowed)) ||
+           tightens;
   };
 }
 
 std::vector<double> KernelSvmSolver::own_parts_of(const Solution& solution,
                                                   ConstraintTerm constraints) const {
-  return with_precise_kernel([&](auto& kernel) {
+  // The estimate is of the exact model, so it needs one that is near that.
+  if (solution.approximation > kMostCostOfCentres * solution.certificate.objective) return {};
+  const std::vector<double> parts = with_precise_kernel([&](auto& kernel) {
     const auto block = [&](Indices rows, Indices columns) {
       Matrix values(rows.size(), columns.size());
       std::vector<double*> out;
@@ -169,6 +177,9 @@ std::vector<double> KernelSvmSolver::own_parts_of(const Solution& solution,
                       .steps = iterations_},
                      block, *team_);
   });
+  const bool is_in_doubt = centred_ && centred_->overstates_own_parts() &&
+                           data_.constraint_residual(parts.data()) > kMostDoubtInMeans;
+  return is_in_doubt ? std::vector<double>{} : data_.expand(parts);
 }
 
 bool KernelSvmSolver::kernel_is_indefinite() const {
@@ -198,14 +209,19 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
   }
   const int arithmetic = sizeof(Real) == 4 && uses_integers_ ? 2 : int{sizeof(Real)};  // in bytes
   const bool is_centred = settings_->centres > 0 && !data_.means.empty();
-  Matrix mean_products = shared_ ? shared_->of(places_, backend->kernel(), arithmetic)
-                                 : kernel_mean_products(data_, backend->kernel(), is_centred);
+  auto decomposition = std::make_unique<Decomposition<Real>>(state_, std::move(backend), *team_);
+  if (!shared_ && !data_.means.empty())
+    decomposition->fill_cache(iterations_, max_iterations_, settings_->progress);
+  KernelMatrix<Real>& kernel = decomposition->kernel();
+  Matrix mean_products =
+      shared_ ? shared_->of(places_, kernel, arithmetic)
+              : kernel_mean_products(data_, kernel, is_centred, decomposition->whole_cache());
   if (is_centred) {
     mean_products =
         centred_.emplace(data_, *settings_, mean_products, *precise_kernel(), *team_).products();
   }
-  return std::make_unique<Decomposition<Real>>(data_, std::move(mean_products), state_,
-                                               std::move(backend), *team_);
+  decomposition->constrain(data_, std::move(mean_products));
+  return decomposition;
 }
 
 void KernelSvmSolver::drop_float32() {
@@ -307,9 +323,7 @@ KernelSvmResult KernelSvmSolver::finish(const Solution& solution,
     certificate.status = Status::kIndefiniteKernel;
     certificate.duality_gap = std::nan("");
   }
-  // The estimate of a row's own part is of the exact model, so it needs one that is near that.
-  if (settings_->with_own_parts &&
-      solution.approximation <= kMostCostOfCentres * certificate.objective)
+  if (settings_->with_own_parts)
     result.own_parts = own_parts_of(solution, decomposition.constraints());
 
   const bool is_linear = settings_->kernel.kind == KernelKind::kLinear;

@@ -48,7 +48,8 @@ class KernelSvmSolver {
   /// Closes the duality gap on the active rows, and if `may_refine` mends their rounding.
   SecondLook second_look(const ConstraintTerm& constraints, bool may_refine);
   /// Returns whether the scores needed it.
-  bool refine(const ActiveSet& active, const ConstraintTerm& constraints, double allowed_gap);
+  bool refine(const ActiveSet& active, const Violation& violation,
+              const ConstraintTerm& constraints, double allowed_gap);
   [[nodiscard]] std::shared_ptr<const Rows<float>> float32_rows() const;
   [[nodiscard]] std::vector<double> own_parts_of(const Solution& solution,
                                                  ConstraintTerm constraints) const;
