@@ -71,8 +71,8 @@ stage_oldest() {
   cd "$work/checkout"
   env -u FAIRMARGIN_DATA OMP_NUM_THREADS=1 "$environment/bin/python" -m pytest -q -r fE \
     -n "$cores" --dist worksteal --hypothesis-profile brief --ignore-glob '*_experiments.py' \
-    --ignore=tests/test_{confidence,degenerate,linear,many_classes,max_gap,new_rows}.py \
-    --ignore=tests/test_{nystroem,reference,rule_optimum,sparse_models,svc}.py
+    --ignore=tests/test_{centres,confidence,degenerate,linear,losses,many_classes,max_gap}.py \
+    --ignore=tests/test_{new_rows,nystroem,out_of_fold,reference,rule_optimum,sparse_models,svc}.py
 }
 
 # Some libraries' latest releases need a newer Python.

@@ -15,6 +15,7 @@ from sklearn.svm import LinearSVC
 
 from fairmargin import FairLasso, FairLinearSVC, FairLogisticRegression, FairSearchCV
 from fairmargin._estimators.paths import fit_path
+from fairmargin._fit import fit
 from fairmargin._solvers.linear import LinearSolver
 from fairmargin.metrics import fairness_gap
 from fairmargin.rules import MaxGap, Overall
@@ -271,6 +272,71 @@ def test_dropping_turned_signs_leaks_nothing_into_the_folds(l1_ratio):
             recalls.append(model.predict(X_new[y_new == 1]).mean())
     assert spy.call_count >= 4
     assert np.mean(recalls) > 0.86  # Its standard error is about 0.015.
+
+
+def shifted_groups(rows, columns, seed=0):
+    rng = np.random.default_rng(seed)
+    groups, X = rng.random(rows) < 0.3, rng.normal(size=(rows, columns))
+    X[:, :3] += 0.8 * groups[:, np.newaxis]
+    return X, 0.6 * X[:, :6].sum(axis=1) + rng.normal(size=rows), groups
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        FairLogisticRegression(0.3, l1_ratio=1, epsilon=0, tol=1e-9),
+        FairLinearSVC(0.1, loss="squared_hinge", l1_ratio=0.5, epsilon=0.1, tol=1e-9),
+        FairLasso(0.06, tol=1e-9),
+    ],
+    ids=repr,
+)
+def test_leave_one_out_scores_are_those_of_refits(model):
+    X, y, groups = shifted_groups(300, 40)
+    is_regressor = isinstance(model, FairLasso)
+    y = 5 * y + 3 if is_regressor else y > 0.4
+
+    def scores(rows):
+        model.fit(X[rows], y[rows], sensitive_features=groups[rows])
+        return model.predict(X) if is_regressor else model.decision_function(X)
+
+    with mock.patch.object(fit, "measure", wraps=fit.measure) as measure:
+        own = scores(slice(None))[:30]
+    assert model.measured_on_ == "leave-one-out"
+    estimated = measure.call_args_list[0].args[0].scores[:30]
+    refitted = np.array([scores(np.arange(300) != row)[row] for row in range(30)])
+    assert np.abs(estimated - refitted).mean() < 0.1 * np.abs(own - refitted).mean()
+
+
+def test_a_wide_sparse_models_gap_is_that_of_new_rows():
+    gaps = []
+    for seed in range(20):
+        X, y, groups = shifted_groups(3400, 500, seed)
+        model = FairLogisticRegression(0.1, l1_ratio=1, epsilon=0)
+        model.fit(X[:400], y[:400] > 0.4, sensitive_features=groups[:400])
+        assert model.measured_on_ == "leave-one-out"
+        own, new = (
+            fairness_gap(y[rows] > 0.4, model.predict(X[rows]), sensitive_features=groups[rows])
+            for rows in (slice(400), slice(400, None))
+        )
+        gaps.append((model.gap_, own, new))
+    said, own, new = np.mean(gaps, axis=0)
+    assert own < new - 0.04
+    assert said == pytest.approx(new, abs=0.02)
+
+
+@pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
+@pytest.mark.parametrize("why", ["units", "hinge", "a weight for single rows"])
+def test_folds_measure_what_one_step_cannot(why):
+    X, y, groups = shifted_groups(300, 40)
+    model, units = FairLogisticRegression(0.3, l1_ratio=1, epsilon=0), None
+    if why == "units":
+        units = np.arange(300) // 2
+    elif why == "hinge":
+        model = FairLinearSVC(0.1, loss="hinge", l1_ratio=1, epsilon=0)
+    else:
+        X = np.hstack([X, 100 * np.eye(300, 10)])
+    model.fit(X, y > 0.4, sensitive_features=groups, groups=units)
+    assert model.measured_on_ == "out of fold"
 
 
 def test_a_path_along_c_gives_the_single_fits_in_fewer_steps():

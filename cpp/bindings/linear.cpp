@@ -56,6 +56,10 @@ py::dict fields_of(const LinearResult& result) {
   return fields;
 }
 
+py::list list_of(const std::vector<LinearResult>& results) {
+  return to_list(results, fields_of);
+}
+
 constexpr const char* kRowsName = "fairmargin.PreparedRows";
 
 const PreparedRows* as_prepared(py::handle capsule) {
@@ -71,22 +75,45 @@ void bind_rows_in_memory(py::module_& module) {
   });
   module.def("fit_linear", [](py::handle problem, py::handle settings, py::handle execution) {
     const py::object rows = attribute(settings, "prepared");
-    const auto fit = [own = rows.is_none() ? nullptr : as_prepared(rows)](const auto&... all) {
-      return own ? own->fit(all...) : fit_linear(all...);
+    const auto fit = [own = rows.is_none() ? nullptr : as_prepared(rows)](const FitJob& job,
+                                                                          const Execution& on) {
+      return own ? own->fit({&job, 1}, on).front() : fit_linear(job.problem, job.settings, on);
     };
-    return to_list(without_gil(fit, as_problem(problem),
-                               as_linear_settings(
-                                   settings, as_rate_limits(attribute(settings, "rate_limits"))),
-                               as_execution(execution)),
-                   fields_of);
+    const std::vector<RateLimits> limits = as_rate_limits(attribute(settings, "rate_limits"));
+    const FitJob job{.problem = as_problem(problem),
+                     .settings = as_linear_settings(settings, limits)};
+    return list_of(without_gil(fit, job, as_execution(execution)));
   });
-  module.def("prepared_group_models", [](py::handle rows, py::handle problem, double count,
-                                         py::handle sparse_model, py::handle execution) {
+  module.def("prepared_fits", [](py::handle rows, const py::list& listed, py::handle execution) {
+    std::vector<FitJob> jobs;
+    for (const py::handle each : listed) {
+      const auto job = each.cast<py::tuple>();
+      jobs.push_back({.problem = as_problem(job[0]), .settings = as_linear_settings(job[1], {})});
+    }
+    return to_list(
+        without_gil([own = as_prepared(rows)](const auto&... all) { return own->fit(all...); },
+                    jobs, as_execution(execution)),
+        list_of);
+  });
+  module.def("prepared_group_models", [](py::handle rows, const py::list& listed, double count,
+                                         py::handle execution) {
+    std::vector<GroupModelJob> jobs;
+    for (const py::handle each : listed) {
+      const auto job = each.cast<py::tuple>();
+      jobs.push_back({.problem = as_problem(job[0]),
+                      .sparse_model = as_optional_span<double>(job[1]),
+                      .scored = as_span<Index>(job[2])});
+    }
     return to_list(without_gil([own = as_prepared(rows)](
                                    const auto&... all) { return own->group_models(all...); },
-                               as_problem(problem), count, as_optional_span<double>(sparse_model),
-                               as_execution(execution)),
-                   fields_of);
+                               jobs, count, as_execution(execution)),
+                   list_of);
+  });
+  module.def("sparse_own_parts", [](py::handle problem, py::handle settings, py::handle execution) {
+    const FitJob job{.problem = as_problem(problem), .settings = as_linear_settings(settings, {})};
+    return to_array(without_gil([own = as_prepared(attribute(settings, "prepared"))](
+                                    const auto&... all) { return own->own_parts(all...); },
+                                job, as_execution(execution)));
   });
   module.def("prepared_copies", [](py::handle rows, py::handle execution) {
     return to_array(

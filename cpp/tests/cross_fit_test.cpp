@@ -6,6 +6,8 @@
 
 #include "api/cross_fit.hpp"
 #include "api/prepared_rows.hpp"
+#include "linear/group_models.hpp"
+#include "linear/rows/local_rows.hpp"
 #include "samples.hpp"
 
 namespace fairmargin {
@@ -17,13 +19,14 @@ TEST(PreparedRows, AWarmFitWithoutSomeRowsIsTheColdFitOfTheOthers) {
   settings.loss = LinearLoss::kLogistic;
   settings.tolerance = 1e-12;
   const PreparedRows rows(task.problem(), settings, {});
-  const LinearResult whole = rows.fit(task.problem(), settings, {}).front();
+  const LinearResult whole = rows.fit_first(task.problem(), settings, {}).front();
   std::fill_n(task.costs.begin(), 60, 0.0);
   const LinearResult cold = fit_linear(task.problem(), settings).front();
   std::vector<double> start = whole.weights;
   start.push_back(whole.intercept);
   settings.warm_start = start;
-  const LinearResult warm = rows.fit(task.problem(), settings, {}).front();
+  const std::vector<FitJob> jobs(3, {.problem = task.problem(), .settings = settings});
+  const LinearResult warm = rows.fit(jobs, {}).back().front();
   const std::vector<double> scores =
       linear_scores(task.features.view(), cold.weights, cold.intercept);
   EXPECT_GT(std::abs(whole.scores[0] - scores[0]), 1e-3);
@@ -37,14 +40,35 @@ TEST(PreparedRows, GroupModelsKeepTheirMeansOnAnyThreads) {
   const PreparedRows rows(task.problem(), {}, {});
   Execution two;
   two.threads = 2;
-  const std::vector<LinearResult> models = rows.group_models(task.problem(), 600, {}, {});
-  const std::vector<LinearResult> again = rows.group_models(task.problem(), 600, {}, two);
+  const std::vector<Index> all = index_range(600);
+  const std::vector<GroupModelJob> jobs(
+      3, {.problem = task.problem(), .sparse_model = {}, .scored = all});
+  const std::vector<LinearResult> models = rows.group_models(jobs, 600, {}).back();
+  const std::vector<LinearResult> again = rows.group_models(jobs, 600, two).front();
   ASSERT_EQ(models.size(), 4U);
   for (std::size_t k = 1; k < models.size(); ++k) {
     double total = 0.0;
     for (const double score : models[k].scores) total += score;
     EXPECT_NEAR(total / 600, 1.0, 1e-9);
     EXPECT_EQ(models[k].scores, again[k].scores);
+  }
+}
+
+// The groups' means add up to the positive class, so the last model is derived from the others.
+TEST(GroupModels, ConjugateGradientsComeNearTheFactoredOnes) {
+  const samples::FairTask task(600, 40, 2, 1.0);
+  Team team({});
+  const TrainingSet data(task.problem(), Preparation::kShifted, team);
+  RowSweep rows(data, team);
+  const auto models_by = [&](Curvature curvature) {
+    return linear_group_models(*local_newton_passes(rows), curvature, 600, true, team);
+  };
+  const Matrix exact = models_by(Curvature::kFull);
+  const Matrix rough = models_by(Curvature::kDiagonal);
+  for (Index k = 0; k < 3; ++k) {
+    const Vector expected = as_vector(rows.scores(exact.col(k)));
+    const Vector error = as_vector(rows.scores(rough.col(k))) - expected;
+    EXPECT_LT(error.norm(), 0.15 * (expected.array() - expected.mean()).matrix().norm());
   }
 }
 
@@ -59,6 +83,28 @@ TEST(Folds, KeepUnitsWholeAndRefuseBadOnes) {
   for (Index fold = 0; fold < 5; ++fold) EXPECT_EQ(std::ranges::count(folds, fold), 20);
   units.back() = 100;
   EXPECT_THROW(folds_of(problem, true, {}), std::invalid_argument);
+}
+
+TEST(LeaveOneOut, EstimatesASparseModelsRefitsOnAnyThreads) {
+  samples::FairTask task(300, 30, 2, 0.3);
+  Problem problem = task.problem();
+  problem.constraints = {};
+  LinearSettings settings;
+  settings.loss = LinearLoss::kLogistic;
+  settings.l1_ratio = 1.0;
+  settings.tolerance = 1e-10;
+  const LinearResult whole = fit_linear(problem, settings).front();
+  std::vector<double> model = whole.weights;
+  model.push_back(whole.intercept);
+  FitJob job{.problem = problem, .settings = settings};
+  job.settings.warm_start = model;
+  const PreparedRows rows(problem, settings, {});
+  const std::vector<double> parts = rows.own_parts(job, samples::running_on(2));
+  ASSERT_EQ(parts, rows.own_parts(job, {}));
+  task.costs[0] = 0.0;
+  const LinearResult without = fit_linear(problem, settings).front();
+  const double score = linear_scores(problem.features, without.weights, without.intercept)[0];
+  EXPECT_NEAR(whole.scores[0] - score, parts.at(0), 0.2 * std::abs(parts[0]));
 }
 
 TEST(LeaveOneOut, EstimatesTheRefitsScoresOnAnyThreads) {

@@ -65,6 +65,36 @@ TEST_P(TeamThreads, AnInterruptOnTheCallingThreadEndsTheLoop) {
   EXPECT_THROW(team.for_each(100'000, nap), std::range_error);
 }
 
+TEST_P(TeamThreads, JobsRunOnceEachOnAShareOfTheThreads) {
+  Team team(running_on(GetParam()));
+  std::vector<Index> sums(5);
+  team.for_each_job(5, [&](Index job, Team& own) {
+    EXPECT_LE(own.size(), team.size());
+    std::atomic<Index> sum = 0;
+    own.for_each(10, [&](Index task, int /*worker*/) { sum += job * task; });
+    sums[job] += sum;
+  });
+  EXPECT_EQ(sums, (std::vector<Index>{0, 45, 90, 135, 180}));
+}
+
+// The calling thread's job ends once another has begun, which only the interrupt can end.
+TEST(Team, AnInterruptReachesAnotherThreadsJob) {
+  Execution execution = running_on(2);
+  std::atomic<bool> has_begun = false;
+  execution.check_interrupt = [&] {
+    if (has_begun) throw std::range_error("interrupted");
+  };
+  Team team(execution);
+  const auto job = [&, caller = std::this_thread::get_id()](Index /*job*/, Team& own) {
+    while (std::this_thread::get_id() != caller) {
+      has_begun = true;
+      own.poll();
+    }
+    while (!has_begun) std::this_thread::yield();
+  };
+  EXPECT_THROW(team.for_each_job(2, job), std::range_error);
+}
+
 TEST(Team, NeedsAThread) {
   EXPECT_THROW(Team{running_on(0)}, std::invalid_argument);
 }

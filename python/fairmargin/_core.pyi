@@ -57,14 +57,19 @@ def run_block_pass(
 def deal_folds(problem: Problem, has_features: bool, execution: Execution, /) -> Codes: ...
 def prepare_rows(problem: Problem, settings: LinearSettings, execution: Execution, /) -> object: ...
 def prepared_copies(rows: object, execution: Execution, /) -> Codes: ...
+def sparse_own_parts(
+    problem: Problem, settings: LinearSettings, execution: Execution, /
+) -> FloatArray: ...  # of the settings' warm start, on their prepared rows. It may be empty.
+def prepared_fits(
+    rows: object, jobs: list[tuple[Problem, LinearSettings]], execution: Execution, /
+) -> list[list[LinearResult]]: ...
 def prepared_group_models(
     rows: object,
-    problem: Problem,
+    jobs: list[tuple[Problem, FloatArray | None, Codes]],  # a sparse model, and the rows to score
     count: float,
-    sparse_model: FloatArray | None,
     execution: Execution,
     /,
-) -> list[LinearResult]: ...
+) -> list[list[LinearResult]]: ...
 def group_models_in_blocks(
     cells: Problem,
     run: Callable[[FloatArray, bool, bool], tuple[FloatArray, FloatArray]],

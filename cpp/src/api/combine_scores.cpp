@@ -21,12 +21,7 @@ std::vector<double> combine_scores(const Problem& problem, std::span<const RateL
   const Index sets = std::ssize(limits) / bands;
   const Vector start = first_scores_alone(problem, column_count(problem.features));
   std::vector<double> models(sets * start.size());
-  // A pass over so few columns is short, so threads are better spent on whole searches.
-  team.for_each(sets, [&](Index set, int worker) {
-    Execution own_share = execution;
-    own_share.threads = std::max(1, execution.threads / static_cast<int>(sets));
-    own_share.check_interrupt = [&] { team.poll(worker); };
-    Team own(own_share);
+  team.for_each_job(sets, [&](Index set, Team& own) {
     const RateBounds bounds(problem, limits.subspan(set * bands, bands));
     const Vector found = search_combinations(problem, data, bounds, start, {}, own).model;
     std::copy_n(found.data(), start.size(), models.begin() + set * start.size());

@@ -1,5 +1,7 @@
 #include "fairmargin/linear.hpp"
 
+#include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "api/many_classes.hpp"
@@ -7,6 +9,7 @@
 #include "data/classes.hpp"
 #include "linear/group_models.hpp"
 #include "linear/linear_solver.hpp"
+#include "linear/sparse/own_parts.hpp"
 #include "linear/sparse/sparse_solver.hpp"
 #include "linear/sparse/support.hpp"
 #include "rates/folds.hpp"
@@ -15,6 +18,9 @@
 
 namespace fairmargin {
 namespace {
+
+/// Each job holds a few vectors for each of its means. Larger jobs take turns, to save memory.
+constexpr Index kMostValuesSideBySide = Index{1} << 22U;
 
 TrainingSet training_set_of(Problem problem, const std::optional<UsedColumns>& used,
                             const LinearSettings& settings, const Execution& execution) {
@@ -55,10 +61,46 @@ PreparedRows::PreparedRows(const Problem& problem, const LinearSettings& setting
     : used_(UsedColumns::of(problem.features)),
       data_(training_set_of(problem, used_, settings, execution)) {}
 
-std::vector<LinearResult> PreparedRows::fit(const Problem& problem, LinearSettings settings,
-                                            const Execution& execution, bool is_first) const {
+template <class Job, class Run>
+std::vector<std::vector<LinearResult>> PreparedRows::run_each(std::span<const Job> jobs,
+                                                              const Execution& execution,
+                                                              const Run& run) const {
+  std::vector<std::vector<LinearResult>> results(jobs.size());
+  const auto is_light = [&](const Job& job) {
+    const Index vectors = std::ssize(job.problem.constraints.starts) + 1;
+    return vectors * std::max<Index>(1, job.problem.classes) * data_.rows->columns() <=
+           kMostValuesSideBySide;
+  };
+  const auto run_one = [&](Index job, Team& team) { results[job] = run(jobs[job], team); };
+  Team team(execution);
+  if (std::ranges::all_of(jobs, is_light)) {
+    team.for_each_job(std::ssize(jobs), run_one);
+  } else {
+    for (Index job = 0; job < std::ssize(jobs); ++job) run_one(job, team);
+  }
+  return results;
+}
+
+std::vector<LinearResult> PreparedRows::fit_first(const Problem& problem,
+                                                  const LinearSettings& settings,
+                                                  const Execution& execution) const {
+  Team team(execution);
+  return fit_on(data_, {.problem = problem, .settings = settings}, team);
+}
+
+std::vector<std::vector<LinearResult>> PreparedRows::fit(std::span<const FitJob> jobs,
+                                                         const Execution& execution) const {
+  return run_each(jobs, execution, [&](const FitJob& job, Team& team) {
+    if (job.problem.classes != 0) check_classes(job.problem);
+    return fit_on(data_.reweighted(job.problem), job, team);
+  });
+}
+
+std::vector<LinearResult> PreparedRows::fit_on(const TrainingSet& data, const FitJob& job,
+                                               Team& team) const {
+  const Problem& problem = job.problem;
+  LinearSettings settings = job.settings;
   check_columns(problem, settings);
-  if (problem.classes != 0) check_classes(problem);
   const std::vector<double> start =
       used_ ? used_->narrow(settings.warm_start) : std::vector<double>{};
   std::vector<WeightSign> signs;
@@ -69,22 +111,28 @@ std::vector<LinearResult> PreparedRows::fit(const Problem& problem, LinearSettin
     settings.warm_start = start;
     settings.signs = signs;
   }
-  const auto own = is_first ? std::nullopt : std::optional(data_.reweighted(problem));
-  const TrainingSet& data = own ? *own : data_;
-  Team team(execution);
   return on_all_columns(problem.classes == 0
                             ? std::vector{fit_one_output(problem, data, settings, team)}
                             : fit_linear_classes(problem, data, settings, team));
 }
 
-std::vector<LinearResult> PreparedRows::group_models(const Problem& problem, double rows,
-                                                     std::span<const double> sparse_model,
-                                                     const Execution& execution) const {
+std::vector<std::vector<LinearResult>> PreparedRows::group_models(
+    std::span<const GroupModelJob> jobs, double rows, const Execution& execution) const {
+  return run_each(jobs, execution, [&](const GroupModelJob& job, Team& team) {
+    return group_models_of(job, rows, team);
+  });
+}
+
+std::vector<LinearResult> PreparedRows::group_models_of(const GroupModelJob& job, double rows,
+                                                        Team& team) const {
+  const auto& [problem, sparse_model, scored] = job;
   if (problem.classes != 0) check_classes(problem);
   check_problem(problem);
+  const auto exists = [count = std::ssize(problem.costs)](Index i) { return 0 <= i && i < count; };
+  if (!std::ranges::all_of(scored, exists))
+    throw std::invalid_argument("A row to be scored does not exist.");
   const GroupModelMeans means(problem);
   const TrainingSet data = data_.reweighted(means.problem());
-  Team team(execution);
   std::vector<Index> columns = index_range(data.rows->columns());
   std::optional<TrainingSet> narrow;
   if (!sparse_model.empty()) {
@@ -97,9 +145,29 @@ std::vector<LinearResult> PreparedRows::group_models(const Problem& problem, dou
   const Matrix models = linear_group_models(*local_newton_passes(sweep), curvature_for(sweep), rows,
                                             problem.classes == 0, team);
   std::vector<LinearResult> results;
-  for (const auto model : models.colwise())
-    results.push_back(on_columns(model, columns, data, sweep));
+  for (const auto model : models.colwise()) {
+    LinearResult& result = results.emplace_back(on_columns(model, columns, data));
+    for (const Index row : scored) {
+      const Index i = data.merged_into[row];
+      result.scores.push_back(i == TrainingSet::kIgnored
+                                  ? std::nan("")
+                                  : dot((*sweep.data().rows)[i], model.data()) +
+                                        model[model.size() - 1]);
+    }
+  }
   return on_all_columns(std::move(results));
+}
+
+std::vector<double> PreparedRows::own_parts(const FitJob& job, const Execution& execution) const {
+  LinearSettings settings = job.settings;
+  check_columns(job.problem, settings);
+  if (settings.warm_start.empty()) throw std::invalid_argument("The model is missing.");
+  const std::vector<double> model =
+      used_ ? used_->narrow(settings.warm_start) : std::vector<double>{};
+  if (used_) settings.warm_start = model;
+  Team team(execution);
+  return sparse_own_parts(data_.reweighted(job.problem), settings,
+                          margin_loss_of(settings, job.problem.costs.size()), team);
 }
 
 std::vector<Index> PreparedRows::copies(const Execution& execution) const {
@@ -116,7 +184,7 @@ std::vector<LinearResult> PreparedRows::on_all_columns(std::vector<LinearResult>
 
 std::vector<LinearResult> fit_linear(const Problem& problem, const LinearSettings& settings,
                                      const Execution& execution) {
-  return PreparedRows(problem, settings, execution).fit(problem, settings, execution, true);
+  return PreparedRows(problem, settings, execution).fit_first(problem, settings, execution);
 }
 
 }  // namespace fairmargin

@@ -88,8 +88,33 @@ void Team::run(Index tasks, const void* body, Invoke invoke) {
   while (run_one_task(0)) {
   }
   const auto finished = [this] { return unfinished_ == 0; };
-  while (!finished()) pause_unless(finished);
+  while (!finished()) {
+    pause_unless(finished);
+    try {
+      if (!failed_) poll();  // Another thread's task may be long.
+    } catch (...) {
+      keep_first_failure();
+    }
+  }
   if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+void Team::keep_first_failure() {
+  if (!failed_.exchange(true)) failure_ = std::current_exception();
+}
+
+void Team::for_each_job(Index jobs, const std::function<void(Index, Team&)>& body) {
+  // Jobs that would leave threads idle come last, with several threads each.
+  for (Index first = 0, count = 0; first < jobs; first += count) {
+    const Index left = jobs - first;
+    count = left < size() ? left : left - left % size();
+    for_each(count, [&](Index job, int worker) {
+      Team own({.threads = std::max(1, static_cast<int>(size() / count)),
+                .instruction_set = instruction_set(),
+                .check_interrupt = [this, worker] { poll(worker); }});
+      body(first + job, own);
+    });
+  }
 }
 
 void Team::start_workers(Index wanted) {
@@ -138,7 +163,7 @@ bool Team::run_one_task(int worker) {
       if (worker == 0) poll();
       invoke_(body_, tasks_ - left, worker);
     } catch (...) {
-      if (!failed_.exchange(true)) failure_ = std::current_exception();
+      keep_first_failure();
     }
   }
   --unfinished_;

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -52,6 +53,10 @@ class Team {
     });
   }
 
+  /// Calls body(job, team) for each job, side by side, on teams that share these threads. It suits
+  /// jobs whose own loops are too short to keep several threads busy.
+  void for_each_job(Index jobs, const std::function<void(Index, Team&)>& body);
+
   static Index chunk_count(Index count, Index chunk) { return (count + chunk - 1) / chunk; }
 
  private:
@@ -62,6 +67,7 @@ class Team {
   void start_workers(Index wanted);
   void serve(int worker);
   bool run_one_task(int worker);
+  void keep_first_failure();
 
   Execution execution_;
   Clock::time_point next_poll_;

@@ -52,7 +52,8 @@ double LinearFit::offer_model(const Vector& candidate, const Sums& sums) {
                        sums.scalars[Sums::kLoss];
   if (!std::isfinite(value) && !std::isfinite(objective)) {
     throw std::invalid_argument(
-        "The objective overflows. X needs scaling: scale the features, or lower C or xi.");
+        "The objective overflows. X needs scaling: scale the features, lower C or xi, or raise "
+        "alpha.");
   }
   // Of two models that rounding cannot tell apart, the later has the smaller gradient.
   if (value <= objective * (1.0 + 1e-14)) {

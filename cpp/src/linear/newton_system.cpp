@@ -37,8 +37,7 @@ void NewtonSystem::set(Matrix curvature, const Matrix& normals, double accuracy)
   inverse_diagonal_.tail(fixed).setZero();
   accuracy_ = accuracy;
   normals_ = normals;
-  basis_.resize(normals.rows(), normals.cols() + 1);
-  images_.resize(normals.rows(), normals.cols() + 1);
+  if (basis_.size() == 0) images_ = basis_.setZero(normals.rows(), normals.cols() + 1);
   for (Index k = 0; k < normals.cols(); ++k) approximate_inverse(normals.col(k), k + 1);
 }
 
@@ -57,19 +56,32 @@ Vector NewtonSystem::solve_factored(const Vector& right, const Vector& means) {
   return factor_.solve_upper(half - product(factored_normals_, multipliers));
 }
 
-/// Conjugate gradients, preconditioned by the diagonal. The result is scaled to xᵀHx = 1.
+Vector NewtonSystem::hessian_product(const Vector& direction) {
+  const Index weights = direction.size() - form_.outputs;
+  Vector image = rows_->curvature_product(direction);
+  image.head(weights) += form_.ridge * direction.head(weights);
+  ++products_;
+  return image;
+}
+
+/// Conjugate gradients, preconditioned by the diagonal. The result is scaled to xᵀHx = 1. A
+/// normal's start from its last result, since the Hessian changes little from step to step.
 void NewtonSystem::approximate_inverse(const Vector& right, Index column) {
   auto solution = basis_.col(column);
-  solution.setZero();
   Vector residual = right;
+  const double enough = accuracy_ * accuracy_ * right.cwiseAbs2().dot(inverse_diagonal_);
+  double kept = 0.0;
+  if (column > 0 && !solution.isZero(0.0)) {
+    const Vector image = hessian_product(solution);
+    if (const double curvature = solution.dot(image); curvature > 0.0)
+      kept = solution.dot(right) / curvature;
+    residual -= kept * image;
+  }
+  solution = kept == 0.0 ? Vector::Zero(right.size()) : Vector(kept * solution);
   Vector direction = inverse_diagonal_.cwiseProduct(residual);
   double size = residual.dot(direction);
-  const double enough = accuracy_ * accuracy_ * size;
   for (Index step = 0; step < kMostProductsPerSolve && size > enough; ++step) {
-    const Index weights = direction.size() - form_.outputs;
-    Vector image = rows_->curvature_product(direction);
-    image.head(weights) += form_.ridge * direction.head(weights);
-    ++products_;
+    const Vector image = hessian_product(direction);
     const double curvature = direction.dot(image);
     if (!(curvature > 0.0)) break;
     solution += size / curvature * direction;
@@ -86,13 +98,18 @@ void NewtonSystem::approximate_inverse(const Vector& right, Index column) {
 Vector NewtonSystem::solve(Vector right, const Vector& means) {
   if (!form_.has_intercept) right.tail(form_.outputs).setZero();
   if (curvature_ == Curvature::kFull) return solve_factored(right, means);
-  // Taking off what the multipliers already balance makes the error relative to what is left.
+  const auto within_basis = [&]() -> Vector {
+    Matrix reduced = transposed_product(basis_, images_);
+    // The ridge gives zero and dependent columns a harmless part.
+    reduced.diagonal().array() += 1e-10;
+    factor(reduced, transposed_product(basis_, normals_));
+    return solve_factored(transposed_product(basis_, right), means);
+  };
+  // Taking off what the multipliers already balance makes the error relative to what is left. The
+  // normals' own span gives the first ones.
+  if (normals_.cols() > 0 && basis_.col(0).isZero(0.0)) within_basis();
   approximate_inverse(right - product(normals_, multipliers()), 0);
-  Matrix reduced = transposed_product(basis_, images_);
-  // The ridge gives zero and dependent columns a harmless part.
-  reduced.diagonal().array() += 1e-10;
-  factor(reduced, transposed_product(basis_, normals_));
-  return product(basis_, solve_factored(transposed_product(basis_, right), means));
+  return product(basis_, within_basis());
 }
 
 }  // namespace fairmargin

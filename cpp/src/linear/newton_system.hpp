@@ -38,6 +38,7 @@ class NewtonSystem {
  private:
   void factor(const Matrix& hessian, const Matrix& normals);
   Vector solve_factored(const Vector& right, const Vector& means);
+  Vector hessian_product(const Vector& direction);
   void approximate_inverse(const Vector& right, Index column);
 
   LossPasses* rows_ = nullptr;

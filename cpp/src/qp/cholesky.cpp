@@ -60,8 +60,10 @@ Vector Cholesky::solve_upper(Vector b) const {
 
 Matrix Cholesky::solve_lower(Matrix b) const {
   if (b.size() == 0) return b;
-  if (b.cols() == 1) {
-    loops_.solve_lower(lower_.data(), b.size(), b.data());
+  // Eigen's blocked solve first copies the factor, which a few columns do not repay.
+  constexpr Index kFewColumns = 4;
+  if (b.cols() <= kFewColumns) {
+    for (auto column : b.colwise()) loops_.solve_lower(lower_.data(), b.rows(), column.data());
   } else {
     lower_.triangularView<Eigen::Lower>().solveInPlace(b);
   }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
+#include "base/simd/dispatch.hpp"
 #include "data/constraint_entries.hpp"
 #include "kernel/feature_kernel.hpp"
 #include "kernel/precomputed_kernel.hpp"
@@ -17,7 +19,9 @@ namespace {
 constexpr Index kFewestLandmarks = 192;
 constexpr Index kMostLandmarks = 512;
 constexpr double kLandmarksPerEntry = 1.25;
+constexpr double kLandmarksPerColumn = 0.05;  // for sparse rows, as of text
 constexpr Index kRowsInBatch = 1024;
+constexpr Index kRowsInGram = 256;
 /// Relative to the scatter of the kernel values. The one that predicts the folds best is taken.
 constexpr std::array kRidges{1e-1, 1e-2, 1e-3, 1e-4, 1e-5};
 constexpr double kJitter = 1e-10;
@@ -122,8 +126,9 @@ void GroupModels::choose_landmarks(const Problem& problem, Indices candidates) {
   double entries = 0.0;
   for (Index i = 0; data_.rows && i < data_.size(); ++i)
     entries += static_cast<double>((*data_.rows)[i].size) / static_cast<double>(data_.size());
-  const Index wanted = std::clamp(static_cast<Index>(kLandmarksPerEntry * entries),
-                                  kFewestLandmarks, kMostLandmarks);
+  const double width = data_.rows ? static_cast<double>(data_.rows->columns()) : 0.0;
+  const double richness = std::max(kLandmarksPerEntry * entries, kLandmarksPerColumn * width);
+  const Index wanted = std::clamp(static_cast<Index>(richness), kFewestLandmarks, kMostLandmarks);
   for (const Index position : evenly_spaced(wanted, std::ssize(rows))) {
     landmarks_.push_back(data_.merged_into[rows[position]]);
   }
@@ -154,27 +159,29 @@ Matrix GroupModels::features(Indices rows) {
 GroupModels::Moments GroupModels::moments_of(const Problem& problem, Indices rows,
                                              const Matrix& targets) {
   const Index width = std::ssize(landmarks_) + 1;
-  Moments moments{.gram = Matrix::Zero(width, width),
-                  .products = Matrix::Zero(width, targets.rows())};
-  for (Index first = 0; first < std::ssize(rows); first += kRowsInBatch) {
+  const Index height = width + targets.rows();
+  const auto loops = simd::select<TriangleKernels>(team_->instruction_set());
+  Matrix sums = Matrix::Zero(height, width);  // its lower triangle
+  for (Index first = 0; first < std::ssize(rows); first += kRowsInGram) {
     team_->poll();
-    const Indices batch = rows.subspan(first, std::min(kRowsInBatch, std::ssize(rows) - first));
+    const Indices batch = rows.subspan(first, std::min(kRowsInGram, std::ssize(rows) - first));
+    const Index depth = std::ssize(batch);
     const Matrix values = features(batch);
-    Matrix weighted(values.cols(), width + targets.rows());
-    for (Index k = 0; k < values.cols(); ++k) {
-      weighted.row(k) << values.col(k).transpose(), targets.col(batch[k]).transpose();
-      weighted.row(k) *= problem.costs[batch[k]];
+    Vector weighted = Vector::Zero(Team::chunk_count(height, kGramStrip) * kGramStrip);
+    Matrix strips(kGramStrip, weighted.size() / kGramStrip * depth);
+    for (Index k = 0; k < depth; ++k) {
+      const double root = std::sqrt(problem.costs[batch[k]]);
+      weighted.head(height) << root * values.col(k), root * targets.col(batch[k]);
+      for (Index top = 0; top < height; top += kGramStrip)
+        strips.col(top / kGramStrip * depth + k) = weighted.segment<kGramStrip>(top);
     }
-    constexpr Index kColumnsPerTask = 32;
-    Matrix sums(width, weighted.cols());
-    team_->for_chunks(sums.cols(), kColumnsPerTask, [&](Index begin, Index end, int /*worker*/) {
-      sums.middleCols(begin, end - begin) =
-          product(values, weighted.middleCols(begin, end - begin));
+    team_->for_chunks(width, kGramStrip, [&](Index begin, Index end, int /*worker*/) {
+      loops.add_gram(1.0, strips.data() + begin * depth, depth, height - begin, end - begin, height,
+                     &sums(begin, begin));
     });
-    moments.gram += sums.leftCols(width);
-    moments.products += sums.rightCols(targets.rows());
   }
-  return moments;
+  return {.gram = sums.topRows(width).selfadjointView<Eigen::Lower>(),
+          .products = sums.bottomRows(targets.rows()).transpose()};
 }
 
 Matrix GroupModels::solve(const Moments& moments, double ridge, Indices unused) const {

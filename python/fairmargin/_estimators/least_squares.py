@@ -173,7 +173,7 @@ class FairLasso(FairRegressor):
     gap_ : float
         The largest difference between two compared means, on rows that the model has not bent to.
         NaN without groups.
-    measured_on_ : {"training rows", "out of fold"}
+    measured_on_ : {"training rows", "out of fold", "leave-one-out"}
         Which rows those are.
     bin_edges_ : ndarray
         The inner edges of the target's bins, each of which belongs to the bin below it.

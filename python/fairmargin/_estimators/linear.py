@@ -169,7 +169,7 @@ class FairLogisticRegression(LogitClassifier):
         The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
         compare, on rows that the model has not bent to. With neither, it is that of the true
         positive rate. NaN without such rates.
-    measured_on_ : {"training rows", "out of fold", "held-out rows"}
+    measured_on_ : {"training rows", "out of fold", "leave-one-out", "held-out rows"}
         Which rows those are.
     meets_rules_ : bool or None
         Whether all of `rules` and `max_gap` hold on those rows or, under `confidence`, were shown
@@ -262,7 +262,7 @@ class FairLinearSVC(LinearClassifier):
         The largest minus the smallest of the groups' rates that `rules`, or else `constraint`,
         compare, on rows that the model has not bent to. With neither, it is that of the true
         positive rate. NaN without such rates.
-    measured_on_ : {"training rows", "out of fold", "held-out rows"}
+    measured_on_ : {"training rows", "out of fold", "leave-one-out", "held-out rows"}
         Which rows those are.
     meets_rules_ : bool or None
         Whether all of `rules` and `max_gap` hold on those rows or, under `confidence`, were shown

@@ -1,6 +1,6 @@
 """Cross-fitting: the problems without each fold, and each row's scores by a model new to it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +29,12 @@ def copies_among(
     return units if len(units) else None
 
 
+class FoldFit(NamedTuple):
+    model: Any
+    #: On its own fold's rows, with a column for each of several outputs. Empty on Dask.
+    scores: FloatArray
+
+
 class HeldOut(NamedTuple):
     """Scores out of fold, as the rows of a problem. On Dask they are of a sample of the rows."""
 
@@ -48,6 +54,8 @@ class Folds:
     ) -> None:
         """`has_features` lets it find copies of a row, and keep them in one fold."""
         self._sample = sample
+        #: Each fold's, if they are in memory.
+        self.rows = [np.zeros(0, np.intp)] * N_FOLDS
         # By rank, so that the labels' names make no difference.
         ranks = sample.class_ranks.take(sample.labels) if sample.targets is None else sample.labels
         if isinstance(problem.X, DistributedRows):
@@ -62,6 +70,7 @@ class Folds:
         targets = ranks.astype(np.float64)
         problem = problem._replace(signs=np.ones_like(problem.signs), targets=targets)
         self._places = core.deal_folds(problem, has_features, execution)
+        self.rows = [np.flatnonzero(self._places == fold) for fold in range(N_FOLDS)]
 
     def outside(self, problem: Problem) -> Iterator[Problem]:
         """Yield the problem without each fold. A class that lies in one fold stays in all.
@@ -83,20 +92,17 @@ class Folds:
             costs *= (totals / np.where(remaining > 0, remaining, 1)).take(labels)
             yield problem._replace(X=X, costs=costs, constraints=constraints)
 
-    def held_out(
-        self, problem: Problem, models: Iterable[Any], score: Callable[[Any, Codes], FloatArray]
-    ) -> HeldOut:
-        """`models` has one for each fold, and `score` gives a model's scores on rows in memory."""
+    def held_out(self, problem: Problem, fits: Sequence[FoldFit]) -> HeldOut:
+        """Put together the scores of one fit for each fold."""
         if not isinstance(problem.X, DistributedRows):
-            rows = [np.flatnonzero(self._places == fold) for fold in range(N_FOLDS)]
-            parts = [score(m, own) for m, own in zip(models, rows, strict=True) if len(own)]
+            parts = [fit.scores for fit in fits if len(fit.scores)]
             scores = np.zeros((len(self._places), *parts[0].shape[1:]))
-            scores[np.concatenate(rows)] = np.concatenate(parts)
+            scores[np.concatenate(self.rows)] = np.concatenate(parts)
             return HeldOut(problem._replace(X=scores))
         kinds = self._sample.cells
         strides = 1 + np.bincount(kinds, self._sample.row_counts) // _MOST_GATHERED_ROWS
         scores, cells, shares = held_out_scores(
-            problem.X, self._deal, list(models), strides.astype(np.intp)[kinds]
+            problem.X, self._deal, fits, strides.astype(np.intp)[kinds]
         )
         constraints = spread_constraints(problem.constraints, cells, shares, len(kinds))
         costs = problem.costs[cells] * shares

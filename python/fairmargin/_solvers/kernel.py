@@ -17,7 +17,7 @@ from fairmargin._backend.records import (
 )
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._solvers.class_order import ClassOrder
-from fairmargin._solvers.folds import Folds
+from fairmargin._solvers.folds import FoldFit, Folds
 from fairmargin._solvers.linear import LinearSolver
 from fairmargin._solvers.models import KernelModel, decisions
 from fairmargin._solvers.progress import showing_progress
@@ -194,11 +194,12 @@ class KernelSolver(Solver):
     def _out_of_fold(self, problem: Problem) -> FloatArray:
         has_features = self.settings.kernel.kind != "precomputed"
         folds = Folds(problem, self.sample, self.execution, has_features)
-        models = [
-            self._model(self._restored(core.fit_kernel_svm(part, self.settings, self.execution)))
-            for part in folds.outside(problem)
-        ]
-        return np.asarray(folds.held_out(problem, models, self._scores).problem.X)
+        fits = []
+        for part, rows in zip(folds.outside(problem), folds.rows, strict=True):
+            results = core.fit_kernel_svm(part, self.settings, self.execution)
+            model = self._model(self._restored(results))
+            fits.append(FoldFit(model, self._scores(model, rows) if len(rows) else np.zeros(0)))
+        return np.asarray(folds.held_out(problem, fits).problem.X)
 
     def _expanded(self, primal: Solution) -> Solution:
         """Find the rows' coefficients of a linear model."""

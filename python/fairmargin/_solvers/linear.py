@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from itertools import starmap
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,10 +17,11 @@ from fairmargin._dask._training import DistributedRows
 from fairmargin._data.sample import Sample
 from fairmargin._solvers.class_order import ClassOrder
 from fairmargin._solvers.combine import combined, search_weights
-from fairmargin._solvers.folds import Folds
+from fairmargin._solvers.folds import FoldFit, Folds
 from fairmargin._solvers.models import LinearModel, decisions
 from fairmargin._solvers.progress import showing_progress
 from fairmargin._solvers.solver import (
+    LEFT_OUT,
     OUT_OF_FOLD,
     Advice,
     Solution,
@@ -51,22 +51,8 @@ _SEARCH_FACTOR = 50
 _ZERO = 2
 
 
-class _Fit(NamedTuple):
-    model: LinearModel
-    #: On all rows in memory, with a column for each of several outputs.
-    scores: Any
-
-    @classmethod
-    def of(cls, results: Sequence[Any]) -> "_Fit":
-        parts = (np.array([each[key] for each in results]) for key in ("weights", "intercept"))
-        return cls(LinearModel(*parts), columns_of(results, "scores"))
-
-    def beside(self, other: "_Fit") -> "_Fit":
-        model = LinearModel.of_matrix(np.vstack([self.model.matrix, other.model.matrix]))
-        return _Fit(model, np.column_stack([self.scores, other.scores]))
-
-    def scores_of(self, rows: Codes) -> FloatArray:
-        return np.asarray(self.scores[rows])
+def _model_of(results: Sequence[Any]) -> LinearModel:
+    return LinearModel(*(np.array([r[key] for r in results]) for key in ("weights", "intercept")))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -129,8 +115,7 @@ class LinearSolver(Solver):
     ) -> tuple[FloatArray, Codes, FloatArray]:
         if not self._is_distributed:
             return super().scored_rows(solution, sample)
-        fits = [_Fit(solution.model, None)] * N_FOLDS
-        gathered, cells, shares = self._folds.held_out(self.problem, fits, _Fit.scores_of)
+        gathered, cells, shares = self._folds.held_out(self.problem, self._in_all_folds(solution))
         assert cells is not None
         assert shares is not None
         # Scores out of fold were gathered from the same rows.
@@ -169,9 +154,13 @@ class LinearSolver(Solver):
 
     @cached_property
     def _unconstrained(self) -> Solution:
-        solution = self._measured(NO_CONSTRAINTS)
-        fits = solution.fold_fits or (_Fit(solution.model, solution.scores),) * N_FOLDS
-        return solution._replace(fold_fits=fits)
+        solution = self._measured(NO_CONSTRAINTS, needs_folds=True)
+        return solution._replace(fold_fits=solution.fold_fits or self._in_all_folds(solution))
+
+    def _in_all_folds(self, solution: Solution) -> tuple[FoldFit, ...]:
+        """Let a model that has not bent to its rows stand for each fold's."""
+        scores = np.zeros(0) if solution.scores is None else solution.scores
+        return tuple(FoldFit(solution.model, scores[rows]) for rows in self._folds.rows)
 
     def _n_weights(self, model: LinearModel) -> float:
         """Choosing k weights among p is as free as fitting about k (1 + ln(p / k))."""
@@ -202,6 +191,8 @@ class LinearSolver(Solver):
         if own.limits is not None:
             noise = mean_noise(own, self.sample, self._units)
             settings = settings._replace(rate_limits=own.limits, mean_noise=noise)
+            if settings.is_sparse and not self.problem.classes:
+                settings = settings._replace(warm_start=self._unconstrained.model.matrix[0])
         if order.is_swapped and settings.is_sparse:  # So are the weights' signs.
             signs, start = settings.signs, settings.warm_start
             settings = settings._replace(
@@ -212,28 +203,52 @@ class LinearSolver(Solver):
             results = order.restore(self._run(order.problem, settings, is_once))
         if self.scale:
             return self._regression(self.scale.restore(results[0])), 0.0
-        fit = _Fit.of(results)
-        return self._classification(*fit, joint_convergence(results)), results[0]["optimism"]
+        scores, convergence = columns_of(results, "scores"), joint_convergence(results)
+        return self._classification(_model_of(results), scores, convergence), results[0]["optimism"]
 
-    def _measured(self, constraints: Constraints) -> Solution:
+    def _measured(self, constraints: Constraints, needs_folds: bool = False) -> Solution:
         """Solve a convex problem on all rows and, unless they suffice, again without each fold."""
         solution = self._fit(constraints)[0]
         if self.rows_suffice(constraints, self._n_weights(solution.model)):
             return solution
         problem = self.problem._replace(constraints=constraints)
+        if not needs_folds and len(own_parts := self._own_parts(problem, solution.model)):
+            scores = (solution.predictions if self.scale else solution.scores) - own_parts
+            judged = scores if self.scale else decisions(scores)
+            return solution._replace(out_of_fold=judged, scores=scores, measured_on=LEFT_OUT)
         settings = self.settings._replace(tol=max(self.settings.tol, _FOLD_TOLERANCE))
         # Only a regulariser makes a fit forget the rows that its start has separated.
         is_warm = settings.is_penalised and not problem.classes and not self.scale
         settings = settings._replace(warm_start=solution.model.matrix[0] if is_warm else None)
-        runs = (self._run(part, settings) for part in self._folds.outside(problem))
-        fits = tuple(_Fit.of([self.scale.restore(r[0])] if self.scale else r) for r in runs)
-        held_out = self._folds.held_out(problem, fits, _Fit.scores_of)
+        fits = self._fold_fits(problem, [settings] * N_FOLDS)
+        held_out = self._folds.held_out(problem, fits)
         scores = held_out.problem.X
         return solution._replace(
             out_of_fold=held_out.by_entry(scores if self.scale else decisions(scores)),
             scores=scores,
             measured_on=OUT_OF_FOLD,
             fold_fits=fits,
+        )
+
+    def _own_parts(self, problem: Problem, model: LinearModel) -> FloatArray:
+        """Return what a sparse model's scores owe to their own rows, or else nothing."""
+        if not self.settings.is_sparse or self.sample.units is not None:
+            return np.zeros(0)
+        centre, unit = self.scale[:2] if self.scale else (0.0, 1.0)
+        start = np.append(model.coef, model.intercept - centre) / unit
+        settings = self.settings._replace(warm_start=start, prepared=self._prepared)
+        return unit * core.sparse_own_parts(problem, settings, self.execution)
+
+    def _fold_fits(self, problem: Problem, settings: list[LinearSettings]) -> tuple[FoldFit, ...]:
+        jobs = list(zip(self._folds.outside(problem), settings, strict=True))
+        if self._is_distributed:
+            runs = [self._run(*job) for job in jobs]
+        else:
+            runs = core.prepared_fits(self._prepared, jobs, self.execution)
+        runs = [[self.scale.restore(run[0])] if self.scale else run for run in runs]
+        return tuple(
+            FoldFit(_model_of(run), columns_of(run, "scores")[rows])
+            for run, rows in zip(runs, self._folds.rows, strict=True)
         )
 
     def _search(self, start: Solution, constraints: Constraints, lower_bound: float) -> Solution:
@@ -244,17 +259,8 @@ class LinearSolver(Solver):
             # The FBI-loss weighs a row on the boundary, where q = 1/2, by this much more.
             problem = problem._replace(costs=problem.costs * np.exp(strengths / 2))
         ordered = ClassOrder(problem, self.sample).problem
-        parts = zip(start.fold_fits, self._folds.outside(ordered), strict=True)
-        fold_models: list[LinearModel] = []
-
-        def with_group_models(own: _Fit, part: Problem) -> _Fit:
-            fit = own.beside(self._group_models(part, own.model))
-            if self.settings.signs is not None:
-                fold_models.append(fit.model)
-            return fit
-
-        # One at a time, since each has a score for every row and group.
-        held_out = self._folds.held_out(problem, starmap(with_group_models, parts), _Fit.scores_of)
+        whole, *fits = self._with_group_models(ordered, start)
+        held_out = self._folds.held_out(problem, fits)
         columns, limits = held_out.problem.X, [constraints.band_limits()]
 
         def search(first: int) -> FloatArray:
@@ -270,14 +276,12 @@ class LinearSolver(Solver):
             weights = search(1)
         scores, weights = combined(columns, weights), weights.reshape(len(weights), -1)
         if not np.array_equal(weights, np.eye(*weights.shape)):
-            added = self._group_models(ordered, start.model).model
-            whole = np.vstack([start.model.matrix, added.matrix])
-            matrix = combined(whole.T, np.vstack([weights[:-1], np.zeros(outputs)])).T
+            matrix = combined(whole.model.matrix.T, np.vstack([weights[:-1], np.zeros(outputs)])).T
             matrix[:, -1] += weights[-1]
             if outputs > 1 and "hinge" not in self.settings.loss:
                 matrix -= matrix.mean(axis=0)
             if (signs := self.settings.signs) is not None and (matrix[0, :-1] * signs < 0).any():
-                sums = [matrix[0, :-1], *(weights[:-1, 0] @ each.coef for each in fold_models)]
+                sums = [matrix[0, :-1], *(weights[:-1, 0] @ fit.model.coef for fit in fits)]
                 start = self._without([each * signs < 0 for each in sums], start, lower_bound)
                 return self._search(start, constraints, lower_bound)
             start = self._searched(matrix, start.convergence, lower_bound)
@@ -294,19 +298,20 @@ class LinearSolver(Solver):
         if self.rows_suffice(NO_CONSTRAINTS, turned[0].sum()):
             turned = turned[:1] * len(turned)
 
-        def refit(problem: Problem, model: LinearModel, dropped: NDArray[Any]) -> _Fit:
+        def settings_without(dropped: NDArray[Any], model: LinearModel) -> LinearSettings:
             is_zero = dropped | (model.coef[0] == 0)
             signs = np.where(is_zero, np.int8(_ZERO), np.asarray(self.settings.signs))
-            settings = self.settings._replace(signs=signs, warm_start=model.matrix[0])
-            return _Fit.of(self._run(problem, settings))
+            return self.settings._replace(signs=signs, warm_start=model.matrix[0])
 
         problem = self.problem._replace(constraints=NO_CONSTRAINTS)
-        fits = [whole := refit(problem, start.model, turned[0])] * N_FOLDS
+        whole = self._run(problem, settings_without(turned[0], start.model))
+        convergence = joint_convergence([{"certificate": start.convergence}, *whole])
+        solution = self._searched(_model_of(whole).matrix, convergence, lower_bound)
+        fits = self._in_all_folds(solution)
         if start.measured_on == OUT_OF_FOLD:
             models = (fit.model for fit in start.fold_fits)
-            fits = list(map(refit, self._folds.outside(problem), models, turned[1:]))
-        solution = self._searched(whole.model.matrix, start.convergence, lower_bound)
-        return solution._replace(fold_fits=tuple(fits), measured_on=start.measured_on)
+            fits = self._fold_fits(problem, list(map(settings_without, turned[1:], models)))
+        return solution._replace(fold_fits=fits, measured_on=start.measured_on)
 
     def _searched(self, matrix: FloatArray, start: Convergence, lower_bound: float) -> Solution:
         model = LinearModel.of_matrix(matrix)
@@ -322,17 +327,30 @@ class LinearSolver(Solver):
         convergence["duality_gap"] = objective - lower_bound
         return self._classification(model, result["scores"], convergence)
 
-    def _group_models(self, problem: Problem, model: LinearModel) -> _Fit:
-        """They have the zeros of a sparse model."""
-        rows = float(self._class_rows.sum())
-        if not self._is_distributed:
-            zeros = model.matrix[0] if self.settings.is_sparse else None
-            return _Fit.of(
-                core.prepared_group_models(self._prepared, problem, rows, zeros, self.execution)
+    def _with_group_models(self, problem: Problem, start: Solution) -> list[FoldFit]:
+        """Return the whole model and each fold's, beside group models that have their zeros."""
+        own = [FoldFit(start.model, np.zeros((0, len(start.model.coef)))), *start.fold_fits]
+        parts, count = [problem, *self._folds.outside(problem)], float(self._class_rows.sum())
+        if self._is_distributed:
+            runners = (PassRunner(part.X, part, None, self.n_jobs) for part in parts)
+            runs = [
+                core.group_models_in_blocks(self._cells(part), run, count, self.execution)
+                for part, run in zip(parts, runners, strict=True)
+            ]
+        else:
+            zeros = (fit.model.matrix[0] if self.settings.is_sparse else None for fit in own)
+            jobs = list(zip(parts, zeros, [np.zeros(0, np.intp), *self._folds.rows], strict=True))
+            runs = core.prepared_group_models(self._prepared, jobs, count, self.execution)
+        return [
+            FoldFit(
+                LinearModel.of_matrix(np.vstack([fit.model.matrix, _model_of(run).matrix])),
+                np.column_stack([fit.scores, columns_of(run, "scores")]),
             )
-        run = PassRunner(problem.X, problem, None, self.n_jobs)
-        cells = problem._replace(X=self._typical_rows)
-        return _Fit.of(core.group_models_in_blocks(cells, run, rows, self.execution))
+            for fit, run in zip(own, runs, strict=True)
+        ]
+
+    def _cells(self, problem: Problem) -> Problem:
+        return problem._replace(X=self._typical_rows)
 
     def _run(
         self, problem: Problem, settings: LinearSettings, is_once: bool = False
@@ -340,8 +358,7 @@ class LinearSolver(Solver):
         if self._is_distributed:
             target_scale = self.scale[:2] if self.scale else (0.0, 1.0)
             run = PassRunner(problem.X, problem, settings.strengths, self.n_jobs, target_scale)
-            cells = problem._replace(X=self._typical_rows)
-            return [core.fit_linear_in_blocks(cells, run, settings, self.execution)]
+            return [core.fit_linear_in_blocks(self._cells(problem), run, settings, self.execution)]
         prepared = settings.prepared if is_once else self._prepared
         return core.fit_linear(problem, settings._replace(prepared=prepared), self.execution)
 

@@ -24,6 +24,13 @@ class LocalNewtonPasses final : public NewtonPasses {
       const ScoreMean& mean = sweep_->data().means[k];
       for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
         const Row<double>& row = (*sweep_->data().rows)[mean.rows[entry]];
+        if (sweep_->data().rows->dense()) {
+          const auto terms =
+              mean.coefficients[entry] * Eigen::Map<const Vector>(row.values, row.size);
+          means.col(k).head(row.size) += terms;
+          means.col(count + k).head(row.size) += terms.cwiseAbs();
+          continue;
+        }
         for (Index j = 0; j < row.size; ++j) {
           const double term = mean.coefficients[entry] * row.values[j];
           means(row.columns[j], k) += term;

@@ -19,14 +19,13 @@ std::vector<Index> with_intercept(const std::vector<Index>& columns, Index width
 }
 
 LinearResult on_columns(const Vector& model, const std::vector<Index>& columns,
-                        const TrainingSet& data, RowSweep& narrow_rows, LinearResult result) {
+                        const TrainingSet& data, LinearResult result) {
   Vector whole = Vector::Zero(data.rows->columns() + 1);
   for (Index k = 0; k < std::ssize(columns); ++k) whole[columns[k]] = model[k];
   whole.tail<1>() = model.tail<1>();
   LinearResult unshifted = unshifted_model(whole, data.shift);
   result.weights = std::move(unshifted.weights);
   result.intercept = unshifted.intercept;
-  result.scores = data.expand(narrow_rows.scores(model));
   return result;
 }
 
@@ -52,7 +51,10 @@ LinearResult search_support(const LinearFit& fit, const Problem& problem, const 
     Status& status = result.certificate.status;
     if (!is_first && status == Status::kOptimal) status = Status::kSearched;
     if (fit.certificate().status != Status::kOptimal) status = fit.certificate().status;
-    if (kept == columns) return on_columns(part.model, columns, data, rows.sweep, result);
+    if (kept == columns) {
+      result.scores = data.expand(rows.sweep.scores(part.model));
+      return on_columns(part.model, columns, data, std::move(result));
+    }
     columns = std::move(kept);
   }
 }
