@@ -325,7 +325,7 @@ def test_a_wide_sparse_models_gap_is_that_of_new_rows():
 
 
 @pytest.mark.filterwarnings("ignore::fairmargin.FairnessWarning")
-@pytest.mark.parametrize("why", ["units", "hinge", "a weight for single rows"])
+@pytest.mark.parametrize("why", ["units", "hinge", "a tiny group", "a weight for single rows"])
 def test_folds_measure_what_one_step_cannot(why):
     X, y, groups = shifted_groups(300, 40)
     model, units = FairLogisticRegression(0.3, l1_ratio=1, epsilon=0), None
@@ -333,10 +333,24 @@ def test_folds_measure_what_one_step_cannot(why):
         units = np.arange(300) // 2
     elif why == "hinge":
         model = FairLinearSVC(0.1, loss="hinge", l1_ratio=1, epsilon=0)
+    elif why == "a tiny group":
+        groups = np.isin(np.arange(300), np.flatnonzero(y > 0.4)[:3])
     else:
         X = np.hstack([X, 100 * np.eye(300, 10)])
     model.fit(X, y > 0.4, sensitive_features=groups, groups=units)
     assert model.measured_on_ == "out of fold"
+
+
+@pytest.mark.filterwarnings("ignore:The means are within")
+def test_one_outlier_with_its_own_column_does_not_hide_a_regressions_gap():
+    X, y, groups = shifted_groups(6000, 60)
+    groups[0], X[:, -1] = False, np.arange(6000) == 0
+    y[0] += 1000
+    model = FairLasso(0.02).fit(X[:1000], y[:1000], sensitive_features=groups[:1000])
+    new = model.predict(X[1000:])
+    gap = new[groups[1000:]].mean() - new[~groups[1000:]].mean()
+    assert gap > 1
+    assert model.gap_ == pytest.approx(gap, rel=0.25)
 
 
 def test_a_path_along_c_gives_the_single_fits_in_fewer_steps():

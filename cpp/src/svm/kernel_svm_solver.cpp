@@ -22,6 +22,8 @@ constexpr double kFinestTolerance = 1e-14;
 // The default budget of pair steps.
 constexpr Index kBaseIterations = 1'000'000;
 constexpr Index kIterationsPerRow = 2000;
+/// Filling the cache may take one in so many of them.
+constexpr Index kBudgetPerFilling = 4;
 // While the relative gap is above this share of the tolerance, the violation is cut, at most by
 // this factor.
 constexpr double kGapShare = 0.6;
@@ -211,7 +213,8 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
   const bool is_centred = settings_->centres > 0 && !data_.means.empty();
   auto decomposition = std::make_unique<Decomposition<Real>>(state_, std::move(backend), *team_);
   if (!shared_ && !data_.means.empty())
-    decomposition->fill_cache(iterations_, max_iterations_, settings_->progress);
+    decomposition->fill_cache(iterations_, max_iterations_ / kBudgetPerFilling,
+                              settings_->progress);
   KernelMatrix<Real>& kernel = decomposition->kernel();
   Matrix mean_products =
       shared_ ? shared_->of(places_, kernel, arithmetic)

@@ -15,9 +15,12 @@ namespace fairmargin {
 namespace {
 
 /// A row whose leverage h s is above this may take a weight to zero as it leaves, which one step
-/// cannot show. Such rows may be this share of all costs, and of each mean.
+/// cannot show. Such rows may be this share of all costs, and of each mean, since that bounds
+/// their part in a rate. Nothing bounds it in a regression's mean.
 constexpr double kHighLeverage = 0.5;
 constexpr double kMostShareOfHighLeverage = 0.005;
+/// Without a row that is more of its mean, the constraint itself is another.
+constexpr double kLargestShareOfMean = 0.1;
 /// Five folds cost about so many passes over all columns.
 constexpr double kPassesOfFolds = 100.0;
 constexpr double kRoundingInHessian = 1e-10;
@@ -100,6 +103,7 @@ std::vector<double> sparse_own_parts(const TrainingSet& data, const LinearSettin
   }
 
   const std::vector<double> scores = rows.scores(model);
+  const std::vector<double> copies = chance_copies(data, team);
   auto [pulls, curvatures] = loss_terms_of(rows, loss, scores);
   Vector shifts = Vector::Zero(narrow.size());
   for (Index k = 0; k < multipliers.size(); ++k) {
@@ -107,13 +111,13 @@ std::vector<double> sparse_own_parts(const TrainingSet& data, const LinearSettin
     const double mean = narrow.means[k].of(scores.data());
     for (std::size_t entry = 0; entry < members.size(); ++entry) {
       const Index i = members[entry];
-      pulls[i] -= multipliers[k] * shares[entry];
-      shifts[i] +=
-          shares[entry] * (scores[i] - mean) * score_of((*narrow.rows)[i], responses.col(k));
+      if (std::abs(shares[entry]) > kLargestShareOfMean * copies[i]) return {};
+      const double share = shares[entry] / (1.0 - shares[entry] / copies[i]);  // of the others'
+      pulls[i] -= multipliers[k] * share;
+      shifts[i] += share * (scores[i] - mean) * score_of((*narrow.rows)[i], responses.col(k));
     }
   }
 
-  const std::vector<double> copies = chance_copies(data, team);
   std::vector<double> parts(narrow.size());
   std::vector<double> is_high(narrow.size());
   team.for_chunks(narrow.size(), 256, [&](Index begin, Index end, int /*worker*/) {
@@ -127,7 +131,8 @@ std::vector<double> sparse_own_parts(const TrainingSet& data, const LinearSettin
   });
   double share = as_vector(is_high).dot(as_vector(narrow.costs)) / as_vector(narrow.costs).sum();
   for (const ScoreMean& mean : narrow.means) share = std::max(share, mean.of(is_high.data()));
-  const bool is_trusted = share <= kMostShareOfHighLeverage && as_vector(parts).allFinite();
+  const double allowed = loss == MarginLoss::kSquared ? 0.0 : kMostShareOfHighLeverage;
+  const bool is_trusted = share <= allowed && as_vector(parts).allFinite();
   return is_trusted ? narrow.expand(parts) : std::vector<double>{};
 }
 
