@@ -216,7 +216,7 @@ def verdict_row(
                 model = FairLogisticRegression(rules=rules, confidence=0.95, n_jobs=1)
                 fitted.append(fit_and_judge(population, model, rows, **given))
         except ValueError as error:
-            if "too few rows" not in str(error):
+            if not any(cause in str(error) for cause in ("too few rows", "holds most rows")):
                 raise
             refused += 1
     found = np.array(verdicts).reshape(-1, 3)

@@ -264,6 +264,24 @@ def test_a_bare_regressions_gap_is_that_of_new_rows(columns):
     assert true - 0.02 < said < true / 0.8 + 0.02
 
 
+def test_the_gap_of_a_classifier_without_centres_is_that_of_new_rows():
+    """The clusters' coefficients alone would give too small a gap, and the exact ones too large."""
+    gaps = []
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        X, groups = rng.normal(size=(4000, 5)), rng.integers(2, size=4000)
+        X[:, 0] += groups
+        y, gram = X[:, 0] + X[:, 1] + 0.5 * rng.normal(size=4000) > 0.5, rbf_kernel(X, X[:1500])
+        model = FairSVC(2, kernel="precomputed", constraint="demographic_parity")
+        model.fit(gram[:1500], y[:1500], sensitive_features=groups[:1500])
+        new = model.predict(gram[1500:])
+        if model.measured_on_ == "leave-one-out":
+            gaps.append((model.gap_, np.ptp([new[groups[1500:] == k].mean() for k in (0, 1)])))
+    assert len(gaps) >= 12
+    said, true = np.mean(gaps, axis=0)
+    assert said == pytest.approx(true, abs=0.02)
+
+
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_landmarks_that_are_most_of_the_distinct_rows_give_way_to_centres(repeats):
     X, y, groups = (np.repeat(each, repeats, axis=0) for each in base(400, 6))

@@ -145,9 +145,18 @@ void CentredMeans::certify(Solution& solution, const DualState& state, const Vec
                       exact.dot(means - 0.5 * product(exact_.gram(), exact)) -
                       data_->bands.penalty(exact.lpNorm<1>());
   solution.approximation = certificate.duality_gap = std::max(0.0, certificate.objective - dual);
-  solution.coefficients =
-      data_->constraint_coefficients(span_of(overstates_own_parts() ? multipliers : exact));
-  for (Index i = 0; i < state.size(); ++i) solution.coefficients[i] += state.beta[i];
+  // The exact multipliers are smaller by about the share that the projection keeps.
+  std::vector<double>& own = solution.coefficients;
+  own = data_->constraint_coefficients(span_of(overstates_own_parts() ? multipliers : exact));
+  // Against new rows, that is too much for clusters, by as much as their own coefficient is too
+  // little.
+  const Vector of_clusters = -product(weights_, multipliers);
+  for (Index k = 0; k < std::ssize(clusters_) && !overstates_own_parts(); ++k) {
+    const auto& [rows, shares] = clusters_[k];
+    for (std::size_t entry = 0; entry < rows.size(); ++entry)
+      own[rows[entry]] = 0.5 * (own[rows[entry]] + of_clusters[k] * shares[entry]);
+  }
+  for (Index i = 0; i < state.size(); ++i) own[i] += state.beta[i];
 }
 
 void CentredMeans::add_to(KernelSvmResult& model, const Vector& multipliers) const {

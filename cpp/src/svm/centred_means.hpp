@@ -27,12 +27,9 @@ class CentredMeans {
 
   [[nodiscard]] bool has_centres() const { return centres_ != nullptr; }
 
-  /// A row's own part in ũ is a projection of its part in u. For a classifier's centres, the exact
-  /// model's multipliers make up for that. Otherwise only the whole part is known, which is a
-  /// bound.
-  [[nodiscard]] bool overstates_own_parts() const {
-    return !has_centres() || !data_->targets.empty();
-  }
+  /// A row's own part in ũ is a projection of its part in u. A regression's means are too sensitive
+  /// to estimate that, so it gets the whole part, which is a bound.
+  [[nodiscard]] bool overstates_own_parts() const { return !data_->targets.empty(); }
 
   /// About what ũ adds to the objective, at these multipliers.
   [[nodiscard]] double cost_at(const Vector& multipliers) const;

@@ -42,7 +42,7 @@ constexpr double kPassesPerDigit = 3.0;    // of the tolerance, at most
 constexpr double kMostCostOfCentres = 0.3;
 /// The same for a regression, where most rows are support vectors, so that centres save little.
 constexpr double kMostCostOfCentresInRegression = 0.03;
-/// Of the margin, or of the targets' spread: how far a bound on the own parts may move the means.
+/// Of the targets' spread: how far a bound on the own parts may move the means.
 constexpr double kMostDoubtInMeans = 0.04;
 constexpr double kAnyViolation = std::numeric_limits<double>::infinity();
 

@@ -139,6 +139,8 @@ def split_columns(data: Any, name: str) -> list[tuple[str, Any]]:
 
 def series_name(data: Any) -> str:
     """Return the name of a series, or of a frame's first column. It is empty for an array."""
+    if isinstance(data, np.ndarray):  # narwhals would first look for plugins, for some 25 ms.
+        return ""
     named = nw.from_native(data, allow_series=True, pass_through=True)
     if isinstance(named, nw.DataFrame | nw.LazyFrame):
         return str(named.columns[0])
