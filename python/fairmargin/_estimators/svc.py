@@ -69,7 +69,8 @@ class FairSVC(FairClassifier):
         The largest violation of the optimality conditions. With `n_components`, the largest
         duality gap relative to the objective.
     cache_size : float, default=200
-        Megabytes for kernel values. Kernels that are cheap to recompute use none of it.
+        Megabytes for kernel values. Kernels that are cheap to recompute use none of it. Wide rows
+        fit fastest if it holds 4 bytes for each pair of a row and a support vector.
     max_iter : int, default=-1
         The most pair steps, or with `n_components` Newton steps; -1 picks a finite
         budget that grows with the rows.

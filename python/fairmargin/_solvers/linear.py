@@ -213,7 +213,8 @@ class LinearSolver(Solver):
             return solution
         problem = self.problem._replace(constraints=constraints)
         if not needs_folds and len(own_parts := self._own_parts(problem, solution.model)):
-            scores = (solution.predictions if self.scale else solution.scores) - own_parts
+            own = solution.predictions if solution.scores is None else solution.scores
+            scores = own - own_parts
             judged = scores if self.scale else decisions(scores)
             return solution._replace(out_of_fold=judged, scores=scores, measured_on=LEFT_OUT)
         settings = self.settings._replace(tol=max(self.settings.tol, _FOLD_TOLERANCE))
