@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 #include <vector>
 
 #include "api/cross_fit.hpp"
@@ -101,10 +102,18 @@ TEST(LeaveOneOut, EstimatesASparseModelsRefitsOnAnyThreads) {
   const PreparedRows rows(problem, settings, {});
   const std::vector<double> parts = rows.own_parts(job, samples::running_on(2));
   ASSERT_EQ(parts, rows.own_parts(job, {}));
-  task.costs[0] = 0.0;
-  const LinearResult without = fit_linear(problem, settings).front();
-  const double score = linear_scores(problem.features, without.weights, without.intercept)[0];
-  EXPECT_NEAR(whole.scores[0] - score, parts.at(0), 0.2 * std::abs(parts[0]));
+  double error = 0.0;
+  double size = 0.0;
+  for (Index row = 0; row < 20; ++row) {
+    const double cost = std::exchange(task.costs[row], 0.0);
+    const LinearResult without = fit_linear(problem, settings).front();
+    task.costs[row] = cost;
+    const double part = whole.scores[row] -
+                        linear_scores(problem.features, without.weights, without.intercept)[row];
+    error += std::abs(part - parts.at(row));
+    size += std::abs(part);
+  }
+  EXPECT_LT(error, 0.2 * size);
 }
 
 TEST(LeaveOneOut, EstimatesTheRefitsScoresOnAnyThreads) {
