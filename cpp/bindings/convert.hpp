@@ -79,7 +79,7 @@ py::array_t<T> to_array(const std::vector<T>& values) {
   return array;
 }
 
-template <class Result, class Object>
+template <class Result, class Object = py::dict>
 py::list to_list(const std::vector<Result>& results, Object (*convert)(const Result&)) {
   py::list converted = from_python(PyList_New, 0);
   for (const Result& result : results) converted.append(convert(result));
