@@ -1,6 +1,7 @@
 #include "svm/centred_means.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernel/feature_kernel.hpp"
 #include "qp/cholesky.hpp"
@@ -13,6 +14,8 @@ namespace {
 constexpr double kProjectionRidge = 1e-9;
 /// The clusters' own means keep about this much even under the narrowest kernel.
 constexpr double kLeastShareKept = 0.03;
+/// Three times what clusters of 20 keep of rows that the kernel finds unrelated.
+constexpr double kShareKeptIfNarrow = 0.15;
 /// The relative error to assume of the means' Gram matrix.
 constexpr double kGramNoise = 1e-12;
 constexpr Index kRowsPerFill = 512;
@@ -113,6 +116,7 @@ void CentredMeans::project_onto_clusters(KernelMatrix<double>& precise, Team& te
   }
   project(means_of(clusters_, basis), means_of(data_->means, basis).transpose(), team);
   products_ = product(basis, weights_);
+  is_narrow_ = least_share_kept(team) < kShareKeptIfNarrow;
 }
 
 double CentredMeans::least_share_kept(Team& team) {
@@ -149,12 +153,13 @@ void CentredMeans::certify(Solution& solution, const DualState& state, const Vec
   std::vector<double>& own = solution.coefficients;
   own = data_->constraint_coefficients(span_of(overstates_own_parts() ? multipliers : exact));
   // Against new rows, that is too much for clusters, by as much as their own coefficient is too
-  // little.
+  // little. Under a narrow kernel their own is right.
+  const double of_exact = is_narrow_ ? 0.0 : 0.5;
   const Vector of_clusters = -product(weights_, multipliers);
   for (Index k = 0; k < std::ssize(clusters_) && !overstates_own_parts(); ++k) {
     const auto& [rows, shares] = clusters_[k];
     for (std::size_t entry = 0; entry < rows.size(); ++entry)
-      own[rows[entry]] = 0.5 * (own[rows[entry]] + of_clusters[k] * shares[entry]);
+      own[rows[entry]] = std::lerp(of_clusters[k] * shares[entry], own[rows[entry]], of_exact);
   }
   for (Index i = 0; i < state.size(); ++i) own[i] += state.beta[i];
 }

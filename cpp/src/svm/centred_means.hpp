@@ -62,6 +62,7 @@ class CentredMeans {
   Matrix weights_;  ///< of the basis, with a column for each ũ
   Matrix gram_;     ///< of ũ
   Matrix products_;
+  bool is_narrow_ = false;  ///< whether the clusters keep little more than their rows' own terms
 };
 
 }  // namespace fairmargin
