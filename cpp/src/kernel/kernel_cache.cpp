@@ -12,6 +12,17 @@ namespace {
 constexpr Index kMostRowsPerWholeColumn = 10;
 constexpr Index kColumnsTouchedTogether = 64;
 
+/// sums += Σ weights[c] columns[c], for columns of this length.
+template <class Real>
+void add_columns(const std::vector<const Real*>& columns, const std::vector<double>& weights,
+                 Index length, const TileKernels<Real>& loops, Team& team, double* sums) {
+  if (columns.empty()) return;
+  team.for_chunks(length, 1024, [&](Index begin, Index end, int /*worker*/) {
+    loops.add_columns(columns.data(), weights.data(), std::ssize(columns), begin, end - begin,
+                      sums);
+  });
+}
+
 }  // namespace
 
 template <class Real>
@@ -150,11 +161,7 @@ void KernelCache<Real>::multiply(Indices sources, std::span<const double> weight
                       for (Index k = begin; k < end; ++k) *new_columns[k] = 0;
                     });
   kernel_->multiply(active_, missing, missing_weights, sums, new_columns);
-  team_->for_chunks(stored_columns.empty() ? 0 : std::ssize(active_), 1024,
-                    [&](Index begin, Index end, int /*worker*/) {
-                      loops_.add_columns(stored_columns.data(), stored_weights.data(),
-                                         std::ssize(stored_columns), begin, end - begin, sums);
-                    });
+  add_columns(stored_columns, stored_weights, std::ssize(active_), loops_, *team_, sums);
   ++calls_;
   for (std::size_t s = 0; s < sources.size(); ++s) {
     if (reused[s]) continue;
@@ -172,10 +179,7 @@ void KernelCache<Real>::complete_products(const ScoreMean& mean, double* product
     columns.push_back(column(slot_of_[mean.rows[k]]));
     weights.push_back(mean.coefficients[k]);
   }
-  team_->for_chunks(std::ssize(active_), 1024, [&](Index begin, Index end, int /*worker*/) {
-    loops_.add_columns(columns.data(), weights.data(), std::ssize(columns), begin, end - begin,
-                       products);
-  });
+  add_columns(columns, weights, std::ssize(active_), loops_, *team_, products);
   // The matrix is symmetric, so a row that it holds has all its values in its own column.
   team_->for_chunks(std::ssize(owners_), 16, [&](Index begin, Index end, int /*worker*/) {
     for (Index slot = begin; slot < end; ++slot) {
