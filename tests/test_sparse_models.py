@@ -132,6 +132,27 @@ def test_a_large_support_in_sparse_rows_is_optimal_on_any_threads(
     assert 100 < np.count_nonzero(model.coef_) <= (np.abs(coef) > 1e-7).sum() + 3
 
 
+@pytest.mark.parametrize("loss", LOSSES)
+def test_wide_standardised_rows_are_optimal_in_any_layout(loss):
+    """These are many enough to be read in place, where the layout allows."""
+    rng = np.random.default_rng(0)
+    X, groups = rng.normal(size=(131, 2003)).astype(np.float32), rng.integers(2, size=131)
+    X, y = X.astype(float), (X[:, :4].sum(axis=1) + groups > 0.5).astype(int)
+    X.flags.writeable = False
+    options = {"C": 0.1, "l1_ratio": 1.0, "constraint": "equal_opportunity", "epsilon": 0.0}
+    models = [
+        classifier(loss, **options).fit(layout(X), y, sensitive_features=groups)
+        for layout in LAYOUTS.values()
+    ]
+    for model in models[1:]:
+        assert_array_equal(model.coef_, models[0].coef_)
+    optimum, _ = solve_sparse(X, y, groups, loss=loss, signs=None, **options)
+    scores = models[0].decision_function(X)
+    objective = sparse_objective(models[0].coef_[0], scores, y, np.full(131, 0.1), loss, 1.0)
+    assert_optimal(models[0], objective, optimum, None)
+    assert constraint_spread(scores, y, groups, "equal_opportunity") <= 1e-9
+
+
 @pytest.mark.parametrize("layout", ["c", "csr"])
 def test_without_a_constraint_the_models_are_scikit_learns(layout):
     X, y, _ = base(300, 80)

@@ -62,16 +62,17 @@ py::list list_of(const std::vector<LinearResult>& results) {
 
 constexpr const char* kRowsName = "fairmargin.PreparedRows";
 
-const PreparedRows* as_prepared(py::handle capsule) {
-  return static_cast<const PreparedRows*>(capsule_contents(capsule, kRowsName));
+/// From a capsule and the X that it may still read.
+const PreparedRows* as_prepared(py::handle pair) {
+  return static_cast<const PreparedRows*>(capsule_contents(pair.cast<py::tuple>()[0], kRowsName));
 }
 
 void bind_rows_in_memory(py::module_& module) {
   module.def("prepare_rows", [](py::handle problem, py::handle settings, py::handle execution) {
-    return to_capsule(
+    auto rows =
         without_gil([](const auto&... all) { return std::make_unique<PreparedRows>(all...); },
-                    as_problem(problem), as_linear_settings(settings, {}), as_execution(execution)),
-        kRowsName);
+                    as_problem(problem), as_linear_settings(settings, {}), as_execution(execution));
+    return tuple_of(to_capsule(std::move(rows), kRowsName), attribute(problem, "X"));
   });
   module.def("fit_linear", [](py::handle problem, py::handle settings, py::handle execution) {
     const py::object rows = attribute(settings, "prepared");

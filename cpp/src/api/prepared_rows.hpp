@@ -25,7 +25,7 @@ struct GroupModelJob {
 
 /// The problems that its methods take have the same rows as the first, and may differ in their
 /// costs and constraints and in the classes' order. Their results have a score for each row that
-/// mattered in the first.
+/// mattered in the first, whose features must outlive this.
 class PreparedRows {
  public:
   PreparedRows(const Problem& problem, const LinearSettings& settings, const Execution& execution);

@@ -62,6 +62,16 @@ void check_entry(double value) {
       "features, for example with StandardScaler.");
 }
 
+template <class Value>
+void check_entries(const Value* values, Index count) {
+  // A sum can be vectorised, and NaN survives it.
+  const double total = Eigen::Map<const Eigen::VectorX<Value>>(values, count).cwiseAbs().sum();
+  if (!(total <= kLargestEntry)) std::for_each_n(values, count, check_entry);
+}
+
+template void check_entries(const float*, Index);
+template void check_entries(const double*, Index);
+
 Row<double> RowReader::read(Index row) {
   const Index size = std::visit([&](const auto& view) { return read_from(view, row); }, matrix_);
   std::for_each_n(values_.begin(), size, check_entry);
@@ -81,10 +91,7 @@ const double* RowReader::dense_from(const DenseView<Value>& view, Index row) {
   for (Index column = 0; column < view.columns; ++column) {
     values[column] = entry[column * view.column_stride] - shift[column] + 0.0;
   }
-  // A sum can be vectorised, and NaN survives it.
-  if (!(Eigen::Map<const Vector>(values, view.columns).lpNorm<1>() <= kLargestEntry)) {
-    std::for_each_n(values, view.columns, check_entry);
-  }
+  check_entries(values, view.columns);
   return values;
 }
 

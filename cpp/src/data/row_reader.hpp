@@ -27,9 +27,12 @@ Index stored_per_row(const MatrixView& matrix);
 /// Throws if `value` is NaN, infinite, or so large that its square could overflow.
 void check_entry(double value);
 
+template <class Value>
+void check_entries(const Value* values, Index count);
+
 /// Reads rows of any layout as their non-zeros after a shift, and checks indices and values.
-/// All user data enters the core through this class. Each thread needs its own, and the
-/// alignment keeps neighbours in an array off each other's cache lines.
+/// All user data enters the core through this class or check_entries(). Each thread needs its own,
+/// and the alignment keeps neighbours in an array off each other's cache lines.
 class alignas(64) RowReader {
  public:
   RowReader(const MatrixView& matrix, const Shift& shift) : matrix_(matrix), shift_(&shift) {}

@@ -4,6 +4,8 @@
 #include <bit>
 #include <numeric>
 
+#include "base/algebra.hpp"
+
 namespace fairmargin {
 namespace {
 
@@ -11,6 +13,13 @@ constexpr Index kSampleRows = 63;
 constexpr Index kBlockEntries = 1 << 15;
 // Dense products reuse registers, which makes an entry about twice as cheap as a sparse one.
 constexpr double kDenseShare = 0.5;
+
+// Of centred rows: their entries; the share of a column's mean square that its mean makes, at most
+// and on average; and the share of entries that equal the last sampled row's.
+constexpr Index kFewestCentredEntries = Index{1} << 18U;
+constexpr double kLargestOffset = 1.0 / 3.0;
+constexpr double kLargestMeanOffset = 0.05;
+constexpr double kMostTies = 0.25;
 
 std::vector<Index> sample_of(std::span<const Index> which) {
   const Index count = std::min<Index>(std::ssize(which), kSampleRows);
@@ -42,7 +51,8 @@ std::uint64_t hash_of(const Row<double>& row, double tag) {
   constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
   std::uint64_t hash = std::rotl(std::bit_cast<std::uint64_t>(tag), 13) * kOdd;
   for (Index k = 0; k < row.size; ++k) {
-    std::uint64_t word = std::bit_cast<std::uint64_t>(row.values[k]) + kOdd * (row.columns[k] + 1U);
+    // Adding zero makes -0 into 0.
+    auto word = std::bit_cast<std::uint64_t>(row.values[k] + 0.0) + kOdd * (row.columns[k] + 1U);
     word = (word ^ (word >> 32U)) * kOdd;
     hash += word ^ (word >> 29U);
   }
@@ -79,6 +89,32 @@ Shift median_shift(const MatrixView& matrix, std::span<const Index> which) {
     shift.values.push_back(values[count / 2]);
   }
   return shift;
+}
+
+bool are_centred(const MatrixView& matrix, std::span<const Index> which) {
+  const Index columns = column_count(matrix);
+  const Shift none;
+  RowReader reader(matrix, none);
+  if (std::ssize(which) * columns < kFewestCentredEntries ||
+      2 * reader.read(which.front()).size < columns) {
+    return false;
+  }
+  const std::vector<Index> sample = sample_of(which);
+  Vector sums = Vector::Zero(columns);
+  Vector squares = sums;
+  Vector last = sums;
+  Index ties = 0;
+  for (const Index row : sample) {
+    const Eigen::Map<const Vector> values(reader.read_dense(row), columns);
+    ties += (values.array() == last.array()).count();
+    sums += values;
+    squares += values.cwiseAbs2();
+    last = values;
+  }
+  const auto count = static_cast<double>(sample.size());
+  const Vector offsets = sums.array().square() / (count * squares.array()).max(1e-300);
+  return offsets.maxCoeff() <= kLargestOffset && offsets.mean() <= kLargestMeanOffset &&
+         static_cast<double>(ties) <= kMostTies * count * static_cast<double>(columns);
 }
 
 template <class Real>
@@ -178,6 +214,25 @@ Rows<Real> Rows<Real>::read(const MatrixView& matrix, std::span<const Index> whi
   };
   return {std::ssize(which), columns, sampled / std::max<Index>(1, std::ssize(sample)), row_at,
           team};
+}
+
+template <class Real>
+Rows<Real> Rows<Real>::in_place(const MatrixView& matrix, std::span<const Index> which,
+                                Team& team) {
+  const auto* view = std::get_if<DenseView<Real>>(&matrix);
+  if (!view || view->column_stride != 1) return read(matrix, which, {}, team, true);
+  Rows made = filled(0, view->columns, team, {});
+  made.rows_.resize(which.size());
+  const auto check_and_point = [&](Index begin, Index end, int /*worker*/) {
+    for (Index position = begin; position < end; ++position) {
+      const Real* values = view->values + which[position] * view->row_stride;
+      check_entries(values, view->columns);
+      made.rows_[position] = {
+          .columns = made.all_columns_.data(), .values = values, .size = view->columns};
+    }
+  };
+  team.for_chunks(std::ssize(which), rows_per_block(view->columns), check_and_point);
+  return made;
 }
 
 template <class Real>

@@ -14,7 +14,8 @@
 
 namespace fairmargin {
 
-/// The core's own copy of a matrix: dense or sparse by its content, whatever layout it came in.
+/// The core's own copy or view of a matrix: dense or sparse by its content, whatever layout it came
+/// in.
 template <class Real>
 class Rows {
  public:
@@ -23,6 +24,10 @@ class Rows {
   /// Reads the listed rows of `matrix`, less `shift`. `as_dense` overrides the choice of storage.
   static Rows read(const MatrixView& matrix, std::span<const Index> which, const Shift& shift,
                    Team& team, std::optional<bool> as_dense = {});
+
+  /// The listed rows, dense and unshifted. They are copied only if the matrix does not store them
+  /// so, and otherwise it must outlive them.
+  static Rows in_place(const MatrixView& matrix, std::span<const Index> which, Team& team);
 
   /// Copies the listed rows of `source`, so that they follow each other in memory.
   static Rows gather(const Rows<double>& source, std::span<const Index> which, Team& team);
@@ -71,6 +76,10 @@ class Rows {
 /// offsets that would cancel in products, and it turns a column's majority value into zero, so
 /// one-hot and standardised sparse columns end up with as few non-zeros as they can have.
 Shift median_shift(const MatrixView& matrix, std::span<const Index> which);
+
+/// Whether the listed rows are so large that a copy would count, and a shift would gain nothing:
+/// their values vary freely around zero, as those of standardised measurements do.
+bool are_centred(const MatrixView& matrix, std::span<const Index> which);
 
 /// first, first + 1, ..., first + count - 1.
 std::vector<Index> index_range(Index count, Index first = 0);

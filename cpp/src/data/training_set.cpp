@@ -73,33 +73,55 @@ bool equal(const Row<double>& a, const Row<double>& b) {
          std::equal(a.columns, a.columns + a.size, b.columns);
 }
 
-/// For each row, the first row with the same entries and tag.
-template <class TagOf>
-std::vector<Index> first_copies(const Rows<double>& rows, const TagOf& tag_of, Team& team) {
-  std::vector<std::uint64_t> hashes(rows.size());
-  team.for_chunks(rows.size(), 4096, [&](Index begin, Index end, int /*worker*/) {
-    for (Index row = begin; row < end; ++row) {
-      const auto [kind, target] = tag_of(row);
-      hashes[row] = hash_of(rows[row], kind + target);
-    }
-  });
+/// For each row, the first with the same hash for which are_equal(other, row) holds.
+template <class AreEqual>
+std::vector<Index> first_equals(const std::vector<std::uint64_t>& hashes, const AreEqual& are_equal,
+                                Team& team) {
   const int bits = static_cast<int>(std::bit_width(2 * hashes.size() + 1));
   std::vector<Index> table(std::size_t{1} << bits, -1);
-  std::vector<Index> first(rows.size());
-  for (Index row = 0; row < rows.size(); ++row) {
+  std::vector<Index> first(hashes.size());
+  for (Index row = 0; row < std::ssize(hashes); ++row) {
     if (row % 65536 == 0) team.poll();
     std::size_t slot = hashes[row] >> (64 - bits);
     for (; table[slot] >= 0; slot = (slot + 1) & (table.size() - 1)) {
-      const Index other = table[slot];
-      if (hashes[other] == hashes[row] && tag_of(other) == tag_of(row) &&
-          equal(rows[other], rows[row])) {
-        break;
-      }
+      if (hashes[table[slot]] == hashes[row] && are_equal(table[slot], row)) break;
     }
     if (table[slot] < 0) table[slot] = row;
     first[row] = table[slot];
   }
   return first;
+}
+
+/// For each row, the first row with the same entries and tag.
+template <class TagOf>
+std::vector<Index> first_copies(const Rows<double>& rows, const TagOf& tag_of, Team& team) {
+  constexpr Index kTellingEntries = 4;
+  std::vector<std::uint64_t> hashes(rows.size());
+  std::vector<std::uint8_t> is_in_doubt(rows.size(), 1);
+  const auto hash_first = [&](Index entries) {
+    team.for_chunks(rows.size(), 4096, [&](Index begin, Index end, int /*worker*/) {
+      for (Index row = begin; row < end; ++row) {
+        if (is_in_doubt[row] == 0) continue;
+        const auto [kind, target] = tag_of(row);
+        Row<double> part = rows[row];
+        part.size = std::min(part.size, entries);
+        hashes[row] = hash_of(part, kind + target);
+      }
+    });
+  };
+  // A few entries tell most dense rows apart, and those rows need not be read any further.
+  if (rows.dense() && rows.columns() > kTellingEntries * kTellingEntries) {
+    hash_first(kTellingEntries);
+    const auto alike = first_equals(hashes, [](Index /*a*/, Index /*b*/) { return true; }, team);
+    for (Index row = 0; row < rows.size(); ++row)
+      is_in_doubt[row] = is_in_doubt[alike[row]] = alike[row] == row ? 0 : 1;
+    if (std::ranges::count(is_in_doubt, 1) == 0) return alike;
+  }
+  hash_first(rows.columns());
+  const auto are_equal = [&](Index a, Index b) {
+    return tag_of(a) == tag_of(b) && equal(rows[a], rows[b]);
+  };
+  return first_equals(hashes, are_equal, team);
 }
 
 /// The rows that are their own first copy, shortest first: loops over the entries of successive
@@ -164,8 +186,11 @@ TrainingSet::TrainingSet(const Problem& problem, Preparation preparation, Team& 
   if (preparation == Preparation::kNoFeatures) {
     first = order = index_range(std::ssize(kept));
   } else {
-    if (preparation == Preparation::kShifted) shift = median_shift(problem.features, kept);
-    Rows<double> all = Rows<double>::read(problem.features, kept, shift, team);
+    const bool stay = preparation == Preparation::kCentred && are_centred(problem.features, kept);
+    if (!stay && preparation != Preparation::kUnshifted)
+      shift = median_shift(problem.features, kept);
+    Rows<double> all = stay ? Rows<double>::in_place(problem.features, kept, team)
+                            : Rows<double>::read(problem.features, kept, shift, team);
     // Strengths are never negative, so one number can tell both sign and strength.
     const auto tag_of = [&](Index position) {
       const Index row = kept[position];

@@ -20,6 +20,7 @@ struct ScoreMean {
 
 enum class Preparation : std::uint8_t {
   kShifted,    ///< for models that a shift of the rows leaves alone
+  kCentred,    ///< the same, but rows that are_centred() stay as they are, in place if possible
   kUnshifted,  ///< for polynomial kernels
   kNoFeatures  ///< for precomputed kernels: rows are neither read nor merged
 };

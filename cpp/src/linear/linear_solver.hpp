@@ -16,7 +16,7 @@ MarginLoss margin_loss_of(const LinearSettings& settings, std::size_t costs);
 
 /// Only an intercept can make up for a shift of the rows.
 inline Preparation linear_preparation(const LinearSettings& settings) {
-  return settings.has_intercept ? Preparation::kShifted : Preparation::kUnshifted;
+  return settings.has_intercept ? Preparation::kCentred : Preparation::kUnshifted;
 }
 
 /// A fit that is ready to be solved. Under bounds on rates it is unconstrained.

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <tuple>
 
 #include "linear/rows/local_rows.hpp"
 
@@ -22,15 +23,21 @@ class LocalNewtonPasses final : public NewtonPasses {
     Matrix means = Matrix::Zero(width(), 2 * count);
     sweep_->team().for_each(count, [&](Index k, int /*worker*/) {
       const ScoreMean& mean = sweep_->data().means[k];
-      for (std::size_t entry = 0; entry < mean.rows.size(); ++entry) {
-        const Row<double>& row = (*sweep_->data().rows)[mean.rows[entry]];
-        if (sweep_->data().rows->dense()) {
-          const auto terms =
-              mean.coefficients[entry] * Eigen::Map<const Vector>(row.values, row.size);
-          means.col(k).head(row.size) += terms;
-          means.col(count + k).head(row.size) += terms.cwiseAbs();
-          continue;
-        }
+      const Rows<double>& rows = *sweep_->data().rows;
+      const auto terms = [&](std::size_t entry) {
+        const Eigen::Map<const Vector> values(rows[mean.rows[entry]].values, rows.columns());
+        return mean.coefficients[entry] * values.array();
+      };
+      std::size_t entry = 0;
+      // Memory serves several rows at once faster than one.
+      for (; rows.dense() && entry + 4 <= mean.rows.size(); entry += 4) {
+        const auto [a, b, c, d] =
+            std::tuple(terms(entry), terms(entry + 1), terms(entry + 2), terms(entry + 3));
+        means.col(k).head(rows.columns()).array() += a + b + c + d;
+        means.col(count + k).head(rows.columns()).array() += a.abs() + b.abs() + c.abs() + d.abs();
+      }
+      for (; entry < mean.rows.size(); ++entry) {
+        const Row<double>& row = rows[mean.rows[entry]];
         for (Index j = 0; j < row.size; ++j) {
           const double term = mean.coefficients[entry] * row.values[j];
           means(row.columns[j], k) += term;

@@ -10,17 +10,93 @@ using simd::load;
 using V = simd::Vector<double>;
 constexpr Index kLanes = simd::kLanes<double>;
 
-FAIRMARGIN_INLINE double dense_dot(const Row<double>& row, const double* model) {
-  V even{};
-  V odd{};
-  Index k = 0;
-  for (; k + 2 * kLanes <= row.size; k += 2 * kLanes) {
-    even += load(row.values + k) * load(model + k);
-    odd += load(row.values + k + kLanes) * load(model + k + kLanes);
+/// Dense rows go so many at a time. They share the loads and stores of what they are multiplied by
+/// or added to, and memory serves several streams faster than one.
+constexpr Index kRowsAtOnce = 4;
+/// Dense rows are read only at a model's weights, if fewer than one in so many is not zero.
+constexpr Index kColumnsPerGatheredWeight = 24;
+constexpr Index kMostGatheredWeights = 4096;
+
+/// Rows and their weights. Those that are missing repeat the first, with a weight of zero.
+struct RowGroup {
+  const double* values[kRowsAtOnce];
+  double weights[kRowsAtOnce];
+};
+
+/// Calls use(group) on the block's dense rows whose weight_of(i) is not zero.
+template <class WeightOf, class Use>
+FAIRMARGIN_INLINE void for_each_group(const RowBlock& block, const WeightOf& weight_of,
+                                      const Use& use) {
+  for (Index i = 0; i < block.count;) {
+    RowGroup group;
+    Index size = 0;
+    for (; i < block.count && size < kRowsAtOnce; ++i) {
+      group.values[size] = block.rows[i].values;
+      group.weights[size] = weight_of(i);
+      size += group.weights[size] != 0.0 ? 1 : 0;
+    }
+    if (size == 0) return;
+    for (; size < kRowsAtOnce; ++size) {
+      group.values[size] = group.values[0];
+      group.weights[size] = 0.0;
+    }
+    use(group);
   }
-  double total = simd::sum_lanes(even + odd);
-  for (; k < row.size; ++k) total += row.values[k] * model[k];
-  return total;
+}
+
+/// out[k] += Σ weight · term(entry k), and out[columns] += Σ weight.
+template <class Term>
+FAIRMARGIN_INLINE void add_group(const RowGroup& group, Index columns, const Term& term,
+                                 double* __restrict out) {
+  Index k = 0;
+  for (; k + kLanes <= columns; k += kLanes) {
+    V sum = load(out + k);
+    for (Index r = 0; r < kRowsAtOnce; ++r)
+      sum += term(group.weights[r], load(group.values[r] + k));
+    simd::store(out + k, sum);
+  }
+  for (Index r = 0; r < kRowsAtOnce; ++r) {
+    for (Index j = k; j < columns; ++j) out[j] += term(group.weights[r], group.values[r][j]);
+    out[columns] += group.weights[r];
+  }
+}
+
+void dense_dots(const RowBlock& block, const double* model, double* __restrict out) {
+  const Index columns = block.width - 1;
+  for (Index i = 0; i < block.count; i += kRowsAtOnce) {
+    const double* values[kRowsAtOnce];
+    for (Index r = 0; r < kRowsAtOnce; ++r)
+      values[r] = block.rows[simd::min(i + r, block.count - 1)].values;
+    V sums[kRowsAtOnce] = {};
+    Index k = 0;
+    for (; k + kLanes <= columns; k += kLanes) {
+      for (Index r = 0; r < kRowsAtOnce; ++r) sums[r] += load(values[r] + k) * load(model + k);
+    }
+#pragma GCC unroll 4
+    for (Index r = 0; r < kRowsAtOnce; ++r) {
+      double total = simd::sum_lanes(sums[r]);
+      for (Index j = k; j < columns; ++j) total += values[r][j] * model[j];
+      out[i + r] = total;
+    }
+  }
+}
+
+/// Returns whether the model has so few weights.
+bool gathered_dots(const RowBlock& block, const double* model, double* __restrict out) {
+  const Index most = simd::min(kMostGatheredWeights, block.width / kColumnsPerGatheredWeight);
+  Column columns[kMostGatheredWeights + 1];
+  Index size = 0;
+  for (Column k = 0; k + 1 < block.width; ++k) {
+    columns[size] = k;
+    size += model[k] != 0.0 ? 1 : 0;
+    if (size > most) return false;
+  }
+  for (Index i = 0; i < block.count; ++i) {
+    double total = 0.0;
+    for (Index k = 0; k < size; ++k) total += block.rows[i].values[columns[k]] * model[columns[k]];
+    out[i] = total;
+  }
+  return true;
 }
 
 FAIRMARGIN_INLINE double sparse_dot(const Row<double>& row, const double* model) {
@@ -36,26 +112,39 @@ FAIRMARGIN_INLINE double sparse_dot(const Row<double>& row, const double* model)
 }
 
 void margins(const RowBlock& block, const double* model, double* __restrict out) {
-  const double intercept = model[block.width - 1];
-  for (Index i = 0; i < block.count; ++i) {
-    const Row<double>& row = block.rows[i];
-    out[i] = block.signs[i] *
-             (intercept + (block.dense ? dense_dot(row, model) : sparse_dot(row, model)));
+  if (!block.dense) {
+    for (Index i = 0; i < block.count; ++i) out[i] = sparse_dot(block.rows[i], model);
+  } else if (!gathered_dots(block, model, out)) {
+    dense_dots(block, model, out);
   }
+  for (Index i = 0; i < block.count; ++i)
+    out[i] = block.signs[i] * (model[block.width - 1] + out[i]);
   for (Index i = block.count; i % kRowPadding != 0; ++i) out[i] = 0.0;
 }
 
+void add_dense_rows(const RowBlock& block, const double* weights, double* sums,
+                    Index class_offset) {
+  for (Index side = 0; side < (class_offset == 0 ? 1 : 2); ++side) {
+    const auto weight_of = [&](Index i) {
+      const bool is_on_side = class_offset == 0 || (block.signs[i] > 0) == (side == 1);
+      return block.signs[i] * weights[i] * static_cast<double>(is_on_side);
+    };
+    for_each_group(block, weight_of, [&](const RowGroup& group) {
+      add_group(
+          group, block.width - 1, [](double weight, auto entry) { return weight * entry; },
+          sums + side * class_offset);
+    });
+  }
+}
+
 void add_rows(const RowBlock& block, const double* weights, double* sums, Index class_offset) {
+  if (block.dense) return add_dense_rows(block, weights, sums, class_offset);
   for (Index i = 0; i < block.count; ++i) {
     if (weights[i] == 0.0) continue;
     const Row<double> row = block.rows[i];
     const double weight = block.signs[i] * weights[i];
     double* __restrict out = sums + class_offset * static_cast<Index>(block.signs[i] > 0);
-    if (block.dense) {
-      for (Index k = 0; k < row.size; ++k) out[k] += weight * row.values[k];
-    } else {
-      for (Index k = 0; k < row.size; ++k) out[row.columns[k]] += weight * row.values[k];
-    }
+    for (Index k = 0; k < row.size; ++k) out[row.columns[k]] += weight * row.values[k];
     out[block.width - 1] += weight;
   }
 }
@@ -154,16 +243,18 @@ void add_outer_products(const RowBlock& block, const double* weights, double* ma
 }
 
 void add_squares(const RowBlock& block, const double* weights, double* __restrict diagonal) {
+  if (block.dense) {
+    const auto square = [](double weight, auto entry) { return weight * entry * entry; };
+    return for_each_group(
+        block, [&](Index i) { return weights[i]; },
+        [&](const RowGroup& group) { add_group(group, block.width - 1, square, diagonal); });
+  }
   for (Index i = 0; i < block.count; ++i) {
     if (weights[i] == 0.0) continue;
     const Row<double> row = block.rows[i];
     const double weight = weights[i];
-    if (block.dense) {
-      for (Index k = 0; k < row.size; ++k) diagonal[k] += weight * row.values[k] * row.values[k];
-    } else {
-      for (Index k = 0; k < row.size; ++k)
-        diagonal[row.columns[k]] += weight * row.values[k] * row.values[k];
-    }
+    for (Index k = 0; k < row.size; ++k)
+      diagonal[row.columns[k]] += weight * row.values[k] * row.values[k];
     diagonal[block.width - 1] += weights[i];
   }
 }

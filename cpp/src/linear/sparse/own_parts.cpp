@@ -25,13 +25,17 @@ constexpr double kLargestShareOfMean = 0.1;
 constexpr double kPassesOfFolds = 100.0;
 constexpr double kRoundingInHessian = 1e-10;
 
+/// Of a symmetric matrix.
 double quadratic_form(const Matrix& matrix, const Row<double>& row, bool is_dense) {
   const Index last = matrix.rows() - 1;
   double total = matrix(last, last) + 2.0 * dot(row, &matrix(0, last));
   const Eigen::Map<const Vector> values(row.values, row.size);
   for (Index k = 0; k < row.size; ++k) {
     const auto column = matrix.col(row.columns[k]);
-    total += values[k] * (is_dense ? column.head(last).dot(values) : dot(row, column.data()));
+    const double earlier =
+        is_dense ? column.head(k).dot(values.head(k))
+                 : dot({.columns = row.columns, .values = row.values, .size = k}, column.data());
+    total += values[k] * (2.0 * earlier + column[row.columns[k]] * values[k]);
   }
   return total;
 }

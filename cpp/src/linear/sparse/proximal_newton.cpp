@@ -18,12 +18,13 @@ constexpr Index kSmallFace = 64;
 /// Coordinate descent is tried where a factored step costs more epochs than this, and for so many
 /// times as long in each step.
 constexpr double kUsualEpochs = 15.0;
+constexpr double kUsualEpochsInRoughRun = 3.0;
 constexpr double kPatience = 3.0;
 constexpr double kMostEpochsInStep = 500.0;
 /// Rough steps zigzag between a sharp hinge's corners, so after so many they are factored.
 constexpr Index kMostRoughSteps = 15;
 /// A rough step's accuracy is the root of the last gain, within these.
-constexpr double kFinestAccuracy = 0.07;
+constexpr double kFinestAccuracy = 0.1;
 constexpr double kRoughestAccuracy = 0.3;
 /// A factored step's multiply-adds, over the cube of its face, in the units of RowSweep::work.
 constexpr double kFactoringWork = 0.2;
@@ -43,7 +44,8 @@ constexpr double kSharpening = 3.0;
 constexpr double kSharpest = 1e4;
 /// Relative to the objective, which cannot show a smaller one.
 constexpr double kUnmeasurableGain = 1e-14;
-/// After a step that gains less, the logistic loss's curvature serves for one more.
+/// After a step that gains less, or that may have been the last, the logistic loss's curvature
+/// serves for one more.
 constexpr double kGainThatKeepsCurvature = 1e-3;
 
 double epochs_per_factored_step(const RowSweep& rows, const Vector& model) {
@@ -113,16 +115,17 @@ class ProximalNewton {
 
  private:
   [[nodiscard]] bool factors() const {
+    const double usual_epochs = state_->enough_gain > 0.0 ? kUsualEpochsInRoughRun : kUsualEpochs;
     return rows_->width() <= kSmallFace ||
            (rows_->width() <= kLargestFace &&
-            (must_factor_ || epochs_per_factored_step(*rows_, state_->model) <= kUsualEpochs));
+            (must_factor_ || epochs_per_factored_step(*rows_, state_->model) <= usual_epochs));
   }
 
   Sums derivatives() {
-    const bool is_kept =
-        curvature_.cols() == rows_->width() &&
-        (loss_ == MarginLoss::kSquared ||
-         (loss_ == MarginLoss::kLogistic && gain_ < kGainThatKeepsCurvature && !was_kept_));
+    const bool is_kept = curvature_.cols() == rows_->width() &&
+                         (loss_ == MarginLoss::kSquared ||
+                          (loss_ == MarginLoss::kLogistic && !was_kept_ &&
+                           gain_ < std::max(kGainThatKeepsCurvature, fit_->tolerance)));
     was_kept_ = is_kept;
     const Curvature wanted = factors() ? Curvature::kFull : Curvature::kDiagonal;
     Sums sums = passes_->derivatives(loss_, state_->model, is_kept ? Curvature::kNone : wanted);

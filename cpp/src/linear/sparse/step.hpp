@@ -28,7 +28,7 @@ Vector factored_step(const StepProblem& problem, const Matrix& curvature, Vector
 /// columns. H is never formed.
 class CoordinateSteps {
  public:
-  explicit CoordinateSteps(const RowSweep& rows);
+  explicit CoordinateSteps(const RowSweep& rows) : rows_(&rows) {}
 
   /// H is the sweep's last kDiagonal curvature. It stops when an epoch gains `accuracy`² times what
   /// the first did. `epochs` is the budget, and becomes what is left of it.
@@ -38,9 +38,19 @@ class CoordinateSteps {
  private:
   struct Epoch;
 
-  [[nodiscard]] double curved_product(Index column, const Vector& scores) const;
+  /// Copies the rows whose curvature counts, each times its root. Returns their part of H's
+  /// diagonal.
+  Vector transpose_curved_rows();
+  [[nodiscard]] double column_product(Index column, const Vector& scores) const;
   void add_column(Index column, double factor, Vector& scores) const;
   [[nodiscard]] double descent_of(Index j, const Epoch& at) const;
+  /// That of a weight that is not zero, less its price.
+  [[nodiscard]] double residual_of(Index j, const Epoch& at) const;
+  /// Returns the weight's change.
+  double move_to(Index j, double weight, Epoch& at);
+  /// Goes to the first minimum. Weights that reach zero on the way stay there, and leave
+  /// `direction`. Returns whether it has moved.
+  bool descend_along(Vector& direction, double slope, const std::vector<Index>& face, Epoch& at);
   /// Returns about what it has gained.
   double sweep(std::vector<Index>& active, Epoch& at);
   /// On the listed weights that are not zero. Returns the products that it has made.
@@ -51,7 +61,6 @@ class CoordinateSteps {
   std::vector<Index> starts_;
   std::vector<Column> entry_rows_;
   Vector values_;
-  Vector curved_values_;  ///< each times its row's curvature
   Vector score_changes_;
   std::mt19937 random_;
 };

@@ -20,7 +20,7 @@ constexpr double kCheapHessian = 8.0;
 /// A working set is solved to this share of the whole problem's gap.
 constexpr double kShareOfGap = 0.1;
 /// Or until a step gains this share of the first, as the gap is slow to show progress.
-constexpr double kShareOfGain = 0.1;
+constexpr double kShareOfGain = 0.3;
 constexpr Index kHingeSetPerWeight = 3;
 constexpr double kSharpnessOfNewSet = 10.0;
 constexpr Index kMostWorkingSets = 200;
