@@ -78,13 +78,14 @@ TEST(FeatureKernel, KeepsNearPairsAccurateFarFromTheOrigin) {
 }
 
 double worst_integer_error(Index columns, int bits, Team& team) {
-  // The largest sums: equal rows, opposite ones, one lone entry, and no entry.
+  // The largest sums: equal rows, opposite ones, one lone entry, none, and a total of zero.
   Features features(77, columns);
   for (Index k = 0; k < columns; ++k) {
     features.values[k] = features.values[columns + k] = 1.0;
     features.values[2 * columns + k] = -1.0;
     features.values[3 * columns + k] = k == 5 ? -9.0 : 0.0;
     features.values[4 * columns + k] = 0.0;
+    features.values[5 * columns + k] = k % 8 < 4 ? 1.0 : -1.0;
   }
   const Kernel kernel{.gamma = 0.5 / static_cast<double>(columns)};
   const std::vector<Index> all = index_range(features.rows);
@@ -106,17 +107,16 @@ double worst_integer_error(Index columns, int bits, Team& team) {
 TEST(FeatureKernel, IntegersNeitherOverflowNorLoseMoreThanTheirUnits) {
   for (const InstructionSet set : supported_instruction_sets()) {
     Team team(running_on(2, set));
-    for (const int bits : {8, 16}) {
+    for (const int bits : {7, 8, 16}) {
       if (integer_products(bits, set) == nullptr) continue;
       // The last is longer than one sum of either width.
       for (const Index columns : {63, 64, 201, 401}) {
         SCOPED_TRACE(testing::Message()
                      << "set " << static_cast<int>(set) << ", " << bits << " bits, " << columns);
         const double worst = worst_integer_error(columns, bits, team);
-        EXPECT_LT(worst, bits == 8
-                             ? 5e-3
-                             : 1e-4);  // about half a unit, where all entries round the same way
-        EXPECT_GT(worst, bits == 8 ? 1e-4 : 1e-6);  // more than the next wider arithmetic loses
+        // About half a unit, where all entries round the same way.
+        EXPECT_LT(worst, bits == 16 ? 1e-4 : (bits == 8 ? 5e-3 : 2e-2));
+        EXPECT_GT(worst, bits < 16 ? 1e-4 : 1e-6);  // more than the next wider arithmetic loses
       }
     }
   }
@@ -145,7 +145,8 @@ TEST(RoughScoresThreads, HaveTheTrueSignsEvenBesideTheBoundary) {
         ASSERT_GT(rough[t] * (exact[t] + intercept[0]), 0.0);
         worst = std::max(worst, std::abs(rough[t] - exact[t] - intercept[0]));
       }
-      EXPECT_GT(worst, simd::has_vnni(set) ? 1e-2 : 1e-7);  // so the narrow arithmetic was used
+      const bool has_bytes = simd::has_vnni(set) || set == InstructionSet::kAvx2;
+      EXPECT_GT(worst, has_bytes ? 1e-2 : 1e-7);  // so the narrow arithmetic was used
     }
   }
 }

@@ -16,7 +16,7 @@ namespace {
 template <class Entry>
 void round_row(const Row<double>& row, float unit, float* words) {
   constexpr Index kEntriesInWord = sizeof(float) / sizeof(Entry);
-  constexpr Index kEntriesInSum = kWordsInSum<Entry> * kEntriesInWord;
+  constexpr Index kEntriesInSum = kWordsInSum<8 * sizeof(Entry)> * kEntriesInWord;
   const Index count = (row.size + kEntriesInWord - 1) / kEntriesInWord;
   const double per_unit = 1.0 / unit;
   double total = 0.0;
@@ -38,7 +38,7 @@ void round_row(const Row<double>& row, float unit, float* words) {
     squares += own_squares;
     std::memcpy(words + first / kEntriesInWord, entries, length * sizeof(Entry));
   }
-  words[count + kExcessWord] = static_cast<float>(128 * total);
+  words[count + kTotalWord] = static_cast<float>(total);
   words[count + kUnitWord] = unit;
   words[count + kSquaredNormWord] = static_cast<float>(squares * unit * unit);
 }
@@ -54,14 +54,25 @@ constexpr Index kStrip = kStripWidth<float>;
 // A tile's sums stay in registers.
 constexpr Index kTileRows = 6;
 constexpr Index kTileVectors = simd::kVectorBytes == 64 ? 4 : 2;
+[[maybe_unused]] constexpr Integers kOneInEachHalf = Integers{} + 0x00010001;
 
 /// Adds the products of the entries of `word` with those of each of `words` to `sums`.
-template <class Entry, bool kHasVnni>
+template <int kBits, bool kHasVnni>
 FAIRMARGIN_INLINE void add_products(const float& word, const Floats (&words)[kTileVectors],
                                     Integers (&sums)[kTileVectors]) {
   Integers repeated;
   asm("vbroadcastss %1, %0" : "=v"(repeated) : "m"(word));
-  if constexpr (!kHasVnni) {
+  if constexpr (kBits == 7) {
+    Integers product;
+    asm("vpmaddubsw %[repeated], %[left], %[product]\n\t"
+        "vpmaddubsw %[repeated], %[right], %[repeated]\n\t"
+        "vpaddw %[product], %[first], %[first]\n\t"
+        "vpaddw %[repeated], %[second], %[second]"
+        : [first] "+x"(sums[0]), [second] "+x"(sums[1]), [repeated] "+&x"(repeated),
+          [product] "=&x"(product)
+        : [left] "x"(words[0]), [right] "x"(words[1]));
+    return;
+  } else if constexpr (!kHasVnni) {
     Integers product;
     asm("vpmaddwd %[left], %[repeated], %[product]\n\t"
         "vpmaddwd %[right], %[repeated], %[repeated]\n\t"
@@ -75,7 +86,7 @@ FAIRMARGIN_INLINE void add_products(const float& word, const Floats (&words)[kTi
 #pragma GCC unroll 4
   for (Index v = 0; v < kTileVectors; ++v) {
     Integers sum = sums[v];
-    if constexpr (sizeof(Entry) == 1) {
+    if constexpr (kBits == 8) {
       asm(FAIRMARGIN_VNNI("vpdpbusd")
           : [sum] "+v"(sum)
           : [words] "v"(words[v]), [word] "v"(repeated));
@@ -90,7 +101,7 @@ FAIRMARGIN_INLINE void add_products(const float& word, const Floats (&words)[kTi
 
 /// Adds a tile's products over words [begin, end) to `out`, or with the first words stores them.
 /// `strips` are `depth` words long. Inlined or unrolled, it spills.
-template <class Entry, bool kHasVnni>
+template <int kBits, bool kHasVnni>
 [[gnu::noinline]] void add_tile(const float* const* rows, const float* strips, Index depth,
                                 Index begin, Index end, float* out) {
   Integers sums[kTileRows][kTileVectors] = {};
@@ -102,21 +113,23 @@ template <class Entry, bool kHasVnni>
       words[v] = load(strips + (v * kLanes / kStrip * depth + k) * kStrip + v * kLanes % kStrip);
     }
 #pragma GCC unroll 6
-    for (Index r = 0; r < kTileRows; ++r) add_products<Entry, kHasVnni>(rows[r][k], words, sums[r]);
+    for (Index r = 0; r < kTileRows; ++r) add_products<kBits, kHasVnni>(rows[r][k], words, sums[r]);
   } while (++k < end);
   const auto write = [&](bool is_first) __attribute__((always_inline)) {
 #pragma GCC unroll 24
     for (Index part = 0; part < kTileRows * kTileVectors; ++part) {
       const Index r = part / kTileVectors;
       float* total = out + r * kPanelWidth<float> + part % kTileVectors * kLanes;
-      const auto sum = __builtin_convertvector(sums[r][part % kTileVectors], Floats);
+      Integers whole = sums[r][part % kTileVectors];
+      if constexpr (kBits == 7) asm("vpmaddwd %1, %0, %0" : "+x"(whole) : "xm"(kOneInEachHalf));
+      const auto sum = __builtin_convertvector(whole, Floats);
       simd::store(total, is_first ? sum : load(total) + sum);
     }
   };
   begin == 0 ? write(true) : write(false);
 }
 
-template <class Entry, bool kHasVnni>
+template <int kBits, bool kHasVnni>
 void products(const Row<float>* rows, const float* offsets, Index count, const Panel<float>& panel,
               float* block) {
   const Index depth = rows[0].size;
@@ -125,10 +138,10 @@ void products(const Row<float>* rows, const float* offsets, Index count, const P
   const float* values[kBlockRows];
   for (Index r = 0; r < kBlockRows; ++r) values[r] = rows[simd::min(r, count - 1)].values;
   for (Index first = 0; first < panel.width; first += kTileVectors * kLanes) {
-    for (Index begin = 0; begin < words; begin += kWordsInSum<Entry>) {
+    for (Index begin = 0; begin < words; begin += kWordsInSum<kBits>) {
       for (Index top = 0; top < count; top += kTileRows) {
-        add_tile<Entry, kHasVnni>(values + top, panel.values + first * depth, depth, begin,
-                                  simd::min(begin + kWordsInSum<Entry>, words),
+        add_tile<kBits, kHasVnni>(values + top, panel.values + first * depth, depth, begin,
+                                  simd::min(begin + kWordsInSum<kBits>, words),
                                   block + top * kPanelWidth<float> + first);
       }
     }
@@ -140,7 +153,7 @@ void products(const Row<float>* rows, const float* offsets, Index count, const P
     for (Index r = 0; r < count; ++r) {
       float* total = block + r * kPanelWidth<float> + lane;
       Floats sum = load(total);
-      if constexpr (sizeof(Entry) == 1) sum -= values[r][words + kExcessWord];
+      if constexpr (kBits < 16) sum -= float{1U << (kBits - 1U)} * values[r][words + kTotalWord];
       simd::store(total,
                   sum * (units * values[r][words + kUnitWord]) + (panel_offsets + offsets[r]));
     }
@@ -155,12 +168,13 @@ template <InstructionSet>
 IntegerKernels IntegerKernels::compiled_for() {
   IntegerKernels kernels{};
   kernels.round_to_16 = round_row<std::int16_t>;
-  kernels.round_to_8 = round_row<std::int8_t>;
+  kernels.round_to_bytes = round_row<std::int8_t>;
 #ifdef __AVX2__
-  kernels.vnni_16 = products<std::int16_t, true>;
-  kernels.vnni_8 = products<std::int8_t, true>;
+  kernels.vnni_16 = products<16, true>;
+  kernels.vnni_8 = products<8, true>;
 #ifndef __AVX512F__
-  kernels.plain_16 = products<std::int16_t, false>;
+  kernels.plain_16 = products<16, false>;
+  kernels.plain_7 = products<7, false>;
 #endif
 #endif
   return kernels;

@@ -15,17 +15,44 @@ constexpr Index kUnitSampleRows = 64;
 /// With fewer, products take too small a share of the time.
 constexpr Index kFewestColumnsForIntegers = 48;
 
+// A sum of 7-bit products has 24 terms x (z + 64), so it is at most ‖x‖ ‖z‖ + 64 |Σx|. Rounding
+// adds at most 2.5 to a norm and 12 to Σx. These limits on ‖x‖ and 2 ‖x‖ + |Σx| keep it below 2¹⁵.
+constexpr double kLargest7BitNorm = 125.5;
+constexpr double kLargest7BitReach = 494.0;
+
+double unit_for_16_bit_sums(const Eigen::Map<const Vector>& values) {
+  constexpr Index kEntries = 2 * kWordsInSum<16>;
+  double norm = 0.0;
+  for (Index first = 0; first < values.size(); first += kEntries)
+    norm = std::max(norm, values.segment(first, std::min(kEntries, values.size() - first)).norm());
+  return norm / kLargestNorm;
+}
+
+double unit_for_7_bit_sums(const Eigen::Map<const Vector>& values) {
+  constexpr Index kEntries = 4 * kWordsInSum<7>;
+  double unit = 0.0;
+  for (Index first = 0; first < values.size(); first += kEntries) {
+    const Index length = std::min(kEntries, values.size() - first);
+    Eigen::Array<double, 4, kWordsInSum<7>> words = decltype(words)::Zero();
+    std::copy_n(values.data() + first, length, words.data());
+    for (const Index top : {0, 2}) {
+      const auto half = words.middleRows<2>(top);
+      const double norm = std::sqrt(half.square().sum());
+      unit = std::max(
+          {unit, norm / kLargest7BitNorm, (2.0 * norm + std::abs(half.sum())) / kLargest7BitReach});
+    }
+  }
+  return unit;
+}
+
 }  // namespace
 
 // The finest with which no entry overflows, and no sum of products with any other row.
 float unit_of(const Row<double>& row, int bits) {
-  constexpr Index kEntriesInSum = 2 * kWordsInSum<std::int16_t>;
   const Eigen::Map<const Vector> values(row.values, row.size);
-  double unit = std::max(1e-30, values.cwiseAbs().maxCoeff() / (bits == 8 ? 127.0 : 32767.0));
-  for (Index first = 0; bits == 16 && first < row.size; first += kEntriesInSum) {
-    const Index length = std::min(kEntriesInSum, row.size - first);
-    unit = std::max(unit, values.segment(first, length).norm() / kLargestNorm);
-  }
+  double unit = std::max(1e-30, values.cwiseAbs().maxCoeff() / ((1 << (bits - 1)) - 1));
+  if (bits == 16) unit = std::max(unit, unit_for_16_bit_sums(values));
+  if (bits == 7) unit = std::max(unit, unit_for_7_bit_sums(values));
   return static_cast<float>(unit);
 }
 
@@ -34,7 +61,7 @@ std::shared_ptr<const Rows<float>> rounded_rows(const Rows<double>& rows,
                                                 Team& team) {
   const Index words = Team::chunk_count(rows.columns(), 32 / bits);
   const auto kernels = simd::select<IntegerKernels>(team.instruction_set());
-  const auto round = bits == 8 ? kernels.round_to_8 : kernels.round_to_16;
+  const auto round = bits == 16 ? kernels.round_to_16 : kernels.round_to_bytes;
   Rows<float> rounded = Rows<float>::filled(std::ssize(which), words + kTrailingWords, team,
                                             [&](Index position, int /*worker*/, float* out) {
                                               const Row<double>& row = rows[which[position]];
@@ -58,8 +85,10 @@ bool integers_pay(const Kernel& kernel, const Rows<double>& rows, int bits, Inst
 
 TileKernels<float>::Products integer_products(int bits, InstructionSet set) {
   const auto kernels = simd::select<IntegerKernels>(set);
-  if (simd::has_vnni(set)) return bits == 8 ? kernels.vnni_8 : kernels.vnni_16;
-  return bits == 16 ? kernels.plain_16 : nullptr;
+  const bool has_vnni = simd::has_vnni(set);
+  if (bits == 16) return has_vnni ? kernels.vnni_16 : kernels.plain_16;
+  if (bits != (has_vnni ? 8 : 7)) return nullptr;
+  return has_vnni ? kernels.vnni_8 : kernels.plain_7;
 }
 
 }  // namespace fairmargin

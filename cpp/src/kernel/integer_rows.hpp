@@ -1,4 +1,4 @@
-// Dense rows, each rounded to 8-bit or 16-bit multiples of a unit of its own. A CPU multiplies
+// Dense rows, each rounded to 7, 8 or 16 bits, in a unit of its own. A CPU multiplies
 // those up to four times as fast as float32 values. The products are exact, so the kernel is that
 // of the rounded rows.
 //
@@ -13,7 +13,7 @@
 
 namespace fairmargin {
 
-/// `bits` is 8 or 16.
+/// `bits` is 16, 8 or, for a CPU without VNNI, 7. Those take a byte too.
 std::shared_ptr<const Rows<float>> rounded_rows(const Rows<double>& rows,
                                                 std::span<const Index> which, int bits, Team& team);
 

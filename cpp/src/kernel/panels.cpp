@@ -67,9 +67,10 @@ void Panels<Real>::pack_dense(const Rows<Real>& rows, const std::vector<Real>& o
     loops.pack_strip(entries.data(), depth_, out.data());
     if (rows.integer_bits != 0) {
       const Index words = depth_ - kTrailingWords;
-      if (rows.integer_bits == 8) {
+      if (rows.integer_bits < 16) {
+        const int raise = 1 << (rows.integer_bits - 1);
         for (std::byte& entry : std::as_writable_bytes(out.first(words * kWidth)))
-          entry ^= std::byte{128};
+          entry = static_cast<std::byte>((std::to_integer<int>(entry) + raise) % 256);
       }
       out = out.subspan((words + kUnitWord) * kWidth, kWidth);
     }

@@ -19,13 +19,15 @@ constexpr double kPreciseRounding = 0x1p-44;
 constexpr double kMostExtremeGamma = 1e15;
 constexpr double kFurthestOffset = 1e6;
 
-// A score from integers counts if it is so many times rounding_deviation() from zero, and so many
-// times the errors that were measured on some support vectors, the *probes*.
+// A score from integers counts if it is so many times its rounding's deviation from zero, and so
+// many times the errors that were measured on some support vectors, the *probes*.
 constexpr double kAssumedDeviations = 5.5;
 constexpr double kMeasuredDeviations = 12.0;
 constexpr Index kProbes = 32;
-/// Of the spread of the probes' scores: a wider bound would leave too many signs in doubt.
+/// Of the spread of the probes' scores: a wider bound would leave too many signs in doubt. Those
+/// that bytes leave cost less, as they are not yet made in float64.
 constexpr double kWidestBound = 0.3;
+constexpr double kWidestBoundOfBytes = 0.5;
 constexpr Index kFewestVectorsForIntegers = 1024;
 
 /// The size of a row's part in an RBF exponent.
@@ -51,71 +53,65 @@ RoughScores::RoughScores(const Kernel& kernel, const std::shared_ptr<const Rows<
   }
   const double furthest = -std::ranges::min(precise_.source_offsets);
   if (!(furthest < kFurthestOffset)) return;
-  if (support->size() >= kFewestVectorsForIntegers && furthest < -0.5 * kFarOffset<float>) {
-    const Vector weights = normalised(coefficients).first;
-    for (const int bits : {8, 16}) {
-      if (try_integers(bits, span_of(weights), team)) return;
-    }
+  if (support->size() >= kFewestVectorsForIntegers && furthest < -0.5 * kFarOffset<float>)
+    add_integer_tiers(span_of(normalised(coefficients).first), team);
+  if (!tiers_.empty() && tiers_.back().bits == 16) return;
+  const auto rows = std::make_shared<const Rows<float>>(
+      Rows<float>::gather(*support, index_range(support->size()), team));
+  tiers_.push_back({.bits = 0, .packed = {kernel, rows, team}});
+}
+
+void RoughScores::add_integer_tiers(std::span<const double> weights, Team& team) {
+  const Rows<double>& support = *precise_.sources;
+  const std::vector<Index> all = index_range(support.size());
+  const std::vector<Index> probes = evenly_spaced(kProbes, support.size());
+  Vector exact;
+  for (const int bits : {7, 8, 16}) {
+    if (!integers_pay(kernel_, support, bits, team.instruction_set())) continue;
+    const auto rounded = rounded_rows(support, all, bits, team);
+    Tier tier{.bits = bits, .packed = {kernel_, rounded, team}};
+    for (const Index i : all) tier.units.push_back(trailing_word((*rounded)[i], kUnitWord));
+
+    if (exact.size() == 0) exact = as_vector(precise_sums(support, probes, weights, team));
+    const Vector errors = as_vector(sums(tier, support, probes, weights, team)) - exact;
+    const Vector assumed = as_vector(rounding_deviations(tier, support, probes, weights));
+    const double measured = errors.cwiseQuotient(assumed).norm() / std::sqrt(kProbes);
+    tier.deviations = std::max(kAssumedDeviations, kMeasuredDeviations * measured);
+    const double spread = (exact.array() - exact.mean()).matrix().norm();
+    if (tier.deviations * assumed.norm() <
+        (bits < 16 ? kWidestBoundOfBytes : kWidestBound) * spread)
+      tiers_.push_back(std::move(tier));
   }
-  bits_ = 0;
-  packed_.emplace(kernel,
-                  std::make_shared<const Rows<float>>(
-                      Rows<float>::gather(*support, index_range(support->size()), team)),
-                  team);
-}
-
-bool RoughScores::try_integers(int bits, std::span<const double> weights, Team& team) {
-  const auto& support = precise_.sources;
-  if (!integers_pay(kernel_, *support, bits, team.instruction_set())) return false;
-  const std::vector<Index> all = index_range(support->size());
-  const auto rounded = rounded_rows(*support, all, bits, team);
-  bits_ = bits;
-  units_.clear();
-  for (const Index i : all) units_.push_back(trailing_word((*rounded)[i], kUnitWord));
-  packed_.emplace(kernel_, rounded, team);
-
-  const std::vector<Index> probes = evenly_spaced(kProbes, support->size());
-  const Vector exact = as_vector(precise_sums(*support, probes, weights, team));
-  const std::vector<double> rough = sums(*support, probes, weights, team);
-  const double unit = support_unit(weights);
-  Vector assumed(kProbes);
-  for (Index k = 0; k < kProbes; ++k) assumed[k] = rounding_deviation((*support)[probes[k]], unit);
-  const double measured =
-      (as_vector(rough) - exact).cwiseQuotient(assumed).norm() / std::sqrt(kProbes);
-  deviations_ = std::max(kAssumedDeviations, kMeasuredDeviations * measured);
-  return deviations_ * assumed.norm() <
-         kWidestBound * (exact.array() - exact.mean()).matrix().norm();
-}
-
-double RoughScores::support_unit(std::span<const double> weights) const {
-  double squares = 0.0;
-  for (std::size_t k = 0; k < units_.size(); ++k) squares += std::pow(weights[k] * units_[k], 2);
-  return std::sqrt(squares);
 }
 
 // Rounding moves an entry by unit / √12, and so K(x, z) by that times 2γ ‖x - z‖ K, which is at
 // most √(2γ/e). The support vectors' errors are independent, so they add up as the weights' norm
 // does. The target's is common to all terms, which the probes allow for.
-double RoughScores::rounding_deviation(const Row<double>& target, double support_unit) const {
-  return std::hypot(support_unit, unit_of(target, bits_)) *
-         std::sqrt(2.0 * kernel_.gamma / std::numbers::e / 12.0);
+std::vector<double> RoughScores::rounding_deviations(const Tier& tier, const Rows<double>& targets,
+                                                     Indices which,
+                                                     std::span<const double> weights) const {
+  std::vector<double> deviations(which.size());
+  if (tier.bits == 0) return deviations;
+  double squares = 0.0;
+  for (std::size_t k = 0; k < weights.size(); ++k)
+    squares += std::pow(weights[k] * tier.units[k], 2);
+  std::ranges::transform(which, deviations.begin(), [&](Index row) {
+    return std::hypot(std::sqrt(squares), unit_of(targets[row], tier.bits)) *
+           std::sqrt(2.0 * kernel_.gamma / std::numbers::e / 12.0);
+  });
+  return deviations;
 }
 
-bool RoughScores::is_near(const Row<double>& row) const {
-  return offset_size(kernel_, row) < (bits_ == 0 ? kFurthestOffset : -0.5 * kFarOffset<float>);
-}
-
-std::vector<double> RoughScores::sums(const Rows<double>& targets, Indices which,
-                                      std::span<const double> weights, Team& team) const {
+std::vector<double> RoughScores::sums(const Tier& tier, const Rows<double>& targets, Indices which,
+                                      std::span<const double> weights, Team& team) {
   auto narrow =
-      bits_ != 0 ? rounded_rows(targets, which, bits_, team)
-                 : std::make_shared<const Rows<float>>(Rows<float>::gather(targets, which, team));
+      tier.bits != 0
+          ? rounded_rows(targets, which, tier.bits, team)
+          : std::make_shared<const Rows<float>>(Rows<float>::gather(targets, which, team));
   std::vector<double> totals(which.size());
-  if (packed_) {
-    FeatureKernel<float>(*packed_, std::move(narrow), team)
-        .multiply(index_range(std::ssize(which)), index_range(std::ssize(weights)), weights,
-                  totals.data());
-  }
+  FeatureKernel<float>(tier.packed, std::move(narrow), team)
+      .multiply(index_range(std::ssize(which)), index_range(std::ssize(weights)), weights,
+                totals.data());
   return totals;
 }
 
@@ -145,25 +141,29 @@ void RoughScores::write(const Rows<double>& targets, Indices which,
                         std::span<const double> coefficients, double intercept, double* scores,
                         Team& team) const {
   std::fill_n(scores, which.size(), std::nan(""));
-  if (!packed_) return;
-  const auto [weights, norm] = normalised(coefficients);
-  const double unit = bits_ == 0 ? 0.0 : support_unit(span_of(weights));
+  if (tiers_.empty()) return;
+  const auto [unit_weights, norm] = normalised(coefficients);
+  const std::span<const double> weights = span_of(unit_weights);
+  const double furthest = tiers_.front().bits == 0 ? kFurthestOffset : -0.5 * kFarOffset<float>;
   std::vector<Index> places = index_range(std::ssize(which));
-  std::erase_if(places, [&](Index k) { return !is_near(targets[which[k]]); });
-  for (const bool is_precise : {false, true}) {
+  std::erase_if(places,
+                [&](Index k) { return !(offset_size(kernel_, targets[which[k]]) < furthest); });
+  for (std::size_t stage = 0; stage <= tiers_.size(); ++stage) {
+    const Tier* tier = stage < tiers_.size() ? &tiers_[stage] : nullptr;
     std::vector<Index> rows(places.size());
     std::ranges::transform(places, rows.begin(), [&](Index k) { return which[k]; });
-    const std::vector<double> totals = is_precise
-                                           ? precise_sums(targets, rows, span_of(weights), team)
-                                           : sums(targets, rows, span_of(weights), team);
+    const std::vector<double> totals = tier ? sums(*tier, targets, rows, weights, team)
+                                            : precise_sums(targets, rows, weights, team);
+    const std::vector<double> deviations =
+        tier ? rounding_deviations(*tier, targets, rows, weights) : std::vector<double>{};
     for (std::size_t k = 0; k < totals.size(); ++k) {
       const Row<double>& row = targets[rows[k]];
       const double roundings =
           4.0 + (1.0 + 3.0 * offset_size(kernel_, row)) * std::sqrt(row.size + 2.0) / 2.0;
       // An error that all values share is a small part of their sum.
       double bound = kDeviationsInErrorBound * roundings * (1.0 + std::abs(totals[k])) *
-                     (is_precise ? kPreciseRounding : 0x1p-24);
-      if (bits_ != 0 && !is_precise) bound += deviations_ * rounding_deviation(row, unit);
+                     (tier ? 0x1p-24 : kPreciseRounding);
+      if (tier) bound += tier->deviations * deviations[k];
       const double score = norm * totals[k] + intercept;
       if (std::abs(score) > norm * bound) scores[places[k]] = score;
     }

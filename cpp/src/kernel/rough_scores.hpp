@@ -1,14 +1,14 @@
 #pragma once
 
-#include <optional>
+#include <vector>
 
 #include "kernel/feature_kernel.hpp"
 
 namespace fairmargin {
 
-/// An RBF model's scores in the narrowest arithmetic that settles most of their signs: 8-bit or
-/// 16-bit integers, or float32. The others are made again in float64. A score whose sign rounding
-/// could still have changed is NaN.
+/// An RBF model's scores, each in the narrowest arithmetic that settles its sign: bytes, then
+/// 16-bit integers or float32, and then float64. A score whose sign rounding could still have
+/// changed is NaN.
 class RoughScores {
  public:
   /// `coefficients` serve to choose the arithmetic, and to measure its errors.
@@ -22,23 +22,27 @@ class RoughScores {
              double intercept, double* scores, Team& team) const;
 
  private:
+  /// The support vectors in one narrow arithmetic.
+  struct Tier {
+    int bits;  ///< of the integers, or zero for float32
+    PackedSources<float> packed;
+    std::vector<float> units{};
+    double deviations = 0.0;  ///< how many rounding_deviations() bound an error
+  };
+
   /// For weights of unit norm. The rows must be near.
-  std::vector<double> sums(const Rows<double>& targets, Indices which,
-                           std::span<const double> weights, Team& team) const;
+  static std::vector<double> sums(const Tier& tier, const Rows<double>& targets, Indices which,
+                                  std::span<const double> weights, Team& team);
   std::vector<double> precise_sums(const Rows<double>& targets, Indices which,
                                    std::span<const double> weights, Team& team) const;
-  [[nodiscard]] bool is_near(const Row<double>& row) const;
-  [[nodiscard]] double rounding_deviation(const Row<double>& target, double support_unit) const;
-  /// The root mean square of the support vectors' units, under the squares of the weights.
-  [[nodiscard]] double support_unit(std::span<const double> weights) const;
-  bool try_integers(int bits, std::span<const double> weights, Team& team);
+  [[nodiscard]] std::vector<double> rounding_deviations(const Tier& tier,
+                                                        const Rows<double>& targets, Indices which,
+                                                        std::span<const double> weights) const;
+  void add_integer_tiers(std::span<const double> weights, Team& team);
 
   Kernel kernel_;
   KernelForm<double> precise_;  ///< without targets
-  int bits_ = 0;                ///< of the integers, or zero for float32
-  std::vector<float> units_;
-  double deviations_ = 0.0;                     ///< how many of rounding_deviation() bound an error
-  std::optional<PackedSources<float>> packed_;  ///< nothing, where not even float32 would do
+  std::vector<Tier> tiers_;     ///< none, where not even float32 would do
 };
 
 }  // namespace fairmargin
