@@ -1,7 +1,8 @@
 """Times fair L1 models beside unconstrained liblinear and skglm, at equal accuracy.
 
 Each solver gets the loosest tolerance at which its own objective is within ACCURACY of its optimum,
-and then its best time. All run on one thread, as the peers have no more.
+and then its best time. All run on one thread, as the peers have no more. `memory` gives how far a
+fit raises the peak, at one tolerance for all.
 """
 
 import argparse
@@ -25,7 +26,7 @@ from threadpoolctl import threadpool_limits
 import tasks
 from fairmargin import FairLogisticRegression
 from fairmargin._estimators.paths import fit_path
-from harness import best_seconds, describe_machine, print_table
+from harness import best_seconds, describe_machine, print_table, seconds_and_megabytes
 from new_rows import FPR, TPR, first_rows, on_new_rows
 from tasks import Task
 
@@ -35,6 +36,8 @@ TOLERANCES = [10 ** (-k / 2) for k in range(1, 19)]
 HOPELESS = 12
 #: liblinear penalises the intercept, by one over this.
 INTERCEPT_SCALING = 10.0
+MEMORY_TOLERANCE = 0.1
+HASHED_COLUMNS = 2**20
 
 TASKS: dict[str, tuple[Callable[[], Task], str, float]] = {
     "Adult": (tasks.adult, TPR, 0.1),
@@ -43,6 +46,11 @@ TASKS: dict[str, tuple[Callable[[], Task], str, float]] = {
     "Dense, wide": (partial(tasks.dense, 2000, 10_000), TPR, 0.02),
     "TF-IDF": (partial(tasks.tweets, "tfidf"), FPR, 1.0),
     "TF-IDF, large C": (partial(tasks.tweets, "tfidf"), FPR, 10.0),
+}
+USUAL_TASKS = {
+    "fits": list(TASKS),
+    "paths": ["Adult", "TF-IDF, large C"],
+    "memory": ["Dense, tall", "Dense, wide", "TF-IDF"],
 }
 Fits = Callable[[Task, str, list[float], float], list[Any]]
 
@@ -115,6 +123,43 @@ def peers_seconds(
     return float(results.get()) if child.exitcode == 0 else np.inf
 
 
+def ready_peers(task: Task, C: float) -> Iterator[tuple[Fits, Task]]:
+    """Yield each peer with the layout that it works in, once skglm has compiled its loops."""
+    by_column = sparse.csc_array if sparse.issparse(task.X) else np.asfortranarray
+    for fits, own in ((liblinear, task), (skglm, replace(task, X=by_column(task.X)))):
+        fits(replace(first_rows(own, 200), X=by_column(own.X[:200])), TPR, [100 * C], 0.1)
+        yield fits, own
+
+
+def megabytes(fits: Fits, task: Task, constraint: str, C: float) -> float:
+    """A fork's peak starts at its present size."""
+    forks = multiprocessing.get_context("fork")
+    results, fit = forks.Queue(), partial(fits, task, constraint, [C], MEMORY_TOLERANCE)
+    child = forks.Process(target=lambda: results.put(seconds_and_megabytes(fit)[1]))
+    child.start()
+    child.join()
+    return float(results.get()) if child.exitcode == 0 else np.nan
+
+
+def hashed_tweets() -> Task:
+    task = tasks.tweets("tfidf")
+    X, stride = task.X, HASHED_COLUMNS // task.X.shape[1]
+    shape = X.shape[0], HASHED_COLUMNS
+    return replace(task, X=sparse.csr_array((X.data, X.indices * stride, X.indptr), shape))
+
+
+def memory_rows(names: list[str]) -> Iterator[dict[str, object]]:
+    chosen = {name: TASKS[name] for name in names} | {"TF-IDF, hashed": (hashed_tweets, FPR, 1.0)}
+    for name, (load, constraint, C) in chosen.items():
+        task = load()
+        count = task.X.nnz if sparse.issparse(task.X) else np.count_nonzero(task.X)
+        row: dict[str, object] = {"data": name, "non-zeros": int(count)}
+        for fits, own in [(ours, task), *ready_peers(task, C)]:
+            row[f"{fits.__name__} (MB)"] = megabytes(fits, own, constraint, C)
+        print(row, file=sys.stderr)
+        yield row
+
+
 def rows(names: list[str], is_path: bool) -> Iterator[dict[str, object]]:
     for name in names:
         load, constraint, C = TASKS[name]
@@ -126,13 +171,8 @@ def rows(names: list[str], is_path: bool) -> Iterator[dict[str, object]]:
         row |= {"C": f"{C:g}", "weights": np.count_nonzero(models[-1].coef_), "ours (s)": seconds}
         if not is_path:
             row["without gap_ (s)"] = tuned(unmeasured, task, constraint, values, fair)[0]
-        # Each peer gets the layout that it works in.
-        by_column = sparse.csc_array if sparse.issparse(task.X) else np.asfortranarray
         times = []
-        for fits, own in ((liblinear, task), (skglm, replace(task, X=by_column(task.X)))):
-            fits(
-                replace(first_rows(own, 200), X=by_column(own.X[:200])), TPR, [100 * C], 0.1
-            )  # skglm compiles its loops.
+        for fits, own in ready_peers(task, C):
             optima = np.array([objective(m, task, m.C, fits) for m in free])
             times.append(peers_seconds(fits, own, values, optima, HOPELESS * seconds))
             row[f"{fits.__name__} (s)"] = times[-1] if np.isfinite(times[-1]) else "stopped"
@@ -146,15 +186,16 @@ def rows(names: list[str], is_path: bool) -> Iterator[dict[str, object]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("experiment", choices=["fits", "paths"])
+    parser.add_argument("experiment", choices=USUAL_TASKS)
     parser.add_argument("--data", nargs="+", choices=TASKS)
     options = parser.parse_args()
     warnings.simplefilter("ignore")
     is_path = options.experiment == "paths"
-    names = options.data or (["Adult", "TF-IDF, large C"] if is_path else list(TASKS))
+    names = options.data or USUAL_TASKS[options.experiment]
     print(describe_machine(1))
     with threadpool_limits(1):
-        print_table(options.experiment, list(rows(names, is_path)))
+        found = memory_rows(names) if options.experiment == "memory" else rows(names, is_path)
+        print_table(options.experiment, list(found))
 
 
 if __name__ == "__main__":

@@ -15,10 +15,10 @@ constexpr double kIdleGain = 1e-10;
 /// The most weights whose Hessian is formed, and so few that it always is.
 constexpr Index kLargestFace = 3000;
 constexpr Index kSmallFace = 64;
-/// Coordinate descent is tried where a factored step costs more epochs than this, and for so many
-/// times as long in each step.
+/// Coordinate descent is tried where a factored step costs more epochs than it is expected to take,
+/// and for so many times as long in each step. A run that may end early expects the last step's.
 constexpr double kUsualEpochs = 15.0;
-constexpr double kUsualEpochsInRoughRun = 3.0;
+constexpr double kFewestEpochs = 4.0;
 constexpr double kPatience = 3.0;
 constexpr double kMostEpochsInStep = 500.0;
 /// Rough steps zigzag between a sharp hinge's corners, so after so many they are factored.
@@ -115,7 +115,8 @@ class ProximalNewton {
 
  private:
   [[nodiscard]] bool factors() const {
-    const double usual_epochs = state_->enough_gain > 0.0 ? kUsualEpochsInRoughRun : kUsualEpochs;
+    const double usual_epochs =
+        state_->enough_gain > 0.0 ? std::max(kFewestEpochs, state_->last_epochs) : kUsualEpochs;
     return rows_->width() <= kSmallFace ||
            (rows_->width() <= kLargestFace &&
             (must_factor_ || epochs_per_factored_step(*rows_, state_->model) <= usual_epochs));
@@ -149,6 +150,7 @@ class ProximalNewton {
       double epochs = std::min(kMostEpochsInStep, patience);
       const double accuracy = std::clamp(std::sqrt(gain_), kFinestAccuracy, kRoughestAccuracy);
       target = coordinates_->step(problem, curvature_, accuracy, epochs, state_->multipliers);
+      state_->last_epochs = std::min(kMostEpochsInStep, patience) - epochs;
       must_factor_ = must_factor_ || (epochs <= 0.0 && patience < kMostEpochsInStep);
     }
     return feasible_with_zeros(fit, std::move(target), fit.column_scales);

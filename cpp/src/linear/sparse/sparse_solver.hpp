@@ -14,6 +14,7 @@ struct ProximalState {
   double damping = 0.0;      ///< in `column_scales`
   /// A run may end, with its last model unmeasured, once a step gains this share of the first.
   double enough_gain = 0.0;
+  double last_epochs = 0.0;  ///< of coordinate descent, in a step
 };
 
 /// From the state's model, which must be feasible. The fit must have its prices and scales.
