@@ -6,6 +6,7 @@ fit raises the peak, at one tolerance for all.
 """
 
 import argparse
+import ctypes
 import multiprocessing
 import signal
 import sys
@@ -132,7 +133,8 @@ def ready_peers(task: Task, C: float) -> Iterator[tuple[Fits, Task]]:
 
 
 def megabytes(fits: Fits, task: Task, constraint: str, C: float) -> float:
-    """A fork's peak starts at its present size."""
+    """A fork's peak starts at its present size. Freed memory would be reused unseen."""
+    ctypes.CDLL(None).malloc_trim(0)
     forks = multiprocessing.get_context("fork")
     results, fit = forks.Queue(), partial(fits, task, constraint, [C], MEMORY_TOLERANCE)
     child = forks.Process(target=lambda: results.put(seconds_and_megabytes(fit)[1]))

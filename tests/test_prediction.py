@@ -55,6 +55,20 @@ def test_predict_has_the_scores_sign_right_up_to_the_boundary(name, instruction_
         assert_array_equal(model.predict(X[:60]), model.decision_function(X[:60]) > 0)
 
 
+@pytest.mark.parametrize("largest", [21, 127])
+def test_support_vectors_that_round_exactly_do_not_hide_other_rows_rounding(
+    largest, instruction_set
+):
+    """Their entries are whole multiples of a 7-bit or an 8-bit unit, and 12 columns are alike."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(-1, 2, (4000, 48)) * (1.0 if largest == 21 else 6.0)
+    X[:, :12], X[:, -3:] = X[:, :1], largest * np.eye(3)[rng.integers(3, size=4000)]
+    y = X[:, 0] / X[:, 0].max() + 0.8 * rng.normal(size=4000) > 0
+    model, new = FairSVC(C=0.02, constraint=None).fit(X, y), X[:1000].copy()
+    new[:, :12] = X[:, 0].max() * rng.uniform(-1, 1, (1000, 1))
+    assert_array_equal(model.predict(new), exact_scores(model, new) > 0)
+
+
 @pytest.mark.parametrize("name", ["narrow", "wide", "sparse"])
 def test_float32_settles_nearly_every_row(name):
     model, X = fitted(name)

@@ -48,8 +48,9 @@ from problems import base
 X, y, groups = base()
 models = [fit(name, X, y, groups).set_params(n_jobs=8) for name in CLASSIFIERS]
 expected = [output(model, X) for model in models]
-# Overlapping windows: 4,000 rows of 40,000 columns, in the memory of one row.
-values = np.random.default_rng(0).normal(size=43_999)
+# Overlapping windows: 4,000 rows of 40,000 columns, in the memory of one row. They are not
+# centred, so every fit must copy them.
+values = np.random.default_rng(0).normal(10, size=43_999)
 large = np.lib.stride_tricks.sliding_window_view(values, 40_000)
 _, y, groups = base(len(large))
 for spare in 2**22, 2**26:  # The first leaves no room for a thread's stack.

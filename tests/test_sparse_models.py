@@ -132,6 +132,23 @@ def test_a_large_support_in_sparse_rows_is_optimal_on_any_threads(
     assert 100 < np.count_nonzero(model.coef_) <= (np.abs(coef) > 1e-7).sum() + 3
 
 
+@pytest.mark.parametrize("loss", ["squared", "squared_hinge", "logistic"])
+def test_a_few_heavy_rows_do_not_hide_the_others_curvature(loss):
+    X, y, groups = words(400, 700)
+    weights = np.where(np.arange(400) < 4, 1e4, 1.0)
+    if loss == "squared":
+        model, unit = FairLasso(1 / (6 * weights.sum()), constraint=None), 6 * weights.sum()
+    else:
+        model, unit = classifier(loss, C=3.0, l1_ratio=1.0, constraint=None), 1.0
+    model.fit(X, y, weights)
+    optimum, _ = solve_sparse(
+        X.toarray(), y, groups, loss=loss, C=3.0, l1_ratio=1.0, sample_weight=weights
+    )
+    assert model.status_ == "optimal"
+    assert model.n_iter_[0] < 100
+    assert unit * model.objective_ == pytest.approx(optimum, rel=2e-6)
+
+
 @pytest.mark.parametrize("loss", LOSSES)
 def test_wide_standardised_rows_are_optimal_in_any_layout(loss):
     """These are many enough to be read in place, where the layout allows."""

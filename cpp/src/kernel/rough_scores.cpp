@@ -20,10 +20,11 @@ constexpr double kMostExtremeGamma = 1e15;
 constexpr double kFurthestOffset = 1e6;
 
 // A score from integers counts if it is so many times its rounding's deviation from zero, and so
-// many times the errors that were measured on some support vectors, the *probes*.
+// many times the errors that were measured near some support vectors, at the *probes*.
 constexpr double kAssumedDeviations = 5.5;
 constexpr double kMeasuredDeviations = 12.0;
 constexpr Index kProbes = 32;
+constexpr double kLongestProbeMove = 0.25;
 /// Of the spread of the probes' scores: a wider bound would leave too many signs in doubt. Those
 /// that bytes leave cost less, as they are not yet made in float64.
 constexpr double kWidestBound = 0.3;
@@ -33,6 +34,19 @@ constexpr Index kFewestVectorsForIntegers = 1024;
 /// The size of a row's part in an RBF exponent.
 double offset_size(const Kernel& kernel, const Row<double>& row) {
   return std::numbers::log2e * kernel.gamma * squared_norm(row);
+}
+
+/// Dense support vectors, each moved a little towards another. Few-valued rows may round exactly,
+/// as new ones need not.
+Rows<double> probes_of(const Rows<double>& support, Team& team) {
+  const std::vector<Index> sample = evenly_spaced(kProbes, support.size());
+  const auto blend = [&](Index k, int /*worker*/, double* out) {
+    const double share = kLongestProbeMove * static_cast<double>(k + 1) / kProbes;
+    const double* own = support[sample[k]].values;
+    const double* other = support[sample[(k + 1) % kProbes]].values;
+    for (Index j = 0; j < support.columns(); ++j) out[j] = std::lerp(own[j], other[j], share);
+  };
+  return Rows<double>::filled(kProbes, support.columns(), team, blend);
 }
 
 /// Returns the weights of unit norm, and the coefficients' norm.
@@ -64,7 +78,8 @@ RoughScores::RoughScores(const Kernel& kernel, const std::shared_ptr<const Rows<
 void RoughScores::add_integer_tiers(std::span<const double> weights, Team& team) {
   const Rows<double>& support = *precise_.sources;
   const std::vector<Index> all = index_range(support.size());
-  const std::vector<Index> probes = evenly_spaced(kProbes, support.size());
+  const std::vector<Index> each = index_range(kProbes);
+  Rows<double> probes;
   Vector exact;
   for (const int bits : {7, 8, 16}) {
     if (!integers_pay(kernel_, support, bits, team.instruction_set())) continue;
@@ -72,9 +87,12 @@ void RoughScores::add_integer_tiers(std::span<const double> weights, Team& team)
     Tier tier{.bits = bits, .packed = {kernel_, rounded, team}};
     for (const Index i : all) tier.units.push_back(trailing_word((*rounded)[i], kUnitWord));
 
-    if (exact.size() == 0) exact = as_vector(precise_sums(support, probes, weights, team));
-    const Vector errors = as_vector(sums(tier, support, probes, weights, team)) - exact;
-    const Vector assumed = as_vector(rounding_deviations(tier, support, probes, weights));
+    if (exact.size() == 0) {
+      probes = probes_of(support, team);
+      exact = as_vector(precise_sums(probes, each, weights, team));
+    }
+    const Vector errors = as_vector(sums(tier, probes, each, weights, team)) - exact;
+    const Vector assumed = as_vector(rounding_deviations(tier, probes, each, weights));
     const double measured = errors.cwiseQuotient(assumed).norm() / std::sqrt(kProbes);
     tier.deviations = std::max(kAssumedDeviations, kMeasuredDeviations * measured);
     const double spread = (exact.array() - exact.mean()).matrix().norm();

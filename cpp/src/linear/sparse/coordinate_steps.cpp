@@ -18,7 +18,8 @@ constexpr int kMostProductsInTurn = 300;
 /// Of a step on which weights stop at zero, over one on which none would.
 constexpr double kLongestBentStep = 4.0;
 constexpr double kRoundingInCurvature = 1e-10;
-/// Of the rows' mean curvature. Rows with less count only on H's diagonal.
+/// Of the rows' mean curvature, both in all and for each unit of cost. Rows with less count only on
+/// H's diagonal. Where the loss is quadratic or flat, that leaves H exact.
 constexpr double kNegligibleCurvature = 0.05;
 constexpr Index kRowsTransposedAtOnce = 8;
 
@@ -38,9 +39,12 @@ struct CoordinateSteps::Epoch {
 Vector CoordinateSteps::transpose_curved_rows() {
   const Rows<double>& data = *rows_->data().rows;
   const auto curvatures = rows_->curvatures().head(data.size());
+  const Vector per_cost = curvatures.array() / rows_->costs().head(data.size()).array().max(1e-300);
   const double least = kNegligibleCurvature * curvatures.mean();
+  const double least_per_cost = kNegligibleCurvature * per_cost.mean();
   std::vector<Index> kept = index_range(data.size());
-  std::erase_if(kept, [&](Index i) { return curvatures[i] <= least; });
+  std::erase_if(kept,
+                [&](Index i) { return curvatures[i] <= least && per_cost[i] <= least_per_cost; });
   const Index count = std::ssize(kept);
   const Vector roots = curvatures(kept).cwiseSqrt();
   score_changes_.setZero(count);

@@ -11,6 +11,7 @@ namespace {
 
 constexpr Index kMostProximalSteps = 2000;
 constexpr int kMostIdleSteps = 12;
+constexpr int kMostIdleRoughSteps = 3;
 constexpr double kIdleGain = 1e-10;
 /// The most weights whose Hessian is formed, and so few that it always is.
 constexpr Index kLargestFace = 3000;
@@ -44,6 +45,9 @@ constexpr double kSharpening = 3.0;
 constexpr double kSharpest = 1e4;
 /// Relative to the objective, which cannot show a smaller one.
 constexpr double kUnmeasurableGain = 1e-14;
+/// A smooth loss's step that gains less is taken whole, as rounding could make its line search
+/// fail.
+constexpr double kUnsearchedGain = 1e-11;
 /// After a step that gains less, or that may have been the last, the logistic loss's curvature
 /// serves for one more.
 constexpr double kGainThatKeepsCurvature = 1e-3;
@@ -99,12 +103,13 @@ class ProximalNewton {
       if (has_dual) fit.offer_dual(sums, state_->multipliers);
       if (!has_dual) fit.lower_bound = fit.objective * (1.0 - gain_);
 
-      const bool is_measurable = gain_ > kUnmeasurableGain;
+      const bool is_measurable = gain_ > (is_hinge_ ? kUnmeasurableGain : kUnsearchedGain);
       length = is_measurable ? step_length(direction, sums, chord, slope) : 1.0;
       model = length == 1.0 ? target : Vector(model + length * direction);
       const double gap = fit.relative_gap();
       idle_steps =
           (gain_ > kIdleGain && length > 0.0) || gap < 0.9 * least_gap_ ? 0 : idle_steps + 1;
+      must_factor_ = must_factor_ || idle_steps >= kMostIdleRoughSteps;
       least_gap_ = std::min(least_gap_, gap);
       damp_after(length);
       if (is_hinge_) move_centres(descent);
