@@ -15,6 +15,7 @@ import tasks
 from fairmargin import FairClassifierCV, FairLinearSVC, FairLogisticRegression, FairSVC
 from fairmargin._solvers import linear
 from fairmargin.metrics import fairness_gap
+from fairmargin.rules import MinRatio, Overall
 from harness import best_seconds, describe_machine, print_table
 from tasks import Task
 
@@ -238,6 +239,45 @@ def rare_class_rows(names: list[str], _: list[str], splits: int) -> Iterator[dic
         }
 
 
+def no_trade(rows: int, columns: int, seed: int) -> Task:
+    """Only the first column says anything of the label, or of the group."""
+    rng = np.random.default_rng(seed)
+    groups, X = rng.random(rows + 40_000) < 0.35, rng.normal(size=(rows + 40_000, columns))
+    X[:, 0] -= 0.7 * groups
+    y = (rng.logistic(size=len(X)) < 1.3 * X[:, 0] + 0.4).astype(int)
+    return Task("no trade", X[:rows], y[:rows], groups[:rows], X[rows:], y[rows:], groups[rows:])
+
+
+def no_trade_rows(names: list[str], _: list[str], splits: int) -> Iterator[dict[str, object]]:
+    """Where only noise in the score can keep a rule: the new rows' ratio in fits that claim it."""
+    from lightgbm import LGBMClassifier
+
+    from fairmargin.lightgbm import FairLGBMClassifier
+
+    rules = [MinRatio("selection_rate", 0.8), Overall("selection_rate", at_least=0.5, at_most=0.6)]
+    booster = LGBMClassifier(n_estimators=40, num_leaves=4, verbose=-1)
+    models = {
+        "logistic": FairLogisticRegression(rules=rules),
+        "wrapper": FairClassifierCV(booster, rules=rules),
+        "rbf": FairSVC(rules=rules),
+        "booster": FairLGBMClassifier(booster, rules=rules),
+        "certified": FairLogisticRegression(rules=rules, confidence=0.95),
+    }
+    for name in names:
+        rows, columns = map(int, name.split("x"))
+        row: dict[str, object] = {"data": name}
+        for title, model in models.items():
+            ratios = []
+            for task in (no_trade(rows, columns, seed) for seed in range(splits)):
+                if (own := fitted(model, task)).meets_rules_:
+                    selected = np.bincount(task.groups_test, own.predict(task.X_test))
+                    rates = selected / np.bincount(task.groups_test)
+                    ratios.append(rates.min() / rates.max())
+            spread = f": {np.mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
+            row[title] = f"{len(ratios)}{spread}"
+        yield row
+
+
 TABLES = ["adult", "compas", "census", "dutch_census", "taiwan_credit", "law_school"]
 SMALL_TABLES = [
     "bank_marketing",
@@ -254,6 +294,7 @@ EXPERIMENTS = {
     "cost": (cost_rows, list(SETTINGS)),
     "peer": (peer_rows, ["adult", "census", "dutch_census", "taiwan_credit"]),
     "rare": (rare_class_rows, ["bank_marketing", "law_school"]),
+    "no_trade": (no_trade_rows, ["300x10", "2000x1", "2000x10", "10000x10"]),
 }
 
 

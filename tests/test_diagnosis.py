@@ -137,6 +137,7 @@ def test_a_kernel_model_whose_predictions_differ_from_its_gap_is_announced():
     assert model.gap_ <= 0.1 < 0.4 < gap
     assert "predict is far from max_gap=0.1" in text
     assert f"the gap is {gap:.4g}" in text
+    assert model.meets_rules_ is False
 
 
 @pytest.mark.parametrize("n_components", [None, 30])

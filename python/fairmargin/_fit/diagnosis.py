@@ -118,9 +118,9 @@ def of_refit(outcome: Outcome, requirement: Requirement) -> list[Notice]:
         if excess > max(expected, 0) + allowed:
             texts.append(
                 f"On the training rows, predict is far from {requirement.name_of(own.rule)}: "
-                f"{own.text}. Out of fold it was {out_of_fold.value:.4g}. So do not rely on gap_ "
-                "or meets_rules_: measure on new rows, and try a lower gamma or C, or a linear "
-                "model."
+                f"{own.text}. Out of fold it was {out_of_fold.value:.4g}. So meets_rules_ is "
+                "False, and do not rely on gap_: measure on new rows, and try a lower gamma or C, "
+                "or a linear model."
             )
             break
     return _of_fairness(texts)

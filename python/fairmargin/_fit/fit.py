@@ -167,7 +167,8 @@ def _judged(
     meets_rules = meets_rules and not is_unchecked(requirement.rules, solver.sample)
     findings += diagnosis.of_missed_rules(outcome, requirement, kept)
     if solver.has_kernel:
-        findings += diagnosis.of_refit(outcome, requirement)
+        findings += (unlike_its_folds := diagnosis.of_refit(outcome, requirement))
+        meets_rules = meets_rules and not unlike_its_folds
     findings += diagnosis.of_proxy(solver.sample, solution, requirement.rules)
     result = FitResult(solver, solution, status, outcome.gap, meets_rules, outcome.rule_results())
     calibration = _calibration(solver, solution, solver.sample)

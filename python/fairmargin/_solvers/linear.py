@@ -15,8 +15,9 @@ from fairmargin._dask._folds import N_FOLDS
 from fairmargin._dask._passes import PassRunner, prediction_moments, selected_shares
 from fairmargin._dask._training import DistributedRows
 from fairmargin._data.sample import Sample
+from fairmargin._solvers.agreement import COMPARED_ROWS, Agreement
 from fairmargin._solvers.class_order import ClassOrder
-from fairmargin._solvers.combine import combined, search_weights
+from fairmargin._solvers.combine import combined
 from fairmargin._solvers.folds import FoldFit, Folds
 from fairmargin._solvers.models import LinearModel, decisions
 from fairmargin._solvers.progress import showing_progress
@@ -263,10 +264,11 @@ class LinearSolver(Solver):
         whole, *fits = self._with_group_models(ordered, start)
         held_out = self._folds.held_out(problem, fits)
         columns, limits = held_out.problem.X, [constraints.band_limits()]
+        agreement = self._agreement(whole.model, [fit.model for fit in fits])
 
         def search(first: int) -> FloatArray:
             used = slice(first, columns.shape[1])
-            found = search_weights(held_out.problem, self.sample, limits, used, self.execution)
+            found = agreement.search(held_out.problem, self.sample, limits, used, self.execution)
             return np.asarray(found[0])
 
         weights = search(0)
@@ -288,6 +290,20 @@ class LinearSolver(Solver):
             start = self._searched(matrix, start.convergence, lower_bound)
         out_of_fold = held_out.by_entry(decisions(scores))
         return start._replace(out_of_fold=out_of_fold, scores=scores, measured_on=OUT_OF_FOLD)
+
+    def _agreement(self, whole: LinearModel, models: list[LinearModel]) -> Agreement:
+        """Each fold's rows are scored by the whole model, and by another fold's."""
+        count = COMPARED_ROWS + len(whole.coef)
+        pairs = [np.vstack([whole.matrix, models[k - 1].matrix]) for k in range(N_FOLDS)]
+        if self._is_distributed:
+            fits = [FoldFit(LinearModel.of_matrix(pair), np.zeros(0)) for pair in pairs]
+            scores = self._folds.held_out(self.problem, fits).problem.X
+        else:
+            parts = (self.problem.X[rows[:: 1 + len(rows) // count]] for rows in self._folds.rows)
+            scores = np.vstack(
+                [X @ pair[:, :-1].T + pair[:, -1] for X, pair in zip(parts, pairs, strict=True)]
+            )
+        return Agreement(*np.hsplit(scores, 2))
 
     def _without(self, turned: list[NDArray[Any]], start: Solution, lower_bound: float) -> Solution:
         """Fit again without the columns whose signs the search has turned, in the whole model and

@@ -220,7 +220,7 @@ class FairClassifierCV(FrontierClassifier):
         if sample.has_many_classes and any(band.groups for band in bands):
             # One model of each group serves all classes.
             bands = group_bands([ALL_ROWS], sample, self.intersect, self.min_group_size)
-        self.estimator_, outputs, columns, start, class_weight = cross_fit(
+        self.estimator_, outputs, columns, start, class_weight, agreement = cross_fit(
             self.estimator, self.response_estimator, data, bands, folds, self.n_jobs, self.verbose
         )
         self._categories_ = categories_of(data.X) if is_booster(outputs[0][0].steps[0]) else None
@@ -245,4 +245,5 @@ class FairClassifierCV(FrontierClassifier):
             outputs=outputs,
             start=start,
             shift=shift,
+            agreement=agreement,
         )

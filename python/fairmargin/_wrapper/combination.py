@@ -10,6 +10,7 @@ from fairmargin._backend.execution import Execution
 from fairmargin._base.arrays import Codes, FloatArray
 from fairmargin._base.limits import Limits
 from fairmargin._base.state import record
+from fairmargin._solvers.agreement import Agreement
 from fairmargin._solvers.combine import combined, search_weights
 from fairmargin._solvers.models import between, decisions
 from fairmargin._solvers.solver import OUT_OF_FOLD, Advice, Solution, Solver, without_objective
@@ -60,6 +61,8 @@ class CombinationSolver(Solver):
     start: int = 0
     #: Added to the learner's score, where its own threshold does not suit the costs.
     shift: float = 0.0
+    #: Where there are group models.
+    agreement: Agreement | None = None
 
     def solve(self, constraints: Constraints) -> Solution:
         solution = self.solution_of(self.unconstrained_weights)
@@ -115,6 +118,7 @@ class CombinationSolver(Solver):
         if self.shift:
             shifts = self.shift * (np.arange(self.n_columns) == used.start)
             problem = problem._replace(X=problem.X + shifts)
-        found = search_weights(problem, self.sample, limits, used, self.execution)
+        search = self.agreement.search if self.agreement else search_weights
+        found = search(problem, self.sample, limits, used, self.execution)
         found[:, -1] += self.shift * found[:, used.start]
         return found

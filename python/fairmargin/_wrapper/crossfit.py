@@ -15,6 +15,7 @@ from fairmargin._delegate.folds import Fold
 from fairmargin._delegate.metadata import fit_whole
 from fairmargin._delegate.rows import Rows, take_rows
 from fairmargin._delegate.structure import final_step
+from fairmargin._solvers.agreement import COMPARED_ROWS, Agreement
 from fairmargin._stats.bands import Band
 from fairmargin._wrapper.costs import implied_costs
 from fairmargin._wrapper.fold_fits import FoldFit, Runner, best_stage, gathered, scored, thinned
@@ -42,6 +43,7 @@ class CrossFit(NamedTuple):
     #: The column that a search starts from. Those before it take no part.
     start: int
     class_weight: FloatArray
+    agreement: Agreement | None
 
 
 def cross_fit(
@@ -78,13 +80,13 @@ def cross_fit(
             is_frozen=isinstance(final_step(learner)[1], FrozenEstimator),
         )
         class_weight = costs_of(values[:, 0])
-        outputs, columns = [[refit.output]], [values[:, 0]]
+        outputs, columns, own_learners = [[refit.output]], [values[:, 0]], []
         if not is_once:
             stage, class_weight = _learner_stage(refit, values, sample, class_weight, costs_of)
             outputs.append([staged := refit.output._replace(stage=STAGES[stage])])
             columns.append(column := values[:, stage].copy())
             for fit, (train, test) in zip(by_fold, folds, strict=True):
-                own = fit.output._replace(stage=STAGES[stage])
+                own_learners.append(own := fit.output._replace(stage=STAGES[stage]))
                 column[test] = _on_scale_of(
                     staged, own, take_rows(data.X, thinned(train)), column[test]
                 )
@@ -95,7 +97,24 @@ def cross_fit(
                 outputs.append(mean)
                 columns.append(column)
     start = 0 if is_once else max(1, refit.output.classes)
-    return CrossFit(refit.model, outputs, np.column_stack(columns), start, class_weight)
+    agreement = _agreement(outputs, own_learners, data.X, folds) if groups else None
+    return CrossFit(refit.model, outputs, np.column_stack(columns), start, class_weight, agreement)
+
+
+def _agreement(
+    outputs: list[list[Output]], learners: list[Output], X: Any, folds: list[Fold]
+) -> Agreement:
+    """`learners` are the folds', if they have their own."""
+    parts = [train[:: 1 + len(train) // (COMPARED_ROWS + len(outputs))] for train, _ in folds]
+    rows = take_rows(X, np.concatenate(parts))
+    owners = np.repeat(np.arange(len(folds)), list(map(len, parts)))
+    values = [np.array([output.of(rows) for output in mean]) for mean in outputs]
+    by_folds = [each[owners % len(each), np.arange(len(owners))] for each in values]
+    for fold, (own, part) in enumerate(zip(learners, parts, strict=False)):
+        seen = take_rows(X, part)
+        by_folds[1][owners == fold] = _on_scale_of(outputs[1][0], own, seen, own.of(seen))
+    final = np.column_stack([each.mean(axis=0) for each in values])
+    return Agreement(final, np.column_stack(by_folds))
 
 
 def _fit_learner(learner: Any, data: Rows, train: Codes, test: Codes) -> FoldFit:
