@@ -114,8 +114,9 @@ def test_a_kernel_that_memorises_is_measured_out_of_fold():
 
 
 def test_a_constant_model_is_announced():
-    """The only feature is the group, so any model that uses it has a gap of 1."""
-    _, y, groups = base()
+    """The only feature is the group, so any model that uses it has a gap of 1. The groups are
+    too large to be left out."""
+    _, y, groups = base(1000)
     with pytest.warns(FairnessWarning, match="predicting one class"):
         FairLogisticRegression(max_gap=0.1).fit(groups[:, None], y, sensitive_features=groups)
 

@@ -20,38 +20,56 @@ constexpr double kMetricScale = 3.5;
 constexpr double kMeanDensity = 0.589;
 constexpr double kLeastBandwidth = 1e-12;
 
+/// What one model on the way says of each rate's gradient.
+struct SlopeNoise {
+  SlopeNoise(RatePasses& rows, const Vector& model, std::span<const double> noise, Team& team) {
+    const Index last = model.size() - 1;
+    const ScoreHistogram histogram(rows.rate_sums(model, 1.0, Detail::kHistogram).histogram, 1.0);
+    histogram.read(ScoreHistogram::kZeroEdge, rates);
+    const double bandwidth = std::max(
+        kLeastBandwidth,
+        histogram.distance_holding(kBoundaryShare * rates.costs.minCoeff() / rates.costs.sum()));
+    const PassSums sums = rows.rate_sums(model, bandwidth, Detail::kFullMetric);
+
+    Vector ridge = Vector::Constant(model.size(), kMetricScale * bandwidth);
+    ridge[last] = 1e-100;
+    const Cholesky factor(sums.metric, ridge, team);
+    // The leverages, weighed as in M, add up to its degrees of freedom.
+    const double freedom =
+        static_cast<double>(model.size()) -
+        factor.inverse_lower(team).colwise().squaredNorm().dot(ridge.transpose());
+    const double leverage = freedom / sums.metric(last, last);
+    whitened = factor.solve_lower(sums.mean_gradients);
+    own_terms = kMeanDensity * leverage *
+                sums.mean_gradients.row(last).transpose().cwiseAbs().cwiseProduct(
+                    Eigen::Map<const Vector>(noise.data(), std::ssize(noise)));
+  }
+
+  /// Of rate k, less `other` times the rate `largest`.
+  [[nodiscard]] double own_share(Index k, Index largest, double other) const {
+    const double whole = (whitened.col(k) - other * whitened.col(largest)).squaredNorm();
+    const double own = own_terms[k] + other * own_terms[largest];
+    return own < whole ? own / whole : 1.0;
+  }
+
+  Rates rates;
+  Matrix whitened;
+  Vector own_terms;
+};
+
 }  // namespace
 
+// The share is the mean of both ends'. A gradient may be all noise at the start, and yet have a
+// real part at the end, once the move has turned the model.
 double search_optimism(const RateBounds& bounds, RatePasses& rows, const Vector& start,
                        const Vector& found, std::span<const double> noise, Team& team) {
-  const Index last = found.size() - 1;
   if (std::ssize(noise) != bounds.shares().size()) {
     throw std::invalid_argument("mean_noise needs one entry for each mean.");
   }
   if (found.size() > kWidestFullMetric) return std::numeric_limits<double>::infinity();
-  Rates before;
-  Rates after;
-  ScoreHistogram(rows.rate_sums(start, 1.0, Detail::kHistogram).histogram, 1.0)
-      .read(ScoreHistogram::kZeroEdge, before);
-  const ScoreHistogram histogram(rows.rate_sums(found, 1.0, Detail::kHistogram).histogram, 1.0);
-  histogram.read(ScoreHistogram::kZeroEdge, after);
-  const double bandwidth = std::max(
-      kLeastBandwidth,
-      histogram.distance_holding(kBoundaryShare * after.costs.minCoeff() / after.costs.sum()));
-  const PassSums sums = rows.rate_sums(found, bandwidth, Detail::kFullMetric);
-
-  Vector ridge = Vector::Constant(found.size(), kMetricScale * bandwidth);
-  ridge[last] = 1e-100;
-  const Cholesky factor(sums.metric, ridge, team);
-  // The leverages, weighed as in M, add up to its degrees of freedom.
-  const double freedom = static_cast<double>(found.size()) -
-                         factor.inverse_lower(team).colwise().squaredNorm().dot(ridge.transpose());
-  const double leverage = freedom / sums.metric(last, last);
-  const Matrix whitened = factor.solve_lower(sums.mean_gradients);
-  const Vector own_terms = kMeanDensity * leverage *
-                           sums.mean_gradients.row(last).transpose().cwiseAbs().cwiseProduct(
-                               Eigen::Map<const Vector>(noise.data(), std::ssize(noise)));
-  const Vector moves = after.values - before.values;
+  const SlopeNoise before(rows, start, noise, team);
+  const SlopeNoise after(rows, found, noise, team);
+  const Vector moves = after.rates.values - before.rates.values;
 
   double worst = 0.0;
   for (const auto& [first, count, limits] : bounds.bands()) {
@@ -61,9 +79,8 @@ double search_optimism(const RateBounds& bounds, RatePasses& rows, const Vector&
     largest += first;
     for (Index k = first; k < first + count; ++k) {
       const double other = k == largest ? 0.0 : 1.0;
-      const double whole = (whitened.col(k) - other * whitened.col(largest)).squaredNorm();
-      const double own = own_terms[k] + other * own_terms[largest];
-      const double share = own < whole ? own / whole : 1.0;
+      const double share =
+          0.5 * (before.own_share(k, largest, other) + after.own_share(k, largest, other));
       worst = std::max(worst, share * std::abs(moves[k] - other * moves[largest]));
     }
   }
