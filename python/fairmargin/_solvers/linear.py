@@ -293,17 +293,16 @@ class LinearSolver(Solver):
 
     def _agreement(self, whole: LinearModel, models: list[LinearModel]) -> Agreement:
         """Each fold's rows are scored by the whole model, and by another fold's."""
-        count = COMPARED_ROWS + len(whole.coef)
-        pairs = [np.vstack([whole.matrix, models[k - 1].matrix]) for k in range(N_FOLDS)]
+        others = [models[-1], *models[:-1]]
         if self._is_distributed:
+            pairs = (np.vstack([whole.matrix, other.matrix]) for other in others)
             fits = [FoldFit(LinearModel.of_matrix(pair), np.zeros(0)) for pair in pairs]
-            scores = self._folds.held_out(self.problem, fits).problem.X
-        else:
-            parts = (self.problem.X[rows[:: 1 + len(rows) // count]] for rows in self._folds.rows)
-            scores = np.vstack(
-                [X @ pair[:, :-1].T + pair[:, -1] for X, pair in zip(parts, pairs, strict=True)]
-            )
-        return Agreement(*np.hsplit(scores, 2))
+            return Agreement(*np.hsplit(self._folds.held_out(self.problem, fits).problem.X, 2))
+        count, scores = COMPARED_ROWS + len(whole.coef), []
+        for rows, other in zip(self._folds.rows, others, strict=True):
+            X = self.problem.X[rows[:: 1 + len(rows) // count]]
+            scores.append([X @ model.coef.T + model.intercept for model in (whole, other)])
+        return Agreement(*np.concatenate(scores, axis=1))
 
     def _without(self, turned: list[NDArray[Any]], start: Solution, lower_bound: float) -> Solution:
         """Fit again without the columns whose signs the search has turned, in the whole model and

@@ -114,11 +114,12 @@ class CombinationSolver(Solver):
     def _search(
         self, constraints: Constraints, limits: Sequence[Sequence[Limits]], used: slice
     ) -> FloatArray:
-        problem = self.problem._replace(constraints=constraints)
+        problem, agreement = self.problem._replace(constraints=constraints), self.agreement
         if self.shift:
             shifts = self.shift * (np.arange(self.n_columns) == used.start)
             problem = problem._replace(X=problem.X + shifts)
-        search = self.agreement.search if self.agreement else search_weights
+            agreement = agreement and Agreement(*(each + shifts for each in agreement))
+        search = agreement.search if agreement else search_weights
         found = search(problem, self.sample, limits, used, self.execution)
         found[:, -1] += self.shift * found[:, used.start]
         return found
