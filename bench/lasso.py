@@ -105,23 +105,26 @@ def tuned(
     raise RuntimeError(f"{fits.__name__} does not reach the optimum.")
 
 
+def in_fork(measure: Callable[[], float], if_stopped: float) -> float:
+    forks = multiprocessing.get_context("fork")
+    results = forks.Queue()
+    child = forks.Process(target=lambda: results.put(measure()))
+    child.start()
+    child.join()
+    return float(results.get()) if child.exitcode == 0 else if_stopped
+
+
 def peers_seconds(
     fits: Fits, task: Task, values: list[float], optima: Any, patience: float
 ) -> float:
     """Infinite if a single run takes longer than `patience`. A fork can be stopped in mid-run."""
-    results = multiprocessing.get_context("fork").Queue()
 
     def limited(*arguments: Any) -> list[Any]:
         signal.setitimer(signal.ITIMER_REAL, patience)
         return fits(*arguments)
 
     limited.__name__ = fits.__name__
-    child = multiprocessing.get_context("fork").Process(
-        target=lambda: results.put(tuned(limited, task, TPR, values, optima)[0])
-    )
-    child.start()
-    child.join()
-    return float(results.get()) if child.exitcode == 0 else np.inf
+    return in_fork(lambda: tuned(limited, task, TPR, values, optima)[0], np.inf)
 
 
 def ready_peers(task: Task, C: float) -> Iterator[tuple[Fits, Task]]:
@@ -135,12 +138,8 @@ def ready_peers(task: Task, C: float) -> Iterator[tuple[Fits, Task]]:
 def megabytes(fits: Fits, task: Task, constraint: str, C: float) -> float:
     """A fork's peak starts at its present size. Freed memory would be reused unseen."""
     ctypes.CDLL(None).malloc_trim(0)
-    forks = multiprocessing.get_context("fork")
-    results, fit = forks.Queue(), partial(fits, task, constraint, [C], MEMORY_TOLERANCE)
-    child = forks.Process(target=lambda: results.put(seconds_and_megabytes(fit)[1]))
-    child.start()
-    child.join()
-    return float(results.get()) if child.exitcode == 0 else np.nan
+    fit = partial(fits, task, constraint, [C], MEMORY_TOLERANCE)
+    return in_fork(lambda: seconds_and_megabytes(fit)[1], np.nan)
 
 
 def hashed_tweets() -> Task:

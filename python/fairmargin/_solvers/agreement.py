@@ -80,7 +80,7 @@ class Agreement(NamedTuple):
         units = np.diag(1 / np.where(scales > 0, scales, np.inf))[:, used]
         start, others = units[:, :outputs], units[:, outputs:]
         others = others - start @ np.linalg.lstsq(final @ start, final @ others, _ROUNDING)[0]
-        signals, noises = ((each @ others).T @ (each @ others) for each in (final, noise))
+        signals, noises = (each.T @ each for each in (final @ others, noise @ others))
         gains, sums = eigh(signals, noises + _ROUNDING * len(final) * np.eye(len(noises)))
         return np.asarray(others @ sums[:, gains * _QUIET_NOISE > 1])
 
