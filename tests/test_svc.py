@@ -216,6 +216,25 @@ def test_wide_rows_are_rounded_only_while_the_costs_allow(instruction_set):
     assert last.objective_ == pytest.approx(model.objective_, rel=1e-3)
 
 
+def test_rounded_rows_are_refined_without_the_compared_rows_values(instruction_set):
+    """Half of the rows are on the margin, and nearly all are compared."""
+    rng = np.random.default_rng(0)
+    X, groups = rng.standard_normal((2300, 200)), rng.integers(2, size=2300)
+    X[:, 0] += groups
+    y = X[:, 0] + X[:, 1] + 0.3 * rng.standard_normal(2300) > -1
+    with watched() as seen:
+        model = FairSVC(10, gamma=0.0025, epsilon=0.0).fit(X, y, sensitive_features=groups)
+    assert model.status_ == "optimal"
+    scores, squared_norm = rebuild(model, rbf_kernel(X, gamma=0.0025))
+    on_margin = (seen["alpha"] > 0) & (seen["alpha"] < 10)
+    assert np.abs(seen["scores"] - scores)[on_margin].max() < 5e-5
+    assert constraint_spread(scores, y, groups, "equal_opportunity") <= 5e-5
+    objective = primal_objective(scores, squared_norm, y, C=10)
+    assert abs(model.objective_ - objective) <= model.duality_gap_ <= model.tol * objective
+    # The margin's values with all compared rows would add a quarter of the matrix.
+    assert seen["kernel_evaluations"] < 1.15 * len(y) ** 2
+
+
 @pytest.mark.cuda
 @pytest.mark.parametrize(
     ("tol", "columns", "density", "kernel"),

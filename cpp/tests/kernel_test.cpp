@@ -3,6 +3,7 @@
 #include "api/kernel_predictor.hpp"
 #include "base/simd/dispatch.hpp"
 #include "kernel/feature_kernel.hpp"
+#include "kernel/first_order_errors.hpp"
 #include "kernel/integer_rows.hpp"
 #include "kernel/kernel_cache.hpp"
 #include "samples.hpp"
@@ -120,6 +121,33 @@ TEST(FeatureKernel, IntegersNeitherOverflowNorLoseMoreThanTheirUnits) {
       }
     }
   }
+}
+
+TEST(FirstOrderErrorsThreads, AreMostOfWhatRoundingAddsToScores) {
+  const Features features(600, 201);
+  const Kernel kernel{.gamma = 0.5 / 201};
+  const std::vector<Index> all = index_range(features.rows);
+  const std::vector<double> coefficients = samples::gaussian(features.rows, 2);
+  Team team(running_on(2));
+  const auto rows = Rows<double>::read(features.view(), all, {}, team);
+  const auto rounded = rounded_rows(rows, all, 16, team);
+  Features moved = features;
+  for (Index k = 0; k < std::ssize(moved.values); ++k) {
+    const double unit = unit_of(rows[k / 201], 16);
+    moved.values[k] = unit * std::round(moved.values[k] / unit);
+  }
+  Vector errors = Vector::Zero(features.rows);
+  for (const Index t : all) {
+    for (const Index s : all) {
+      errors[t] += coefficients[s] * (kernel_value(kernel, moved.row(t), moved.row(s)) -
+                                      kernel_value(kernel, features.row(t), features.row(s)));
+    }
+  }
+  const Vector found = first_order_errors(kernel.gamma, rows, *rounded, coefficients, team);
+  // The next term is 2γ x·z times as large, which is about 1 / √201.
+  EXPECT_LT((errors - found).norm(), 0.2 * errors.norm());
+  Team one(running_on(1));
+  EXPECT_EQ(found, first_order_errors(kernel.gamma, rows, *rounded, coefficients, one));
 }
 
 TEST(RoughScoresThreads, HaveTheTrueSignsEvenBesideTheBoundary) {

@@ -127,9 +127,10 @@ std::vector<double> RoughScores::sums(const Tier& tier, const Rows<double>& targ
           ? rounded_rows(targets, which, tier.bits, team)
           : std::make_shared<const Rows<float>>(Rows<float>::gather(targets, which, team));
   std::vector<double> totals(which.size());
-  FeatureKernel<float>(tier.packed, std::move(narrow), team)
-      .multiply(index_range(std::ssize(which)), index_range(std::ssize(weights)), weights,
-                totals.data());
+  FeatureKernel<float> kernel(tier.packed, std::move(narrow), team);
+  kernel.tolerate_cancellation();
+  kernel.multiply(index_range(std::ssize(which)), index_range(std::ssize(weights)), weights,
+                  totals.data());
   return totals;
 }
 

@@ -6,6 +6,7 @@
 #include <stdexcept>
 
 #include "kernel/feature_kernel.hpp"
+#include "kernel/first_order_errors.hpp"
 #include "kernel/integer_rows.hpp"
 #include "kernel/precomputed_kernel.hpp"
 #include "rates/leave_one_out.hpp"
@@ -121,8 +122,25 @@ bool KernelSvmSolver::refine(const ActiveSet& active, const Violation& violation
     for (Index k = 0; k < active.size(); ++k)
       given[active.rows()[k]] = state_.linear_term(active.rows()[k]) - active.residuals()[k];
   }
-  const Rounding rounding(coefficients, given, state_, true, *precise_kernel());
+  const auto kernel = precise_kernel();
+  const Rounding rounding(coefficients, given, state_, true, *kernel);
   if (!needs_refining(rounding, allowed_gap, settings_->tolerance)) return false;
+  const auto rounded = std::exchange(unrefined_integers_, nullptr);
+  if (rounded && !centred_ && !data_.means.empty()) {
+    // The constraints' part has most of the model's rows. But it is smooth, so that its errors are
+    // nearly all of the first order. If so, only Kβ is left to be made again.
+    const std::vector<double> of_means =
+        data_.constraint_coefficients(span_of(constraints.multipliers()));
+    const Vector errors =
+        first_order_errors(settings_->kernel.gamma, *data_.rows, *rounded, of_means, *team_);
+    const Vector mended = as_vector(given) - as_vector(state_.scores) - errors;
+    const Rounding left(of_means, span_of(mended), state_, true, *kernel);
+    if (!needs_refining(left, allowed_gap, settings_->tolerance)) {
+      coefficients = state_.beta;
+      given = state_.scores;
+      for (Index i = 0; i < data_.size(); ++i) state_.scores[i] -= errors[i];
+    }
+  }
 
   const SparseVector model = SparseVector::of(coefficients);
   const std::vector<Index> rows = active.near_margin(violation, kRefinedReach * rounding.on_margin);
@@ -132,7 +150,7 @@ bool KernelSvmSolver::refine(const ActiveSet& active, const Violation& violation
     FeatureKernel<float>(settings_->kernel, wider, wider, *team_)
         .multiply(rows, model.rows, model.values, scores.data());
   } else {
-    precise_kernel()->multiply(rows, model.rows, model.values, scores.data());
+    kernel->multiply(rows, model.rows, model.values, scores.data());
   }
   for (std::size_t k = 0; k < rows.size(); ++k)
     state_.scores[rows[k]] += scores[k] - given[rows[k]];
@@ -230,6 +248,7 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
 void KernelSvmSolver::drop_float32() {
   if (single_) earlier_evaluations_ += single_->kernel().evaluations();
   single_.reset();
+  unrefined_integers_.reset();
 }
 
 // The decomposition holds the means of ũ, plus offsets. The right offsets are those of its own
@@ -364,9 +383,9 @@ KernelSvmResult KernelSvmSolver::solve_from(std::span<const double> alpha, Index
 
 std::optional<KernelSvmResult> KernelSvmSolver::solve_in_float32(double tolerance) {
   if (!single_) {
-    single_ =
-        decompose(uses_integers_ ? rounded_rows(*data_.rows, index_range(data_.size()), 16, *team_)
-                                 : float32_rows());
+    unrefined_integers_ =
+        uses_integers_ ? rounded_rows(*data_.rows, index_range(data_.size()), 16, *team_) : nullptr;
+    single_ = decompose(uses_integers_ ? unrefined_integers_ : float32_rows());
   }
   if (!(single_->constraints().conditioning() > kLeastFloat32Conditioning)) return {};
   const Solution solution =

@@ -83,6 +83,8 @@ class KernelSvmSolver {
   bool gave_up_centres_ = false;
   bool uses_integers_ = false;           ///< in single_
   std::optional<CentredMeans> centred_;  ///< of the latest decomposition
+  /// The rows of single_, while its scores have all of the errors of their rounding.
+  std::shared_ptr<const Rows<float>> unrefined_integers_;
   std::unique_ptr<Decomposition<float>> single_;
   std::unique_ptr<Decomposition<double>> double_;
 };
