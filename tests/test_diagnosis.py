@@ -138,6 +138,9 @@ def test_a_kernel_model_whose_predictions_differ_from_its_gap_is_announced():
     assert "predict is far from max_gap=0.1" in text
     assert f"the gap is {gap:.4g}" in text
     assert model.meets_rules_ is False
+    (result,) = model.rule_results_.values()
+    assert (result.holds, result.measured_on) == (False, "training rows")
+    assert result.value == pytest.approx(gap)
 
 
 @pytest.mark.parametrize("n_components", [None, 30])

@@ -1,6 +1,7 @@
 // What the CPU's and the GPU's kernel values have in common.
 #pragma once
 
+#include <cmath>
 #include <limits>
 #include <memory>
 #include <vector>
@@ -34,11 +35,12 @@ struct KernelForm {
 template <class Real>
 constexpr Real kFarOffset = sizeof(Real) == 4 ? -32 : -32768;
 
-/// Below this exponent a far row's RBF value is nothing, whatever has cancelled.
+/// Cancellation multiplies the rounding error of a far row's RBF value by about its offset. Below
+/// this exponent, the value is so small that the error is still no more than that of a value of 1.
 template <class Real>
 FAIRMARGIN_HOST_DEVICE Real negligible_exponent(const Row<Real>& target, Real offset) {
   const Real rounding = 8 * std::numeric_limits<Real>::epsilon() * (target.size + 4) * -offset;
-  return -(std::numeric_limits<Real>::digits + rounding);
+  return -(std::log2(-offset) + rounding);
 }
 
 template <class Real>

@@ -23,6 +23,7 @@ FeatureMap::FeatureMap(const Kernel& kernel, const TrainingSet& data, std::vecto
       landmarks_(std::move(landmarks)),
       kernel_(kernel, data.rows, data.rows, team),
       loops_(simd::select<TileKernels<double>>(team.instruction_set())) {
+  kernel_.code_targets();
   Matrix gram(width(), width());
   std::vector<double*> columns(width());
   for (Index k = 0; k < width(); ++k) columns[k] = &gram(0, k);

@@ -24,17 +24,19 @@ constexpr double kWorkPerSolve = 1e6;
 constexpr double kFewestSweeps = 5;
 constexpr double kMostSweeps = 300;
 constexpr Index kMostMeansForAnyGram = 64;
+/// With more, there are too few sweeps to repay it.
+constexpr Index kMostMeansForGram = 192;
 
 }  // namespace
 
-/// r - Gλ, as λ changes. With many means and few columns, G itself would be the costliest part.
+/// r - Gλ, as λ changes. With many means, G itself would be the costliest part.
 class LinearisedRates {
  public:
   /// For a diagonal G.
   LinearisedRates(Vector rates, Vector own) : rates_(std::move(rates)), own_(std::move(own)) {}
 
   LinearisedRates(Vector rates, const Matrix& normals) : rates_(std::move(rates)) {
-    if (normals.cols() <= std::max(kMostMeansForAnyGram, 2 * normals.rows())) {
+    if (normals.cols() <= std::clamp(2 * normals.rows(), kMostMeansForAnyGram, kMostMeansForGram)) {
       gram_ = transposed_product(normals, normals);
       own_ = gram_.diagonal();
     } else {

@@ -24,7 +24,7 @@ from fairmargin._stats.planning import HoldoutPlan
 from fairmargin._stats.rates import proxy_doubts
 from fairmargin._stats.rule_sets import limits_of
 from fairmargin._stats.rule_tests import SHOWN_TO_HOLD, RuleTest
-from fairmargin._stats.verdicts import UNCHECKED, is_unchecked
+from fairmargin._stats.verdicts import UNCHECKED, Verdict, is_unchecked
 from fairmargin._warnings import FairnessWarning, Notice
 from fairmargin.rules import RuleResult
 
@@ -109,21 +109,27 @@ def of_missed_rules(outcome: Outcome, requirement: Requirement, kept: Constraint
     return _of_fairness(texts)
 
 
-def of_refit(outcome: Outcome, requirement: Requirement) -> list[Notice]:
-    """A narrow kernel's scores crowd near the intercept, so its refit can differ from its folds."""
-    texts = []
+def unlike_its_folds(outcome: Outcome) -> dict[Rule, Verdict]:
+    """Return the training rows' verdicts that are far worse than the folds'. A narrow kernel's
+    scores crowd near the intercept, which differs between fits."""
     allowed = _TOLERATED_EXCESS + 0.5 / np.sqrt(max(_fewest_rows(outcome.constraints), HANDFUL))
+    overruling = {}
     for own, out_of_fold in zip(outcome.own.verdicts, outcome.verdicts, strict=True):
         excess, expected = np.nan_to_num([own.excess, out_of_fold.excess], posinf=0)
         if excess > max(expected, 0) + allowed:
-            texts.append(
-                f"On the training rows, predict is far from {requirement.name_of(own.rule)}: "
-                f"{own.text}. Out of fold it was {out_of_fold.value:.4g}. So meets_rules_ is "
-                "False, and do not rely on gap_: measure on new rows, and try a lower gamma or C, "
-                "or a linear model."
-            )
-            break
-    return _of_fairness(texts)
+            text = f"{own.text}. Out of fold it was {out_of_fold.value:.4g}"
+            overruling[own.rule] = own._replace(text=text)
+    return overruling
+
+
+def of_refit(overruling: Iterable[Verdict], requirement: Requirement) -> list[Notice]:
+    texts = [
+        f"On the training rows, predict is far from {requirement.name_of(own.rule)}: {own.text}. "
+        "So meets_rules_ is False, and do not rely on gap_: measure on new rows, and try a lower "
+        "gamma or C, or a linear model."
+        for own in overruling
+    ]
+    return _of_fairness(texts[:1])
 
 
 def of_unshown_rules(

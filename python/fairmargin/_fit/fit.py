@@ -31,7 +31,6 @@ from fairmargin._solvers.solver import HELD_OUT, Solution, Solver
 from fairmargin._stats.calibration import calibration_knots
 from fairmargin._stats.constraints import Constraints, build_constraints
 from fairmargin._stats.rule_tests import SHOWN_TO_HOLD
-from fairmargin._stats.verdicts import is_unchecked
 from fairmargin._warnings import Notice, collect_warnings, warn_caller
 from fairmargin.rules import RuleResult
 
@@ -163,14 +162,13 @@ def _judged(
         return FitResult(solver, solution, status, outcome.gap, findings=tuple(findings))
     # The core judged scores that may round otherwise than those of `predict`.
     status = "searched" if outcome.missed and status == "optimal" else status
-    meets_rules = all(each.holds for each in outcome.verdicts) if outcome.verdicts else None
-    meets_rules = meets_rules and not is_unchecked(requirement.rules, solver.sample)
+    overruling = diagnosis.unlike_its_folds(outcome) if solver.has_kernel else {}
+    results = outcome.rule_results(overruling)
+    meets_rules = all(each.holds for _, each in results) if results else None
     findings += diagnosis.of_missed_rules(outcome, requirement, kept)
-    if solver.has_kernel:
-        findings += (unlike_its_folds := diagnosis.of_refit(outcome, requirement))
-        meets_rules = meets_rules and not unlike_its_folds
+    findings += diagnosis.of_refit(overruling.values(), requirement)
     findings += diagnosis.of_proxy(solver.sample, solution, requirement.rules)
-    result = FitResult(solver, solution, status, outcome.gap, meets_rules, outcome.rule_results())
+    result = FitResult(solver, solution, status, outcome.gap, meets_rules, results)
     calibration = _calibration(solver, solution, solver.sample)
     return result._replace(findings=tuple(findings), calibration=calibration)
 

@@ -56,7 +56,7 @@ class HoldoutChoice(NamedTuple):
         tests = self.applied.results(selected, held_out.verdicts)
         return tuple(
             (rule, own._replace(verdict=test.verdict, bound=test.bound))
-            for (rule, own), test in zip(held_out.rule_results(), tests, strict=True)
+            for (rule, own), test in zip(held_out.rule_results({}), tests, strict=True)
         )
 
 

@@ -1,6 +1,6 @@
 """What a solution comes to on some rows: its gap, its skill, and each rule's verdict."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fairmargin._base.arrays import FloatArray
 from fairmargin._base.rule import Rule
 from fairmargin._data.sample import Sample
-from fairmargin._solvers.solver import Solution
+from fairmargin._solvers.solver import TRAINING_ROWS, Solution
 from fairmargin._stats.bands import Band, bands_of
 from fairmargin._stats.confusion import ConfusionSummary
 from fairmargin._stats.constraints import Constraints
@@ -85,10 +85,17 @@ class Outcome:
         are_counts = self.sample.has_whole_weights
         return self._estimates(lambda own: own.gap_bands, confidence, are_counts).gap()
 
-    def rule_results(self) -> tuple[tuple[Rule, RuleResult], ...]:
-        """Return each rule's verdict on these rows with its interval, and without a test."""
+    def rule_results(
+        self, overruling: Mapping[Rule, Verdict]
+    ) -> tuple[tuple[Rule, RuleResult], ...]:
+        """Return each rule's verdict on these rows with its interval, and without a test.
+        `overruling` has failures on the training rows, which take the place of those."""
         results, is_even = [], np.array_equal(self.sample.weights, self.sample.row_counts)
         for rule, holds, value, _, text in self.verdicts:
+            if own := overruling.get(rule):
+                result = RuleResult(False, own.value, own.text, UNDECIDED, np.nan)
+                results.append((rule, result._replace(measured_on=TRAINING_ROWS)))
+                continue
             estimates = self._estimates(
                 lambda own, rule=rule: bands_of(rule, own.bands), _CONFIDENCE, is_even
             )
