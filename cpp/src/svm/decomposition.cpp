@@ -190,7 +190,7 @@ void Decomposition<Real>::open(Index& iterations, Index max_iterations,
 
 template <class Real>
 bool Decomposition<Real>::leap() {
-  if (free_count_ <= working_set_size() || !momentum_.has_swept(free_count_)) return false;
+  if (free_count_ <= working_set_size() || !momentum_.is_due(free_count_)) return false;
   backend_->hand_back(active_);
   if (!momentum_.leap(active_, constraints_, kernel())) return false;
   backend_->take_over(active_);

@@ -5,8 +5,6 @@
 namespace fairmargin {
 namespace {
 
-/// Two sweeps cancel the zigzag of one, as in the method of parallel tangents.
-constexpr Index kSweepsBack = 2;
 /// In lengths of the way come. A leap multiplies the scores' rounding errors by its length.
 constexpr double kShortestLeap = 0.05;
 constexpr double kLongestLeap = 1000.0;
@@ -40,7 +38,7 @@ std::optional<Momentum::Leap> Momentum::plan(const ActiveSet& active) {
   const DualState& state = *state_;
   moves_ = 0;
   marks_.push_back(mark(active));
-  if (std::ssize(marks_) <= kSweepsBack) return {};
+  if (std::ssize(marks_) <= kMarksPerSweep) return {};
   const Mark old = std::move(marks_.front());
   marks_.pop_front();
   const Mark& now = marks_.back();

@@ -9,7 +9,7 @@
 
 namespace fairmargin {
 
-/// Extrapolates along the way that β has come in the last few sweeps over the free variables.
+/// Extrapolates along the way that β has come in the last sweep over the free variables.
 ///
 /// Where those outnumber a working set, rounds zigzag down directions of little curvature, such as
 /// the constraints' own columns, along which the corrected kernel has none. The scores are linear
@@ -22,9 +22,9 @@ class Momentum {
   void forget() { marks_.clear(); }
 
   void count_moves(Index moves) { moves_ += moves; }
-  [[nodiscard]] bool has_swept(Index free_count) const { return moves_ > free_count; }
+  [[nodiscard]] bool is_due(Index free_count) const { return kMarksPerSweep * moves_ > free_count; }
 
-  /// Ends a sweep, and leaps if that raises the dual. The active rows' scores and residuals must be
+  /// Makes a mark, and leaps if that raises the dual. The active rows' scores and residuals must be
   /// current, and only the scores stay so. Returns whether β has changed.
   template <class Real>
   bool leap(const ActiveSet& active, ConstraintTerm& constraints, KernelMatrix<Real>& kernel) {
@@ -36,7 +36,11 @@ class Momentum {
   }
 
  private:
-  /// The end of a sweep. The residuals are less their mean over the free variables.
+  /// A leap follows a whole sweep, within which the rounds' zigzags cancel. But it is nearly free,
+  /// so it need not wait for the end of the next.
+  static constexpr Index kMarksPerSweep = 3;
+
+  /// A point on the way. The residuals are less their mean over the free variables.
   struct Mark {
     std::vector<double> beta;
     std::vector<double> scores;
