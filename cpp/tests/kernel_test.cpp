@@ -71,6 +71,21 @@ TEST(FeatureKernel, MatchesTheFormulaOnEachInstructionSet) {
   }
 }
 
+TEST(FeatureKernel, ListsRareFeaturesOnEachInstructionSet) {
+  // The second's rows have more entries than are sorted at a time.
+  for (const Features& features : {Features(101, 2000, 0.02), Features(70, 12000, 0.025)}) {
+    for (const InstructionSet set : supported_instruction_sets()) {
+      Team team(running_on(2, set));
+      const auto rows = Rows<float>::read(features.view(), index_range(features.rows), {}, team);
+      Panels<float> panels;
+      panels.pack(rows, std::vector<float>(features.rows), index_range(64), 1.0F, false);
+      ASSERT_NE(panels[0].rare, nullptr);
+      expect_formula<float>({.gamma = 0.005}, features, team);
+      expect_formula<double>({.gamma = 0.005}, features, team);
+    }
+  }
+}
+
 TEST(FeatureKernel, KeepsNearPairsAccurateFarFromTheOrigin) {
   Features features(30, 3);
   for (double& value : features.values) value += 1e6;

@@ -218,7 +218,7 @@ void FeatureKernel<Real>::evaluate(const TargetRun& run, Index first, const Pane
                                    bool keeps_block) const {
   const Index count = std::min(kBlockRows, run.size - first);
   if (!keeps_block && !form_.targets->dense() && form_.kernel.kind == KernelKind::kRbf &&
-      !run.has_far_row[first / kBlockRows]) {
+      !run.has_far_row[first / kBlockRows] && !panel.rare) {
     loops_.sparse_exponential_sums(&run.rows[first], &run.offsets[first], count, panel, sums);
     return;
   }

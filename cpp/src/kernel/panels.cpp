@@ -9,6 +9,9 @@ namespace fairmargin {
 
 namespace {
 
+/// With fewer, a panel is small enough as it is.
+constexpr Index kFewestRareFeatures = 256;
+
 template <class Task>
 void for_each_part(Team* team, Index parts, const Task& task) {
   if (team) {
@@ -21,14 +24,13 @@ void for_each_part(Team* team, Index parts, const Task& task) {
 }  // namespace
 
 template <class Real>
-void Panels<Real>::assign_slots(const Rows<Real>& rows, Indices which, Index pairs) {
+Index Panels<Real>::assign_slots(const Rows<Real>& rows, Indices which, Index pairs) {
   for (const Column column : used_) slots_[column] = 0;
   slots_.resize(rows.columns() + pairs);
   used_.clear();
+  // Until the end, the slots count each feature's rows.
   const auto use = [&](Column column) {
-    if (slots_[column] != 0) return;
-    used_.push_back(column);
-    slots_[column] = static_cast<Column>(used_.size());
+    if (slots_[column]++ == 0) used_.push_back(column);
   };
   // With more rows than columns, most columns are in use, and it does not pay to look.
   const bool takes_all = std::ssize(which) >= rows.columns();
@@ -38,6 +40,16 @@ void Panels<Real>::assign_slots(const Rows<Real>& rows, Indices which, Index pai
   for (Index column = takes_all ? 0 : rows.columns(); column < std::ssize(slots_); ++column) {
     use(static_cast<Column>(column));
   }
+  const auto is_rare = [&](Column column) { return slots_[column] <= RareFeature<Real>::kRows; };
+  const bool may_list = std::ssize(which) <= kPanelWidth<Real> && pairs == 0;
+  const Index rare_count = may_list ? std::ranges::count_if(used_, is_rare) : 0;
+  const bool lists_rare = rare_count >= kFewestRareFeatures && 2 * rare_count > std::ssize(used_);
+  rare_.assign(lists_rare ? rare_count : 0, {});
+  Column common = 0;
+  Column rare = 0;
+  for (const Column column : used_)
+    slots_[column] = lists_rare && is_rare(column) ? --rare : ++common;
+  return common;
 }
 
 template <class Real>
@@ -83,8 +95,8 @@ template <class Real>
 void Panels<Real>::pack(const Rows<Real>& rows, const std::vector<Real>& offsets, Indices which,
                         Real scale, bool dense_partners, std::span<const EntryPair<Real>> pairs,
                         Team* team) {
-  if (!dense_partners) assign_slots(rows, which, std::ssize(pairs));
-  start(dense_partners ? rows.columns() : std::ssize(used_) + 1, offsets, which);
+  start(dense_partners ? rows.columns() : assign_slots(rows, which, std::ssize(pairs)) + 1, offsets,
+        which);
   constexpr Index kWidth = kPanelWidth<Real>;
   const Index width = dense_partners ? kStripWidth<Real> : kWidth;
   for_each_part(team, count_, [&](Index panel, int /*worker*/) {
@@ -96,7 +108,16 @@ void Panels<Real>::pack(const Rows<Real>& rows, const std::vector<Real>& offsets
       Real* out = values + (lane - within) * depth_ + within;
       for (Index k = 0; k < row.size; ++k) {
         const Index slot = dense_partners ? row.columns[k] : slots_[row.columns[k]];
-        out[slot * width] = scale * row.values[k];
+        if (slot >= 0) {
+          out[slot * width] = scale * row.values[k];
+          continue;
+        }
+        RareFeature<Real>& rare = rare_[-1 - slot];
+        const int place = rare.values[0] == 0 ? 0 : 1;
+        // An idle place gets a lane of its own, or all would wait for each other at lane 0.
+        rare.lanes[1] = static_cast<std::uint8_t>(kWidth - 1 - lane);
+        rare.lanes[place] = static_cast<std::uint8_t>(lane);
+        rare.values[place] = scale * row.values[k];
       }
     }
     Real* out = values + kWidth * (depth_ - std::ssize(pairs));

@@ -14,7 +14,9 @@ namespace fairmargin {
 /// Some rows, transposed into dense panels for the tile kernels. Missing rows are zeros.
 ///
 /// For sparse partners only the features in use get a slot, and all others share slot 0, which
-/// holds zeros. So the size follows the rows' non-zeros, however wide the data is.
+/// holds zeros. So the size follows the rows' non-zeros, however wide the data is. In a single
+/// panel of text, most features are in one or two rows. Those are RareFeatures, so that the panel
+/// fits the CPU's cache.
 template <class Real>
 class alignas(64) Panels {
  public:
@@ -31,20 +33,23 @@ class alignas(64) Panels {
 
   [[nodiscard]] Index bytes() const {
     return count_ * depth_ * kPanelWidth<Real> * Index{sizeof(Real)} +
-           std::ssize(slots_) * Index{sizeof(Column)};
+           std::ssize(slots_) * Index{sizeof(Column)} +
+           std::ssize(rare_) * Index{sizeof(RareFeature<Real>)};
   }
 
   Panel<Real> operator[](Index panel) const {
     return {.values = values_.data() + panel * depth_ * kPanelWidth<Real>,
             .slots = slots_.data(),
             .offsets = offsets_.data() + panel * kPanelWidth<Real>,
-            .width = std::min(kPanelWidth<Real>, lanes_ - panel * kPanelWidth<Real>)};
+            .width = std::min(kPanelWidth<Real>, lanes_ - panel * kPanelWidth<Real>),
+            .rare = rare_.empty() ? nullptr : rare_.data()};
   }
 
  private:
   /// Makes room for these rows, and stores their offsets.
   void start(Index depth, const std::vector<Real>& offsets, Indices which);
-  void assign_slots(const Rows<Real>& rows, Indices which, Index pairs);
+  /// Returns how many of them are not rare.
+  Index assign_slots(const Rows<Real>& rows, Indices which, Index pairs);
 
   Index count_ = 0;
   Index lanes_ = 0;  ///< in use, in whole strips
@@ -53,6 +58,7 @@ class alignas(64) Panels {
   simd::AlignedBuffer<Real> offsets_;
   std::vector<Column> slots_;
   std::vector<Column> used_;
+  std::vector<RareFeature<Real>> rare_;
 };
 
 }  // namespace fairmargin

@@ -16,6 +16,14 @@ constexpr Index kStripWidth = 64 / sizeof(Real);
 
 constexpr Index kBlockRows = 24;
 
+/// A feature that at most two of a panel's rows have. A place that is not in use holds a zero.
+template <class Real>
+struct RareFeature {
+  static constexpr int kRows = 2;
+  Real values[kRows];
+  std::uint8_t lanes[kRows];
+};
+
 template <class Real>
 struct Panel {
   /// For sparse rows, slots x kPanelWidth. For dense rows, strips x features x kStripWidth.
@@ -24,6 +32,8 @@ struct Panel {
   const Real* offsets;  ///< kPanelWidth
   /// Lanes in use, in whole strips. A block's values beyond them mean nothing.
   Index width = kPanelWidth<Real>;
+  /// If there are any, a negative slot s stands for rare[-1 - s].
+  const RareFeature<Real>* rare = nullptr;
 };
 
 /// A row's weighted sum is kept in so many parts, and added up only after the last panel.
@@ -61,7 +71,8 @@ struct TileKernels {
   /// exponentiate, for a block whose values are not wanted.
   void (*exponential_sums)(const Real* block, Index count, const WeightedSums<Real>& sums);
 
-  /// sparse_products and that with no block: the loads of one hide the other's arithmetic.
+  /// sparse_products and that with no block: the loads of one hide the other's arithmetic. The
+  /// panel must have no rare features.
   void (*sparse_exponential_sums)(const Row<Real>* rows, const Real* offsets, Index count,
                                   const Panel<Real>& panel, const WeightedSums<Real>& sums);
 

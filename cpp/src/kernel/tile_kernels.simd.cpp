@@ -22,7 +22,7 @@ constexpr Index kHeld = kPanelVectors<Real> < 8 ? kPanelVectors<Real> : 8;
 template <class Real, Index kVectors, class Use>
 FAIRMARGIN_INLINE void for_sparse_lanes(const Row<Real>* rows, const Real* offsets, Index count,
                                         const Panel<Real>& panel, Index first, Use use) {
-  const auto [panel_values, slots, panel_offsets, width] = panel;
+  const auto [panel_values, slots, panel_offsets, width, rare] = panel;
   for (Index r = 0; r < count; ++r) {
     const Row<Real> row = rows[r];
     Vector<Real> sums[kVectors];
@@ -53,9 +53,64 @@ FAIRMARGIN_INLINE void for_sparse_products(const Row<Real>* rows, const Real* of
   }
 }
 
+/// Adds a part of a row's products to `out`. Its entries are first sorted without branches, into
+/// those of common features and of rare ones. Those that the panel lacks drop out.
+template <class Real, Index kMostEntries>
+FAIRMARGIN_INLINE void add_common_and_rare(const Row<Real>& part, const Panel<Real>& panel,
+                                           Real* out) {
+  // In a loop of its own, so that no load from the large table waits for a store.
+  Column slots[kMostEntries];
+  for (Index k = 0; k < part.size; ++k) slots[k] = panel.slots[part.columns[k]];
+  Column common[kMostEntries];
+  Column rare[kMostEntries];
+  Index common_count = 0;
+  Index rare_count = 0;
+  for (Column k = 0; k < part.size; ++k) {
+    common[common_count] = rare[rare_count] = k;
+    common_count += Index{slots[k] > 0};
+    rare_count += Index{slots[k] < 0};
+  }
+  for (Index first = 0; first < panel.width; first += kHeld<Real> * kLanes<Real>) {
+    Vector<Real> sums[kHeld<Real>];
+#pragma GCC unroll 8
+    for (Index v = 0; v < kHeld<Real>; ++v) sums[v] = load(out + first + v * kLanes<Real>);
+    for (Index k = 0; k < common_count; ++k) {
+      const Real* feature = panel.values + slots[common[k]] * kPanelWidth<Real> + first;
+      const Real value = part.values[common[k]];
+#pragma GCC unroll 8
+      for (Index v = 0; v < kHeld<Real>; ++v) sums[v] += load(feature + v * kLanes<Real>) * value;
+    }
+#pragma GCC unroll 8
+    for (Index v = 0; v < kHeld<Real>; ++v) store(out + first + v * kLanes<Real>, sums[v]);
+  }
+  for (Index k = 0; k < rare_count; ++k) {
+    const RareFeature<Real>& feature = panel.rare[-1 - slots[rare[k]]];
+    const Real value = part.values[rare[k]];
+    for (int j = 0; j < RareFeature<Real>::kRows; ++j)
+      out[feature.lanes[j]] += feature.values[j] * value;
+  }
+}
+
+template <class Real>
+void products_with_rare_features(const Row<Real>* rows, const Real* offsets, Index count,
+                                 const Panel<Real>& panel, Real* block) {
+  constexpr Index kEntriesInPart = 256;
+  for (Index r = 0; r < count; ++r, block += kPanelWidth<Real>) {
+    for (Index lane = 0; lane < kPanelWidth<Real>; lane += kLanes<Real>)
+      store(block + lane, load(panel.offsets + lane) + offsets[r]);
+    for (Index start = 0; start < rows[r].size; start += kEntriesInPart) {
+      const Row<Real> part{.columns = rows[r].columns + start,
+                           .values = rows[r].values + start,
+                           .size = simd::min(kEntriesInPart, rows[r].size - start)};
+      add_common_and_rare<Real, kEntriesInPart>(part, panel, block);
+    }
+  }
+}
+
 template <class Real>
 void sparse_products(const Row<Real>* rows, const Real* offsets, Index count,
                      const Panel<Real>& panel, Real* block) {
+  if (panel.rare) return products_with_rare_features(rows, offsets, count, panel, block);
   for_sparse_products(rows, offsets, count, panel, [block](Index r, Index first, const auto& sums) {
 #pragma GCC unroll 8
     for (Index v = 0; v < Index{sizeof sums / sizeof sums[0]}; ++v) {
