@@ -97,7 +97,7 @@ struct FeatureKernel<Real>::TargetRun {
     for (Index t = 0; t < size; ++t) {
       rows[t] = owner.coded_ ? (*owner.coded_)[targets[t]] : (*owner.form_.targets)[targets[t]];
       offsets[t] = owner.form_.target_offsets[targets[t]];
-      if (owner.form_.kernel.kind == KernelKind::kRbf && offsets[t] < owner.far_offset_) {
+      if (owner.form_.kernel.kind == KernelKind::kRbf && offsets[t] < kFarOffset<Real>) {
         has_far_row[t / kBlockRows] = true;
       }
     }
@@ -229,7 +229,7 @@ void FeatureKernel<Real>::evaluate(const TargetRun& run, Index first, const Pane
     return;
   }
   for (Index r = 0; run.has_far_row[first / kBlockRows] && r < count; ++r) {
-    if (run.offsets[first + r] >= far_offset_) continue;
+    if (run.offsets[first + r] >= kFarOffset<Real>) continue;
     recompute_near_pairs((*form_.targets)[run.targets[first + r]], run.offsets[first + r], sources,
                          block + r * kPanelWidth<Real>);
   }

@@ -56,10 +56,6 @@ class FeatureKernel final : public KernelMatrix<Real> {
   /// Makes CodedRows of the targets, where that pays. It suits targets that are used many times.
   void code_targets();
 
-  /// Leaves far rows' values as they come, for a caller whose bound on errors grows with the
-  /// targets' offsets.
-  void tolerate_cancellation() { far_offset_ = -std::numeric_limits<Real>::infinity(); }
-
   using KernelMatrix<Real>::multiply;
   void multiply(Indices targets, Indices sources, std::span<const double> weights, double* sums,
                 std::span<Real* const> columns) override;
@@ -96,7 +92,6 @@ class FeatureKernel final : public KernelMatrix<Real> {
   TileKernels<Real> loops_;
   typename TileKernels<Real>::Products products_;
   Real centre_ = 0;
-  Real far_offset_ = kFarOffset<Real>;
   Index cost_per_value_;
   Index longest_run_;                 ///< of targets
   Index batch_size_;                  ///< sources packed at a time

@@ -13,13 +13,14 @@ namespace {
 /// A float32 score counts if it is this many times its error's deviation from zero. That deviation
 /// is itself taken as if every kernel value were 1.
 constexpr double kDeviationsInErrorBound = 16.0;
-/// In place of float32's unit. It also covers adding the terms in another order.
+constexpr double kFloat32Rounding = 0x1p-24;
+/// In place of that. It also covers adding the terms in another order.
 constexpr double kPreciseRounding = 0x1p-44;
 // Within these, nothing in float32 overflows or underflows to any effect.
 constexpr double kMostExtremeGamma = 1e15;
 constexpr double kFurthestOffset = 1e6;
 
-// A score from integers counts if it is so many times its rounding's deviation from zero, and so
+// A score of dense rows must also be so many times their rounding's deviation from zero, and so
 // many times the errors that were measured near some support vectors, at the *probes*.
 constexpr double kAssumedDeviations = 5.5;
 constexpr double kMeasuredDeviations = 12.0;
@@ -36,14 +37,20 @@ double offset_size(const Kernel& kernel, const Row<double>& row) {
   return std::numbers::log2e * kernel.gamma * squared_norm(row);
 }
 
+/// An exponent is a sum of as many terms as the row has entries, rounded at the size of the two
+/// rows' offsets. Where a value counts at all, those come to under three times the target's own.
+double roundings_in_value(const Kernel& kernel, const Row<double>& target) {
+  return 4.0 + (1.0 + 3.0 * offset_size(kernel, target)) * std::sqrt(target.size + 2.0) / 2.0;
+}
+
 /// Dense support vectors, each moved a little towards another. Few-valued rows may round exactly,
 /// as new ones need not.
 Rows<double> probes_of(const Rows<double>& support, Team& team) {
   const std::vector<Index> sample = evenly_spaced(kProbes, support.size());
   const auto blend = [&](Index k, int /*worker*/, double* out) {
     const double share = kLongestProbeMove * static_cast<double>(k + 1) / kProbes;
-    const double* own = support[sample[k]].values;
-    const double* other = support[sample[(k + 1) % kProbes]].values;
+    const double* own = support[sample[k % sample.size()]].values;
+    const double* other = support[sample[(k + 1) % sample.size()]].values;
     for (Index j = 0; j < support.columns(); ++j) out[j] = std::lerp(own[j], other[j], share);
   };
   return Rows<double>::filled(kProbes, support.columns(), team, blend);
@@ -67,39 +74,36 @@ RoughScores::RoughScores(const Kernel& kernel, const std::shared_ptr<const Rows<
   }
   const double furthest = -std::ranges::min(precise_.source_offsets);
   if (!(furthest < kFurthestOffset)) return;
-  if (support->size() >= kFewestVectorsForIntegers && furthest < -0.5 * kFarOffset<float>)
-    add_integer_tiers(span_of(normalised(coefficients).first), team);
-  if (!tiers_.empty() && tiers_.back().bits == 16) return;
-  const auto rows = std::make_shared<const Rows<float>>(
-      Rows<float>::gather(*support, index_range(support->size()), team));
-  tiers_.push_back({.bits = 0, .packed = {kernel, rows, team}});
-}
-
-void RoughScores::add_integer_tiers(std::span<const double> weights, Team& team) {
-  const Rows<double>& support = *precise_.sources;
-  const std::vector<Index> all = index_range(support.size());
+  const bool may_round =
+      support->size() >= kFewestVectorsForIntegers && furthest < -0.5 * kFarOffset<float>;
+  const Vector weights = normalised(coefficients).first;
+  const std::vector<Index> all = index_range(support->size());
   const std::vector<Index> each = index_range(kProbes);
-  Rows<double> probes;
-  Vector exact;
-  for (const int bits : {7, 8, 16}) {
-    if (!integers_pay(kernel_, support, bits, team.instruction_set())) continue;
-    const auto rounded = rounded_rows(support, all, bits, team);
-    Tier tier{.bits = bits, .packed = {kernel_, rounded, team}};
-    for (const Index i : all) tier.units.push_back(trailing_word((*rounded)[i], kUnitWord));
-
-    if (exact.size() == 0) {
-      probes = probes_of(support, team);
-      exact = as_vector(precise_sums(probes, each, weights, team));
-    }
-    const Vector errors = as_vector(sums(tier, probes, each, weights, team)) - exact;
-    const Vector assumed = as_vector(rounding_deviations(tier, probes, each, weights));
+  const Rows<double> probes = is_dense() ? probes_of(*support, team) : Rows<double>{};
+  const Vector exact =
+      is_dense() ? Vector(as_vector(precise_sums(probes, each, span_of(weights), team))) : Vector{};
+  // Sets the tier's deviations, and returns the norm of the probes' bounds.
+  const auto measure = [&](Tier& tier) {
+    const Vector errors = as_vector(sums(tier, probes, each, span_of(weights), team)) - exact;
+    const Vector assumed = as_vector(rounding_deviations(tier, probes, each, span_of(weights)));
     const double measured = errors.cwiseQuotient(assumed).norm() / std::sqrt(kProbes);
     tier.deviations = std::max(kAssumedDeviations, kMeasuredDeviations * measured);
+    return tier.deviations * assumed.norm();
+  };
+  for (const int bits : {7, 8, 16}) {
+    if (!may_round || !integers_pay(kernel, *support, bits, team.instruction_set())) continue;
+    const auto rounded = rounded_rows(*support, all, bits, team);
+    Tier tier{.bits = bits, .packed = {kernel, rounded, team}};
+    for (const Index i : all) tier.units.push_back(trailing_word((*rounded)[i], kUnitWord));
     const double spread = (exact.array() - exact.mean()).matrix().norm();
-    if (tier.deviations * assumed.norm() <
-        (bits < 16 ? kWidestBoundOfBytes : kWidestBound) * spread)
+    if (measure(tier) < (bits < 16 ? kWidestBoundOfBytes : kWidestBound) * spread)
       tiers_.push_back(std::move(tier));
   }
+  if (!tiers_.empty() && tiers_.back().bits == 16) return;
+  const auto rows = std::make_shared<const Rows<float>>(Rows<float>::gather(*support, all, team));
+  tiers_.push_back({.bits = 0, .packed = {kernel, rows, team}});
+  // Support vectors that are nearly equal share their errors.
+  if (is_dense()) measure(tiers_.back());
 }
 
 // Rounding moves an entry by unit / √12, and so K(x, z) by that times 2γ ‖x - z‖ K, which is at
@@ -109,7 +113,12 @@ std::vector<double> RoughScores::rounding_deviations(const Tier& tier, const Row
                                                      Indices which,
                                                      std::span<const double> weights) const {
   std::vector<double> deviations(which.size());
-  if (tier.bits == 0) return deviations;
+  if (tier.bits == 0) {
+    std::ranges::transform(which, deviations.begin(), [&](Index row) {
+      return kFloat32Rounding * roundings_in_value(kernel_, targets[row]);
+    });
+    return deviations;
+  }
   double squares = 0.0;
   for (std::size_t k = 0; k < weights.size(); ++k)
     squares += std::pow(weights[k] * tier.units[k], 2);
@@ -127,10 +136,9 @@ std::vector<double> RoughScores::sums(const Tier& tier, const Rows<double>& targ
           ? rounded_rows(targets, which, tier.bits, team)
           : std::make_shared<const Rows<float>>(Rows<float>::gather(targets, which, team));
   std::vector<double> totals(which.size());
-  FeatureKernel<float> kernel(tier.packed, std::move(narrow), team);
-  kernel.tolerate_cancellation();
-  kernel.multiply(index_range(std::ssize(which)), index_range(std::ssize(weights)), weights,
-                  totals.data());
+  FeatureKernel<float>(tier.packed, std::move(narrow), team)
+      .multiply(index_range(std::ssize(which)), index_range(std::ssize(weights)), weights,
+                totals.data());
   return totals;
 }
 
@@ -153,9 +161,7 @@ std::vector<double> RoughScores::precise_sums(const Rows<double>& targets, Indic
   return totals;
 }
 
-// In float32, an exponent is a sum of as many terms as the row has entries, rounded at the size of
-// the two rows' offsets. Where a value counts at all, those come to under three times the target's
-// own. The values' errors are as good as independent, so they add up as the weights' norm does.
+// The values' errors are mostly as good as independent, so they add up as the weights' norm does.
 void RoughScores::write(const Rows<double>& targets, Indices which,
                         std::span<const double> coefficients, double intercept, double* scores,
                         Team& team) const {
@@ -176,12 +182,10 @@ void RoughScores::write(const Rows<double>& targets, Indices which,
     const std::vector<double> deviations =
         tier ? rounding_deviations(*tier, targets, rows, weights) : std::vector<double>{};
     for (std::size_t k = 0; k < totals.size(); ++k) {
-      const Row<double>& row = targets[rows[k]];
-      const double roundings =
-          4.0 + (1.0 + 3.0 * offset_size(kernel_, row)) * std::sqrt(row.size + 2.0) / 2.0;
+      const double roundings = roundings_in_value(kernel_, targets[rows[k]]);
       // An error that all values share is a small part of their sum.
       double bound = kDeviationsInErrorBound * roundings * (1.0 + std::abs(totals[k])) *
-                     (tier ? 0x1p-24 : kPreciseRounding);
+                     (tier ? kFloat32Rounding : kPreciseRounding);
       if (tier) bound += tier->deviations * deviations[k];
       const double score = norm * totals[k] + intercept;
       if (std::abs(score) > norm * bound) scores[places[k]] = score;

@@ -38,7 +38,6 @@ class RoughScores {
   [[nodiscard]] std::vector<double> rounding_deviations(const Tier& tier,
                                                         const Rows<double>& targets, Indices which,
                                                         std::span<const double> weights) const;
-  void add_integer_tiers(std::span<const double> weights, Team& team);
 
   Kernel kernel_;
   KernelForm<double> precise_;  ///< without targets

@@ -121,7 +121,8 @@ class FairSVC(FairClassifier):
         Whether all of `rules` and `max_gap` hold on those rows or, under `confidence`, were shown
         to hold on the population. None if there are none.
     rule_results_ : dict
-        After a fit with rules: a `RuleResult` for each, with its value and its interval.
+        After a fit with rules: a `RuleResult` for each, with its value and its interval. A rule
+        that the training rows overrule has their value, and no interval.
     calibration_, cutoff_probability_
         Likewise: the scores and the probabilities between which `predict_calibrated_proba`
         interpolates, and its value where `predict` turns.
