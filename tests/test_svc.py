@@ -139,6 +139,8 @@ def test_without_a_constraint_it_is_svc(kernel):
 @pytest.mark.parametrize("rows", [1501, 2301])
 def test_larger_fits_are_optimal(instruction_set, rows, tol, columns, density, kernel, cache_size):
     """One tile can hold the smaller problem. The larger opens in blocks."""
+    # The same share of the matrix, so that it saves more than rounding changes the solver's way.
+    cache_size *= (rows / 1501) ** 2
     options = {"cache_size": cache_size, **kernel}
     seen = assert_optimal(rows, columns, density, kernel, tol=tol, cache_size=cache_size)
     assert uses_working_sets(rows, columns, density, **options)
