@@ -69,16 +69,21 @@ def test_support_vectors_that_round_exactly_do_not_hide_other_rows_rounding(
     assert_array_equal(model.predict(new), exact_scores(model, new) > 0)
 
 
+@pytest.mark.parametrize("empty_columns", [0, 3000], ids=["dense", "sparse"])
 @pytest.mark.parametrize("distance", [0.05, 1.0])
-def test_nearly_equal_support_vectors_do_not_hide_their_shared_rounding(distance, instruction_set):
+def test_nearly_equal_support_vectors_do_not_hide_their_shared_rounding(
+    distance, empty_columns, instruction_set
+):
     """There are four clumps, whose rows have equal entries. The two classes' errors cancel."""
     index, ones = np.arange(600), np.ones(1000)
     y = index // 2 % 2 == 0
     X = np.outer(np.where(index % 2, distance, -distance) + 0.5 * y / 1000**0.5, ones)
     X += 1e-8 * np.random.default_rng(0).normal(size=X.shape)
+    X = np.pad(X, [(0, 0), (0, empty_columns)])
     model = FairSVC(4 / 600, gamma=1.0, constraint=None).fit(X, y)
     across = np.linspace(0.245, 0.255, 500) / 1000**0.5
     new = np.outer(np.concatenate([across - distance, across + distance]), ones)
+    new = np.pad(new, [(0, 0), (0, empty_columns)])
     assert_array_equal(model.predict(new), exact_scores(model, new) > 0)
 
 

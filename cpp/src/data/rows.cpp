@@ -47,6 +47,17 @@ std::vector<Index> evenly_spaced(Index wanted, Index size) {
   return sample;
 }
 
+void append_combination(OwnedRows& rows, double a, const Row<double>& x, double b,
+                        const Row<double>& z) {
+  for (Index i = 0, j = 0; i < x.size || j < z.size;) {
+    const bool in_x = i < x.size && (j == z.size || x.columns[i] <= z.columns[j]);
+    const bool in_z = j < z.size && (i == x.size || z.columns[j] <= x.columns[i]);
+    rows.indices.push_back(in_x ? x.columns[i] : z.columns[j]);
+    rows.values.push_back((in_x ? a * x.values[i++] : 0.0) + (in_z ? b * z.values[j++] : 0.0));
+  }
+  rows.starts.push_back(std::ssize(rows.values));
+}
+
 std::uint64_t hash_of(const Row<double>& row, double tag) {
   constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
   std::uint64_t hash = std::rotl(std::bit_cast<std::uint64_t>(tag), 13) * kOdd;

@@ -87,6 +87,10 @@ std::vector<Index> index_range(Index count, Index first = 0);
 /// Up to `wanted` positions below `size`, evenly spaced.
 std::vector<Index> evenly_spaced(Index wanted, Index size);
 
+/// Adds the row a x + b z to `rows`, whose first start must be there.
+void append_combination(OwnedRows& rows, double a, const Row<double>& x, double b,
+                        const Row<double>& z);
+
 /// Equal for rows with the same entries and tag.
 std::uint64_t hash_of(const Row<double>& row, double tag);
 

@@ -113,6 +113,7 @@ void Panels<Real>::pack(const Rows<Real>& rows, const std::vector<Real>& offsets
           continue;
         }
         RareFeature<Real>& rare = rare_[-1 - slot];
+        static_assert(RareFeature<Real>::kRows == 2);
         const int place = rare.values[0] == 0 ? 0 : 1;
         // An idle place gets a lane of its own, or all would wait for each other at lane 0.
         rare.lanes[1] = static_cast<std::uint8_t>(kWidth - 1 - lane);

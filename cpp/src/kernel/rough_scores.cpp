@@ -20,7 +20,7 @@ constexpr double kPreciseRounding = 0x1p-44;
 constexpr double kMostExtremeGamma = 1e15;
 constexpr double kFurthestOffset = 1e6;
 
-// A score of dense rows must also be so many times their rounding's deviation from zero, and so
+// A score must also be so many times their rounding's deviation from zero, and so
 // many times the errors that were measured near some support vectors, at the *probes*.
 constexpr double kAssumedDeviations = 5.5;
 constexpr double kMeasuredDeviations = 12.0;
@@ -43,17 +43,23 @@ double roundings_in_value(const Kernel& kernel, const Row<double>& target) {
   return 4.0 + (1.0 + 3.0 * offset_size(kernel, target)) * std::sqrt(target.size + 2.0) / 2.0;
 }
 
-/// Dense support vectors, each moved a little towards another. Few-valued rows may round exactly,
-/// as new ones need not.
+/// Support vectors, each moved a little towards another. Few-valued rows may round exactly, as new
+/// ones need not.
 Rows<double> probes_of(const Rows<double>& support, Team& team) {
   const std::vector<Index> sample = evenly_spaced(kProbes, support.size());
-  const auto blend = [&](Index k, int /*worker*/, double* out) {
+  OwnedRows blends{.values = {}, .indices = {}, .starts = {0}};
+  for (Index k = 0; k < kProbes; ++k) {
     const double share = kLongestProbeMove * static_cast<double>(k + 1) / kProbes;
-    const double* own = support[sample[k % sample.size()]].values;
-    const double* other = support[sample[(k + 1) % sample.size()]].values;
-    for (Index j = 0; j < support.columns(); ++j) out[j] = std::lerp(own[j], other[j], share);
-  };
-  return Rows<double>::filled(kProbes, support.columns(), team, blend);
+    append_combination(blends, 1.0 - share, support[sample[k % sample.size()]], share,
+                       support[sample[(k + 1) % sample.size()]]);
+  }
+  const std::vector<Index> columns(blends.indices.begin(), blends.indices.end());
+  const CsrView<double, Index> view{.values = blends.values,
+                                    .indices = columns,
+                                    .starts = blends.starts,
+                                    .rows = kProbes,
+                                    .columns = support.columns()};
+  return Rows<double>::read(view, index_range(kProbes), {}, team, support.dense());
 }
 
 /// Returns the weights of unit norm, and the coefficients' norm.
@@ -79,9 +85,8 @@ RoughScores::RoughScores(const Kernel& kernel, const std::shared_ptr<const Rows<
   const Vector weights = normalised(coefficients).first;
   const std::vector<Index> all = index_range(support->size());
   const std::vector<Index> each = index_range(kProbes);
-  const Rows<double> probes = is_dense() ? probes_of(*support, team) : Rows<double>{};
-  const Vector exact =
-      is_dense() ? Vector(as_vector(precise_sums(probes, each, span_of(weights), team))) : Vector{};
+  const Rows<double> probes = probes_of(*support, team);
+  const Vector exact = as_vector(precise_sums(probes, each, span_of(weights), team));
   // Sets the tier's deviations, and returns the norm of the probes' bounds.
   const auto measure = [&](Tier& tier) {
     const Vector errors = as_vector(sums(tier, probes, each, span_of(weights), team)) - exact;
@@ -103,7 +108,7 @@ RoughScores::RoughScores(const Kernel& kernel, const std::shared_ptr<const Rows<
   const auto rows = std::make_shared<const Rows<float>>(Rows<float>::gather(*support, all, team));
   tiers_.push_back({.bits = 0, .packed = {kernel, rows, team}});
   // Support vectors that are nearly equal share their errors.
-  if (is_dense()) measure(tiers_.back());
+  measure(tiers_.back());
 }
 
 // Rounding moves an entry by unit / √12, and so K(x, z) by that times 2γ ‖x - z‖ K, which is at

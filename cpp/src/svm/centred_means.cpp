@@ -40,16 +40,6 @@ Matrix values_of(KernelMatrix<double>& kernel, Indices targets, Index sources) {
   return values;
 }
 
-void append_sum(OwnedRows& rows, const Row<double>& a, const Row<double>& b) {
-  for (Index i = 0, j = 0; i < a.size || j < b.size;) {
-    const bool in_a = i < a.size && (j == b.size || a.columns[i] <= b.columns[j]);
-    const bool in_b = j < b.size && (i == a.size || b.columns[j] <= a.columns[i]);
-    rows.indices.push_back(in_a ? a.columns[i] : b.columns[j]);
-    rows.values.push_back((in_a ? a.values[i++] : 0.0) + (in_b ? b.values[j++] : 0.0));
-  }
-  rows.starts.push_back(std::ssize(rows.values));
-}
-
 }  // namespace
 
 CentredMeans::CentredMeans(const KernelData& data, const KernelSvmSettings& settings,
@@ -181,7 +171,7 @@ void CentredMeans::add_to(KernelSvmResult& model, const Vector& multipliers) con
   const Row<double> shift = data_->shift.as_row();
   for (Index k = 0; k < centres_->size(); ++k) {
     if (is_linear) add_scaled((*centres_)[k], coefficients[k], model.weights.data());
-    append_sum(model.centres, (*centres_)[k], shift);
+    append_combination(model.centres, 1.0, (*centres_)[k], 1.0, shift);
   }
 }
 
