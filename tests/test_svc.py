@@ -159,6 +159,14 @@ def test_wide_rows_keep_whole_columns(instruction_set, tol, cache_size, share_of
     assert whole["kernel_evaluations"] < share_of_values * uncached["kernel_evaluations"]
 
 
+def test_values_that_are_quick_to_make_are_not_kept_in_whole_columns(instruction_set):
+    """Whole columns save half of the values here, and those of often moved rows next to none."""
+    problem = 4101, 200, 1.0, {"kernel": "rbf", "gamma": 0.005}, 1e-3
+    cached, uncached = (assert_optimal(*problem, cache_size=each) for each in (200, 1e-6))
+    share = cached["kernel_evaluations"] / uncached["kernel_evaluations"]
+    assert (share > 0.8) == (instruction_set == "avx512_vnni")
+
+
 def test_the_constraint_reads_the_cached_columns():
     """Nearly every row is a support vector, so without them it would add half of the matrix."""
     X, y, groups = base(2301, 200)

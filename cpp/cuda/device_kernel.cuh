@@ -57,8 +57,6 @@ class DeviceKernel final : public KernelMatrix<Real> {
     }
   }
 
-  [[nodiscard]] bool worth_caching() const override { return false; }
-
   /// multiply(), with the list of targets and the sums on the device. It may return early.
   void add_products(const Index* targets, Index count, Indices sources,
                     std::span<const double> weights, double* sums) {

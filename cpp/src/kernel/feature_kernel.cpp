@@ -21,6 +21,12 @@ constexpr Index kBatchBytes = Index{640} << 10;
 /// Packed sources are kept if they take at most this much, or so many times their rows' entries.
 constexpr Index kMostPackedBytes = Index{128} << 20;
 constexpr Index kMostPackedGrowth = 4;
+/// In units of cost_per_value().
+constexpr Index kCostOfReadingBack = 40;
+/// AVX-512 VNNI multiplies so many words in the time that a value takes to store and read back.
+constexpr Index kWordsInTimeOfStoring = 512;
+/// Its values take at most 64 MB, much of which stays in the CPU's cache.
+constexpr Index kMostRowsOfSmallMatrix = 4096;
 
 template <class Real>
 Index batch_size_for(const Rows<Real>& sources, Index pairs = 0) {
@@ -168,8 +174,14 @@ Real FeatureKernel<Real>::typical_value() const {
 }
 
 template <class Real>
-bool FeatureKernel<Real>::worth_caching() const {
-  return form_.kernel.kind != KernelKind::kLinear && cost_per_value_ > 40;
+WorthCaching FeatureKernel<Real>::worth_caching() const {
+  if (form_.kernel.kind == KernelKind::kLinear || cost_per_value_ <= kCostOfReadingBack)
+    return WorthCaching::kNone;
+  const bool is_quick = form_.targets->integer_bits != 0 &&
+                        form_.targets->columns() < kWordsInTimeOfStoring &&
+                        team_->instruction_set() == InstructionSet::kAvx512Vnni;
+  return is_quick && form_.targets->size() > kMostRowsOfSmallMatrix ? WorthCaching::kOftenUsed
+                                                                    : WorthCaching::kAll;
 }
 
 /// Long enough to pay for handing the task out, and short enough to keep every thread busy.

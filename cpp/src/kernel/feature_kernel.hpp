@@ -67,7 +67,7 @@ class FeatureKernel final : public KernelMatrix<Real> {
                      Index models, double* sums);
 
   void fill(Indices targets, Indices sources, Real* const* out) override;
-  [[nodiscard]] bool worth_caching() const override;
+  [[nodiscard]] WorthCaching worth_caching() const override;
 
  private:
   struct TargetRun;

@@ -34,7 +34,7 @@ KernelCache<Real>::KernelCache(KernelMatrix<Real>& kernel, Index rows, double me
       slot_of_(rows, kAbsent),
       dropped_at_(rows) {
   set_active(index_range(rows));
-  if (!kernel.worth_caching()) return;
+  if (kernel.worth_caching() == WorthCaching::kNone) return;
   const double whole = static_cast<double>(rows) * static_cast<double>(rows);
   capacity_ = static_cast<Index>(std::min(whole, megabytes * (1 << 20) / sizeof(Real)));
   // A budget beyond what the system will promise is clamped: the cache is only an aid.
@@ -52,7 +52,9 @@ template <class Real>
 Index KernelCache<Real>::whole_columns() const {
   const Index rows = std::ssize(slot_of_);
   const Index count = capacity_ / rows;
-  return std::ssize(active_) == rows && kMostRowsPerWholeColumn * count >= rows ? count : 0;
+  const bool pays =
+      kernel_->worth_caching() == WorthCaching::kAll && kMostRowsPerWholeColumn * count >= rows;
+  return pays && std::ssize(active_) == rows ? count : 0;
 }
 
 template <class Real>

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <span>
 
 #include "fairmargin/execution.hpp"
@@ -13,6 +14,13 @@ struct Side {
   Indices rows;
   std::span<const double> weights;
   double* sums;
+};
+
+/// Which columns of a kernel repay their place in a cache.
+enum class WorthCaching : std::uint8_t {
+  kNone,       ///< Making a value takes little longer than reading it back.
+  kOftenUsed,  ///< It takes no longer than storing it in fresh memory.
+  kAll,
 };
 
 /// Kernel values K(target, source), made in batches and never held whole.
@@ -42,8 +50,7 @@ class KernelMatrix {
   /// out[t][s] = K(targets[t], sources[s])
   virtual void fill(Indices targets, Indices sources, Real* const* out) = 0;
 
-  /// Whether making a value takes clearly longer than reading it back from memory.
-  [[nodiscard]] virtual bool worth_caching() const = 0;
+  [[nodiscard]] virtual WorthCaching worth_caching() const { return WorthCaching::kNone; }
 
   [[nodiscard]] Index evaluations() const { return evaluations_; }
 

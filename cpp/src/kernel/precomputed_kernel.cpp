@@ -43,8 +43,6 @@ class PrecomputedKernel final : public KernelMatrix<double> {
     });
   }
 
-  [[nodiscard]] bool worth_caching() const override { return false; }
-
  private:
   [[nodiscard]] double at(Index i, Index j) const {
     return view_.values[rows_[i] * view_.row_stride + rows_[j] * view_.column_stride];

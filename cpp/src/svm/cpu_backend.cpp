@@ -14,6 +14,9 @@ namespace {
 /// Beyond this, the tile has too small a share of an update's values to be worth reading.
 constexpr Index kMostRowsPerTileRow = 16;
 constexpr double kLargestChangeByTile = 100.0;
+// Many a free variable moves only once before its column is outdated.
+constexpr int kMovesToKeepColumn = 2;
+constexpr int kMovesToKeepQuickColumn = 7;
 
 }  // namespace
 
@@ -27,12 +30,11 @@ CpuBackend<Real>::CpuBackend(std::unique_ptr<KernelMatrix<Real>> kernel, DualSta
       smo_(simd::select<SmoKernels<Real>>(team.instruction_set())),
       loops_(simd::select<TileKernels<Real>>(team.instruction_set())),
       score_changes_(state.size()),
-      has_moved_(state.size()) {}
+      moves_(state.size()) {}
 
 template <class Real>
 void CpuBackend<Real>::take_over(const ActiveSet& active) {
-  if (!std::ranges::includes(cache_.active(), active.rows()))
-    has_moved_.assign(state_->size(), false);
+  if (!std::ranges::includes(cache_.active(), active.rows())) moves_.assign(state_->size(), 0);
   cache_.set_active(active.rows());
 }
 
@@ -109,11 +111,12 @@ void CpuBackend<Real>::update_scores(Indices /*positions*/, const SparseVector& 
   SparseVector by_tile;
   std::vector<bool> still_free;
   Index room = cache_.spare_columns();
+  const int moves_to_keep =
+      kernel_->worth_caching() == WorthCaching::kAll ? kMovesToKeepColumn : kMovesToKeepQuickColumn;
   for (std::size_t k = 0; k < changes.rows.size(); ++k) {
     const Index row = changes.rows[k];
-    // Many a free variable moves only once before its column is outdated.
-    const bool will_recur = state_->is_free(row) && (has_moved_[row] || whole_cache());
-    has_moved_[row] = true;
+    moves_[row] = std::min(moves_[row] + 1, moves_to_keep);
+    const bool will_recur = state_->is_free(row) && (moves_[row] == moves_to_keep || whole_cache());
     const bool is_cached = cache_.holds(row) || (will_recur && room-- > 0);
     if (reads_tile && !is_cached) {
       by_tile.add(row, changes.values[k]);

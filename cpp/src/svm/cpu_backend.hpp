@@ -50,7 +50,7 @@ class CpuBackend final : public Backend<Real> {
   TileKernels<Real> loops_;
   std::span<const double> mean_products_;
   std::vector<double> score_changes_;  ///< by position; they join the scores at the next measure()
-  std::vector<bool> has_moved_;        ///< since rows last came back
+  std::vector<int> moves_;             ///< each row's, since rows last came back
   std::vector<Index> tile_rows_;
   std::vector<Real> factors_;
   Index stride_ = 0;
