@@ -160,7 +160,7 @@ def test_wide_rows_keep_whole_columns(instruction_set, tol, cache_size, share_of
 
 
 def test_values_that_are_quick_to_make_are_not_kept_in_whole_columns(instruction_set):
-    """Whole columns save half of the values here, and those of often moved rows next to none."""
+    """Whole columns save two thirds of the values here, and the others next to none."""
     problem = 4101, 200, 1.0, {"kernel": "rbf", "gamma": 0.005}, 1e-3
     cached, uncached = (assert_optimal(*problem, cache_size=each) for each in (200, 1e-6))
     share = cached["kernel_evaluations"] / uncached["kernel_evaluations"]

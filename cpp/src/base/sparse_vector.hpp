@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <span>
 #include <vector>
 
@@ -19,8 +20,13 @@ struct SparseVector {
   }
 
   static SparseVector of(std::span<const double> dense) {
-    SparseVector sparse;
-    for (Index row = 0; row < std::ssize(dense); ++row) sparse.add(row, dense[row]);
+    const Index count = std::ssize(dense) - std::count(dense.begin(), dense.end(), 0.0);
+    SparseVector sparse{.rows = std::vector<Index>(count), .values = std::vector<double>(count)};
+    // Without a branch, which would be mispredicted: a zero is overwritten.
+    for (Index row = 0, k = 0; k < count; k += Index{dense[row++] != 0.0}) {
+      sparse.rows[k] = row;
+      sparse.values[k] = dense[row];
+    }
     return sparse;
   }
 };

@@ -25,6 +25,11 @@ void for_each_part(Team* team, Index parts, const Task& task) {
 
 template <class Real>
 Index Panels<Real>::assign_slots(const Rows<Real>& rows, Indices which, Index pairs) {
+  // The rows are scattered, and mispredicted branches would have them fetched one by one.
+  for (const Index i : which) {
+    __builtin_prefetch(rows[i].columns);
+    __builtin_prefetch(rows[i].values);
+  }
   for (const Column column : used_) slots_[column] = 0;
   slots_.resize(rows.columns() + pairs);
   used_.clear();

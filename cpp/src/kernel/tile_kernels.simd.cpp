@@ -195,7 +195,13 @@ FAIRMARGIN_INLINE void add_to_lanes(Vector<Real> total, double* lanes) {
   if constexpr (sizeof(Real) == 4) {
     typename simd::VectorOf<float, simd::kVectorBytes / 2>::Type halves[2];
     std::memcpy(halves, &total, sizeof total);
-    store(lanes, load(lanes) + __builtin_convertvector(halves[0] + halves[1], Vector<double>));
+    Vector<double> wide;
+#ifdef __AVX2__
+    asm("vcvtps2pd %1, %0" : "=v"(wide) : "v"(halves[0] + halves[1]));  // GCC would take four.
+#else
+    wide = __builtin_convertvector(halves[0] + halves[1], Vector<double>);
+#endif
+    store(lanes, load(lanes) + wide);
   } else {
     store(lanes, load(lanes) + total);
   }
@@ -260,17 +266,21 @@ void exponential_sums(const Real* block, Index count, const WeightedSums<Real>& 
 template <class Real>
 void sparse_exponential_sums(const Row<Real>* rows, const Real* offsets, Index count,
                              const Panel<Real>& panel, const WeightedSums<Real>& sums) {
-  const auto add = [sums](Index r, Index first, const auto& exponents) {
-    Vector<Real> total{};
+  // They are widened afterwards, or each row's chain of steps would be too long to overlap the
+  // next.
+  Vector<Real> totals[kBlockRows] = {};
+  const auto add = [sums, &totals](Index r, Index first, const auto& exponents) {
+    Vector<Real> total = totals[r];
 #pragma GCC unroll 8
     for (Index v = 0; v < Index{sizeof exponents / sizeof exponents[0]}; ++v) {
       total +=
           simd::exp2_less(simd::max(exponents[v], broadcast(sums.floor)), broadcast(sums.centre)) *
           load(sums.weights + first + v * kLanes<Real>);
     }
-    add_to_lanes<Real>(total, sums.lanes + r * kSumLanes);
+    totals[r] = total;
   };
   for_sparse_products(rows, offsets, count, panel, add);
+  for (Index r = 0; r < count; ++r) add_to_lanes<Real>(totals[r], sums.lanes + r * kSumLanes);
 }
 
 template <class Real>

@@ -48,7 +48,7 @@ std::vector<Index> ActiveSet::near_margin(const Violation& violation, double rea
 
 template <class Stays>
 void ActiveSet::keep_if(const Stays& stays_at) {
-  Batch batch{.rows = {}, .beta = state_->beta};
+  Batch batch{.rows = {}, .beta = SparseVector::of(state_->beta)};
   Index kept = 0;
   for (Index k = 0; k < size(); ++k) {
     if (stays_at(k)) {
@@ -72,7 +72,7 @@ void ActiveSet::keep_only_free() {
 }
 
 void ActiveSet::deal(Index batches) {
-  set_aside_.assign(batches, {.rows = {}, .beta = state_->beta});
+  set_aside_.assign(batches, {.rows = {}, .beta = SparseVector::of(state_->beta)});
   // A hash, since rows may well alternate between the classes.
   for (const Index row : rows_) {
     set_aside_[Index{row_hash(row)} * batches >> 32U].rows.push_back(row);
@@ -89,10 +89,10 @@ void ActiveSet::merge_oldest() {
   set_aside_.erase(set_aside_.begin());
 }
 
-SparseVector ActiveSet::changes_since(const std::vector<double>& beta) const {
-  SparseVector changes;
-  for (Index i = 0; i < state_->size(); ++i) changes.add(i, state_->beta[i] - beta[i]);
-  return changes;
+SparseVector ActiveSet::changes_since(const SparseVector& beta) const {
+  std::vector<double> changes = state_->beta;
+  for (std::size_t k = 0; k < beta.rows.size(); ++k) changes[beta.rows[k]] -= beta.values[k];
+  return SparseVector::of(changes);
 }
 
 }  // namespace fairmargin

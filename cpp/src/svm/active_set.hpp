@@ -66,7 +66,7 @@ class ActiveSet {
  private:
   struct Batch {
     std::vector<Index> rows;
-    std::vector<double> beta;
+    SparseVector beta;
   };
 
   template <class Real>
@@ -81,7 +81,7 @@ class ActiveSet {
   template <class Stays>
   void keep_if(const Stays& stays_at);
   void merge_oldest();
-  [[nodiscard]] SparseVector changes_since(const std::vector<double>& beta) const;
+  [[nodiscard]] SparseVector changes_since(const SparseVector& beta) const;
   [[nodiscard]] bool stays(Index position, const Violation& violation, double margin = 0.0) const;
   void reset();
 

@@ -18,78 +18,92 @@ constexpr double kOverRelaxation = 1.9;
 
 }  // namespace
 
-Momentum::Mark Momentum::mark(const ActiveSet& active) const {
-  Mark now{.beta = state_->beta, .scores = state_->scores, .residuals = {}};
-  now.residuals.resize(state_->size());
-  double total = 0.0;
-  double count = 0.0;
+Momentum::Mark Momentum::mark(const ActiveSet& active, Indices free) const {
+  const std::vector<Index>& rows = active.rows();
+  Mark now{.rows = rows,
+           .beta = std::vector<double>(rows.size()),
+           .scores = std::vector<double>(rows.size()),
+           .residuals = active.residuals()};
+  double mean = 0.0;
+  for (const Index k : free) mean += now.residuals[k] / static_cast<double>(free.size());
   for (Index k = 0; k < active.size(); ++k) {
-    if (!state_->is_free(active.rows()[k])) continue;
-    total += active.residuals()[k];
-    count += 1.0;
-  }
-  for (Index k = 0; k < active.size(); ++k) {
-    now.residuals[active.rows()[k]] = active.residuals()[k] - total / count;
+    now.beta[k] = state_->beta[rows[k]];
+    now.scores[k] = state_->scores[rows[k]];
+    now.residuals[k] -= mean;
   }
   return now;
 }
 
+SparseVector Momentum::narrow(Mark& old, Indices active_rows) const {
+  SparseVector moves;
+  if (old.rows.size() == active_rows.size()) return moves;
+  for (std::size_t was = 0, k = 0; was < old.rows.size(); ++was) {
+    const Index row = old.rows[was];
+    if (k == active_rows.size() || row != active_rows[k]) {
+      moves.add(row, state_->beta[row] - old.beta[was]);
+      continue;
+    }
+    old.beta[k] = old.beta[was];
+    old.scores[k] = old.scores[was];
+    old.residuals[k++] = old.residuals[was];
+  }
+  return moves;
+}
+
 std::optional<Momentum::Leap> Momentum::plan(const ActiveSet& active) {
   const DualState& state = *state_;
+  const std::vector<Index>& rows = active.rows();
+  std::vector<Index> free = index_range(active.size());
+  std::erase_if(free, [&](Index k) { return !state.is_free(rows[k]); });
   moves_ = 0;
-  marks_.push_back(mark(active));
+  marks_.push_back(mark(active, free));
   if (std::ssize(marks_) <= kMarksPerSweep) return {};
-  const Mark old = std::move(marks_.front());
+  Mark old = std::move(marks_.front());
   marks_.pop_front();
   const Mark& now = marks_.back();
+  const SparseVector set_aside = narrow(old, rows);
 
   double slope = 0.0;
   double curvature = 0.0;
-  double free_count = 0.0;
-  for (const Index i : active.rows()) {
-    if (!state.is_free(i)) continue;
-    slope += (now.beta[i] - old.beta[i]) * now.residuals[i];
-    curvature += (now.beta[i] - old.beta[i]) * (old.residuals[i] - now.residuals[i]);
-    free_count += 1.0;
+  for (const Index k : free) {
+    slope += (now.beta[k] - old.beta[k]) * now.residuals[k];
+    curvature += (now.beta[k] - old.beta[k]) * (old.residuals[k] - now.residuals[k]);
   }
   const double length = slope / std::max(curvature, slope / kLongestLeap);
   if (!(slope > 0.0) || !(length > kShortestLeap)) return {};
 
+  const Vector straight = as_vector(now.beta) +
+                          length * (as_vector(now.beta) - as_vector(old.beta).head(active.size()));
   Leap leap{.beta = now.beta, .corrections = {}, .score_changes = Vector(active.size())};
-  std::vector<double> corrections(state.size());
-  for (Index i = 0; i < state.size(); ++i) {
-    const double straight = now.beta[i] + length * (now.beta[i] - old.beta[i]);
-    if (state.is_free(i)) leap.beta[i] = std::clamp(straight, state.lower[i], state.upper[i]);
-    corrections[i] = leap.beta[i] - straight;
-  }
-  if (!keep_sum(leap, corrections)) return {};
-  leap.corrections = SparseVector::of(corrections);
-  const auto stopped = static_cast<double>(std::ssize(leap.corrections.rows) - kBalancingVariables);
-  if (stopped > kMostStoppedShare * free_count && length < 1.0) return {};
+  for (const Index k : free)
+    leap.beta[k] = std::clamp(straight[k], state.lower[rows[k]], state.upper[rows[k]]);
+  if (!keep_sum(leap, free)) return {};
   for (Index k = 0; k < active.size(); ++k) {
-    const Index i = active.rows()[k];
-    leap.score_changes[k] = length * (now.scores[i] - old.scores[i]);
+    leap.corrections.add(rows[k], leap.beta[k] - straight[k]);
+    leap.score_changes[k] = length * (now.scores[k] - old.scores[k]);
   }
+  for (std::size_t k = 0; k < set_aside.rows.size(); ++k)
+    leap.corrections.add(set_aside.rows[k], -length * set_aside.values[k]);
+  const auto stopped = static_cast<double>(std::ssize(leap.corrections.rows) - kBalancingVariables);
+  if (stopped > kMostStoppedShare * static_cast<double>(free.size()) && length < 1.0) return {};
   return leap;
 }
 
-bool Momentum::keep_sum(Leap& leap, std::vector<double>& corrections) const {
-  const DualState& state = *state_;
-  const double surplus = (as_vector(leap.beta) - as_vector(state.beta)).sum();
-  const auto room = [&](Index i) {
-    return surplus > 0.0 ? leap.beta[i] - state.lower[i] : state.upper[i] - leap.beta[i];
-  };
-  std::vector<Index> free = index_range(state.size());
-  std::erase_if(free, [&](Index i) { return !state.is_free(i); });
+bool Momentum::keep_sum(Leap& leap, Indices free) const {
   if (std::ssize(free) < kBalancingVariables) return false;
-  std::ranges::partial_sort(free, free.begin() + kBalancingVariables, std::greater{}, room);
-  free.resize(kBalancingVariables);
-  const double share = surplus / kBalancingVariables;
-  if (!(room(free.back()) > std::abs(share))) return false;
-  for (const Index i : free) {
-    leap.beta[i] -= share;
-    corrections[i] -= share;
+  const Mark& now = marks_.back();
+  const double surplus = (as_vector(leap.beta) - as_vector(now.beta)).sum();
+  std::vector<std::pair<double, Index>> rooms;
+  for (const Index k : free) {
+    const Index i = now.rows[k];
+    rooms.emplace_back(
+        surplus > 0.0 ? leap.beta[k] - state_->lower[i] : state_->upper[i] - leap.beta[k], k);
   }
+  std::ranges::partial_sort(rooms, rooms.begin() + kBalancingVariables, std::greater{});
+  rooms.resize(kBalancingVariables);
+  const double share = surplus / kBalancingVariables;
+  if (!(rooms.back().first > std::abs(share))) return false;
+  for (const auto& [room, k] : rooms) leap.beta[k] -= share;
   return true;
 }
 
@@ -99,8 +113,8 @@ bool Momentum::take(const Leap& leap, const ActiveSet& active, ConstraintTerm& c
   Vector change(active.size());
   double slope = 0.0;
   for (Index k = 0; k < active.size(); ++k) {
-    change[k] = leap.beta[rows[k]] - state.beta[rows[k]];
-    slope += change[k] * marks_.back().residuals[rows[k]];
+    change[k] = leap.beta[k] - state.beta[rows[k]];
+    slope += change[k] * marks_.back().residuals[k];
   }
   if (!(slope > 0.0)) return false;
   const double curvature =
@@ -110,7 +124,7 @@ bool Momentum::take(const Leap& leap, const ActiveSet& active, ConstraintTerm& c
                                  fraction * fraction * curvature);
   for (Index k = 0; k < active.size(); ++k) {
     const Index i = rows[k];
-    state.beta[i] = fraction == 1.0 ? leap.beta[i] : state.beta[i] + fraction * change[k];
+    state.beta[i] = fraction == 1.0 ? leap.beta[k] : state.beta[i] + fraction * change[k];
     state.scores[i] += fraction * leap.score_changes[k];
   }
   return true;

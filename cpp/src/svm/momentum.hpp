@@ -40,22 +40,26 @@ class Momentum {
   /// so it need not wait for the end of the next.
   static constexpr Index kMarksPerSweep = 3;
 
-  /// A point on the way. The residuals are less their mean over the free variables.
+  /// A point on the way, by position among the rows that were then active. The residuals are less
+  /// their mean over the free variables.
   struct Mark {
+    std::vector<Index> rows;
     std::vector<double> beta;
     std::vector<double> scores;
     std::vector<double> residuals;
   };
 
   struct Leap {
-    std::vector<double> beta;
+    std::vector<double> beta;  ///< by position
     SparseVector corrections;  ///< by how much β ends off the straight line
     Vector score_changes;      ///< by position
   };
 
-  [[nodiscard]] Mark mark(const ActiveSet& active) const;
+  [[nodiscard]] Mark mark(const ActiveSet& active, Indices free) const;
+  /// Drops the rows that have been set aside since, and returns how far their variables had moved.
+  SparseVector narrow(Mark& old, Indices active_rows) const;
   std::optional<Leap> plan(const ActiveSet& active);
-  [[nodiscard]] bool keep_sum(Leap& leap, std::vector<double>& corrections) const;
+  [[nodiscard]] bool keep_sum(Leap& leap, Indices free) const;
   bool take(const Leap& leap, const ActiveSet& active, ConstraintTerm& constraints);
 
   DualState* state_;
