@@ -29,6 +29,10 @@ TEST(CholeskyThreads, SolvesBeforeAndAfterRemovingAVariable) {
       const Vector b = random_vector(size, 1);
       EXPECT_LT((product(hessian, factor.solve(b)) - b).norm(), 1e-10);
 
+      // (L⁻¹H)ᵀ L⁻¹H = H
+      const Matrix upper = factor.solve_lower(hessian);
+      EXPECT_LT((transposed_product(upper, upper) - hessian).norm(), 1e-9);
+
       const Index removed = size / 3;
       factor.remove(removed);
       hessian.row(removed).setZero();

@@ -34,11 +34,13 @@ bool Cholesky::factor_in_place(Team& team) {
     if (Eigen::LLT<Eigen::Ref<Matrix>>(corner).info() != Eigen::Success) return false;
     auto panel = lower_.block(next, start, size - next, width);
     team.for_chunks(size - next, kBlock, [&](Index begin, Index end, int /*worker*/) {
-      corner.transpose().triangularView<Eigen::Upper>().solveInPlace<Eigen::OnTheRight>(
-          panel.middleRows(begin, end - begin));
       for (Index top = begin; top < end; top += kGramStrip) {
         const Index rows = std::min(kGramStrip, end - top);
-        strips.block(0, top / kGramStrip * width, rows, width) = panel.middleRows(top, rows);
+        auto strip = strips.middleCols(top / kGramStrip * width, width);
+        strip.topRows(rows) = panel.middleRows(top, rows);
+        strip.bottomRows(kGramStrip - rows).setZero();
+        loops_.solve_strip(corner.data(), width, size, strip.data());
+        panel.middleRows(top, rows) = strip.topRows(rows);
       }
     });
     team.for_chunks(size - next, kBlock / 2, [&](Index begin, Index end, int /*worker*/) {
@@ -60,12 +62,19 @@ Vector Cholesky::solve_upper(Vector b) const {
 
 Matrix Cholesky::solve_lower(Matrix b) const {
   if (b.size() == 0) return b;
-  // Eigen's blocked solve first copies the factor, which a few columns do not repay.
+  // So few columns would not repay a strip's empty lanes.
   constexpr Index kFewColumns = 4;
   if (b.cols() <= kFewColumns) {
     for (auto column : b.colwise()) loops_.solve_lower(lower_.data(), b.rows(), column.data());
-  } else {
-    lower_.triangularView<Eigen::Lower>().solveInPlace(b);
+    return b;
+  }
+  Matrix strip(kGramStrip, b.rows());
+  for (Index first = 0; first < b.cols(); first += kGramStrip) {
+    const Index count = std::min(kGramStrip, b.cols() - first);
+    strip.topRows(count) = b.middleCols(first, count).transpose();
+    strip.bottomRows(kGramStrip - count).setZero();
+    loops_.solve_strip(lower_.data(), b.rows(), b.rows(), strip.data());
+    b.middleCols(first, count) = strip.topRows(count).transpose();
   }
   return b;
 }

@@ -14,6 +14,9 @@ struct TriangleKernels {
   void (*solve_lower)(const double* lower, Index size, double* b);
   void (*solve_upper)(const double* lower, Index size, double* b);
 
+  /// The same as solve_lower, for each row of a kGramStrip x size matrix. `stride` is that of L.
+  void (*solve_strip)(const double* lower, Index size, Index stride, double* strip);
+
   /// (kept, removed) becomes (c kept + s removed, c removed - s kept).
   void (*rotate)(double* kept, double* removed, Index size, double cosine, double sine);
 

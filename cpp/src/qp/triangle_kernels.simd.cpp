@@ -29,6 +29,53 @@ void solve_lower(const double* __restrict lower, Index size, double* __restrict 
   }
 }
 
+/// Takes the parts of the known ones among unknowns [begin, end) off kCount equations from `first`,
+/// and solves these if they are in that range.
+template <Index kCount>
+void substitute(const double* lower, Index stride, Index first, Index begin, Index end,
+                double* lanes) {
+  constexpr Index kVectors = 2;
+  const bool is_next = first < end;
+  Doubles rest[kCount][kVectors];
+  for (Index i = 0; i < kCount; ++i) {
+    for (Index v = 0; v < kVectors; ++v)
+      rest[i][v] = load(lanes + (first + i) * kGramStrip + v * kLanes);
+  }
+  for (Index j = begin; j < simd::min(first, end); ++j) {
+    for (Index v = 0; v < kVectors; ++v) {
+      const Doubles known = load(lanes + j * kGramStrip + v * kLanes);
+      for (Index i = 0; i < kCount; ++i) rest[i][v] -= known * lower[j * stride + first + i];
+    }
+  }
+#pragma GCC unroll 4
+  for (Index j = 0; j < kCount; ++j) {
+    const double* column = lower + (first + j) * stride + first;
+#pragma GCC unroll 2
+    for (Index v = 0; v < kVectors; ++v) {
+      if (is_next) {
+        rest[j][v] *= 1.0 / column[j];
+        for (Index i = j + 1; i < kCount; ++i) rest[i][v] -= rest[j][v] * column[i];
+      }
+      store(lanes + (first + j) * kGramStrip + v * kLanes, rest[j][v]);
+    }
+  }
+}
+
+// A block of L's columns at a time, whose cache lines then serve several equations.
+void solve_strip(const double* lower, Index size, Index stride, double* strip) {
+  constexpr Index kBlock = 8 * kColumns;
+  for (Index begin = 0; begin < size; begin += kBlock) {
+    for (Index first = begin; first < size;) {
+      const bool are_several = first + kColumns <= size;
+      for (double* lanes = strip; lanes < strip + kGramStrip; lanes += 2 * kLanes) {
+        (are_several ? substitute<kColumns> : substitute<1>)(lower, stride, first, begin,
+                                                             begin + kBlock, lanes);
+      }
+      first += are_several ? kColumns : 1;
+    }
+  }
+}
+
 void solve_upper(const double* lower, Index size, double* b) {
   for (Index end = size; end > 0; end -= kColumns) {
     const Index first = simd::max(end - kColumns, Index{0});
@@ -99,6 +146,7 @@ template <InstructionSet>
 TriangleKernels TriangleKernels::compiled_for() {
   return {.solve_lower = fairmargin::solve_lower,
           .solve_upper = fairmargin::solve_upper,
+          .solve_strip = fairmargin::solve_strip,
           .rotate = fairmargin::rotate,
           .add_gram = fairmargin::add_gram};
 }

@@ -6,7 +6,6 @@
 #include <stdexcept>
 
 #include "kernel/feature_kernel.hpp"
-#include "kernel/first_order_errors.hpp"
 #include "kernel/integer_rows.hpp"
 #include "kernel/precomputed_kernel.hpp"
 #include "rates/leave_one_out.hpp"
@@ -31,8 +30,6 @@ constexpr double kGapShare = 0.6;
 constexpr double kTightening = 0.1;
 /// Of the tolerance: the least violation that narrow arithmetic aims at.
 constexpr double kFinestNarrowShare = 0.01;
-/// In the largest error that was seen: how far from the margin a row's score is still refined.
-constexpr double kRefinedReach = 10.0;
 
 // A centred solve: how far its first pass goes, and each next one beside what the last has left.
 constexpr double kFirstCentredViolation = 0.1;
@@ -56,6 +53,7 @@ KernelSvmSolver::KernelSvmSolver(const Problem& problem, KernelData data,
       team_(&team),
       data_(std::move(data)),
       state_(data_, 1.0),
+      refinement_(data_, settings, state_, team),
       max_iterations_(settings.max_iterations >= 0
                           ? settings.max_iterations
                           : kBaseIterations + kIterationsPerRow * data_.size()) {}
@@ -107,57 +105,6 @@ Rounding KernelSvmSolver::rounding_of(const Solution& solution) const {
   });
 }
 
-std::shared_ptr<const Rows<float>> KernelSvmSolver::float32_rows() const {
-  return std::make_shared<const Rows<float>>(
-      Rows<float>::gather(*data_.rows, index_range(data_.size()), *team_));
-}
-
-bool KernelSvmSolver::refine(const ActiveSet& active, const Violation& violation,
-                             const ConstraintTerm& constraints, double allowed_gap) {
-  std::vector<double> coefficients = state_.beta;
-  std::vector<double> given = state_.scores;
-  if (!centred_) {
-    coefficients = data_.constraint_coefficients(span_of(constraints.multipliers()));
-    for (Index i = 0; i < data_.size(); ++i) coefficients[i] += state_.beta[i];
-    for (Index k = 0; k < active.size(); ++k)
-      given[active.rows()[k]] = state_.linear_term(active.rows()[k]) - active.residuals()[k];
-  }
-  const auto kernel = precise_kernel();
-  const Rounding rounding(coefficients, given, state_, true, *kernel);
-  if (!needs_refining(rounding, allowed_gap, settings_->tolerance)) return false;
-  const auto rounded = std::exchange(unrefined_integers_, nullptr);
-  if (rounded && !centred_ && !data_.means.empty()) {
-    // The constraints' part has most of the model's rows. But it is smooth, so that its errors are
-    // nearly all of the first order. If so, only Kβ is left to be made again.
-    const std::vector<double> of_means =
-        data_.constraint_coefficients(span_of(constraints.multipliers()));
-    const Vector errors =
-        first_order_errors(settings_->kernel.gamma, *data_.rows, *rounded, of_means, *team_);
-    const Vector mended = as_vector(given) - as_vector(state_.scores) - errors;
-    const Rounding left(of_means, span_of(mended), state_, true, *kernel);
-    if (!needs_refining(left, allowed_gap, settings_->tolerance)) {
-      coefficients = state_.beta;
-      given = state_.scores;
-      for (Index i = 0; i < data_.size(); ++i) state_.scores[i] -= errors[i];
-    }
-  }
-
-  const SparseVector model = SparseVector::of(coefficients);
-  const std::vector<Index> rows = active.near_margin(violation, kRefinedReach * rounding.on_margin);
-  std::vector<double> scores(rows.size());
-  if (uses_integers_) {
-    const auto wider = float32_rows();
-    FeatureKernel<float>(settings_->kernel, wider, wider, *team_)
-        .multiply(rows, model.rows, model.values, scores.data());
-  } else {
-    kernel->multiply(rows, model.rows, model.values, scores.data());
-  }
-  for (std::size_t k = 0; k < rows.size(); ++k)
-    state_.scores[rows[k]] += scores[k] - given[rows[k]];
-  earlier_evaluations_ += std::ssize(rows) * std::ssize(model.rows);
-  return true;
-}
-
 // The losses multiply a violation by C, so with few of them the relative gap can be far larger.
 SecondLook KernelSvmSolver::second_look(const ConstraintTerm& constraints, bool may_refine) {
   const double finest = may_refine ? kFinestNarrowShare * settings_->tolerance : kFinestTolerance;
@@ -170,7 +117,8 @@ SecondLook KernelSvmSolver::second_look(const ConstraintTerm& constraints, bool 
     if (tightens)
       tolerance = std::max(
           finest, violation.width() * std::max(kTightening, 0.7 * kGapShare * allowed / gap));
-    return (std::exchange(may_refine, false) && refine(active, violation, constraints, allowed)) ||
+    return (std::exchange(may_refine, false) &&
+            refinement_.refine(active, violation, centred_ ? nullptr : &constraints, allowed)) ||
            tightens;
   };
 }
@@ -248,7 +196,7 @@ std::unique_ptr<Decomposition<Real>> KernelSvmSolver::decompose(
 void KernelSvmSolver::drop_float32() {
   if (single_) earlier_evaluations_ += single_->kernel().evaluations();
   single_.reset();
-  unrefined_integers_.reset();
+  refinement_.start(nullptr);
 }
 
 // The decomposition holds the means of ũ, plus offsets. The right offsets are those of its own
@@ -335,7 +283,8 @@ KernelSvmResult KernelSvmSolver::finish(const Solution& solution,
   KernelSvmResult result =
       solution.expand(*problem_, data_, state_, centred_ ? Vector{} : multipliers);
   result.used_float64 = sizeof(Real) == 8;
-  result.kernel_evaluations = earlier_evaluations_ + decomposition.kernel().evaluations();
+  result.kernel_evaluations =
+      earlier_evaluations_ + refinement_.evaluations() + decomposition.kernel().evaluations();
   Certificate& certificate = result.certificate;
   certificate.iterations = iterations_;
   certificate.duality_gap += rounding.in_gap;
@@ -383,9 +332,11 @@ KernelSvmResult KernelSvmSolver::solve_from(std::span<const double> alpha, Index
 
 std::optional<KernelSvmResult> KernelSvmSolver::solve_in_float32(double tolerance) {
   if (!single_) {
-    unrefined_integers_ =
-        uses_integers_ ? rounded_rows(*data_.rows, index_range(data_.size()), 16, *team_) : nullptr;
-    single_ = decompose(uses_integers_ ? unrefined_integers_ : float32_rows());
+    const auto rows = uses_integers_
+                          ? rounded_rows(*data_.rows, index_range(data_.size()), 16, *team_)
+                          : float32_rows(*data_.rows, *team_);
+    refinement_.start(uses_integers_ ? rows : nullptr);
+    single_ = decompose(rows);
   }
   if (!(single_->constraints().conditioning() > kLeastFloat32Conditioning)) return {};
   const Solution solution =

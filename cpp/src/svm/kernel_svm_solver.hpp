@@ -9,6 +9,7 @@
 #include "svm/decomposition.hpp"
 #include "svm/device_backends.hpp"
 #include "svm/kernel_mean_products.hpp"
+#include "svm/refinement.hpp"
 #include "svm/solution.hpp"
 
 namespace fairmargin {
@@ -47,10 +48,6 @@ class KernelSvmSolver {
   [[nodiscard]] Rounding rounding_of(const Solution& solution) const;
   /// Closes the duality gap on the active rows, and if `may_refine` mends their rounding.
   SecondLook second_look(const ConstraintTerm& constraints, bool may_refine);
-  /// Returns whether the scores needed it.
-  bool refine(const ActiveSet& active, const Violation& violation,
-              const ConstraintTerm& constraints, double allowed_gap);
-  [[nodiscard]] std::shared_ptr<const Rows<float>> float32_rows() const;
   [[nodiscard]] std::vector<double> own_parts_of(const Solution& solution,
                                                  ConstraintTerm constraints) const;
   [[nodiscard]] bool kernel_is_indefinite() const;
@@ -75,6 +72,7 @@ class KernelSvmSolver {
   std::vector<Index> places_;
   KernelData data_;
   DualState state_;
+  Refinement refinement_;
   double cost_scale_ = 1.0;
   double squared_norm_ = 0.0;  ///< of the last solution's w
   Index iterations_ = 0;
@@ -83,8 +81,6 @@ class KernelSvmSolver {
   bool gave_up_centres_ = false;
   bool uses_integers_ = false;           ///< in single_
   std::optional<CentredMeans> centred_;  ///< of the latest decomposition
-  /// The rows of single_, while its scores have all of the errors of their rounding.
-  std::shared_ptr<const Rows<float>> unrefined_integers_;
   std::unique_ptr<Decomposition<float>> single_;
   std::unique_ptr<Decomposition<double>> double_;
 };
