@@ -324,6 +324,20 @@ def test_the_default_closes_a_gap_that_equal_means_leave(model):
     assert (bare.status_, bare.meets_rules_) == ("searched", None)
 
 
+@pytest.mark.parametrize("model", [FairLinearSVC(), FairSVC(kernel="linear")], ids=repr)
+def test_a_default_that_ends_unconstrained_does_not_claim_equal_means(model):
+    """Group 1's clear positives are clearer still, which parts the means and not the rates."""
+    rng = np.random.default_rng(0)
+    y, noise = rng.integers(2, size=3000), rng.normal(size=3000)
+    groups, y, noise = np.repeat([0, 1], 3000), np.tile(y, 2), np.tile(noise, 2)
+    signal = 2 * y - 1 + noise + 4 * (groups & y & (noise > 1))
+    X = np.column_stack([signal, groups + rng.normal(0, 0.01, len(y))])
+    bare = clone(model).fit(X, y, sensitive_features=groups)
+    free = clone(model).set_params(constraint=None).fit(X, y)
+    np.testing.assert_array_equal(bare.predict(X), free.predict(X))
+    assert bare.status_ == "searched"
+
+
 def test_the_default_keeps_equal_means_where_the_gap_is_noise():
     """The groups are drawn by a coin, so each fit's gap is noise, of about 0.04."""
     kept = []

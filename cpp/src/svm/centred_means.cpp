@@ -138,7 +138,9 @@ void CentredMeans::certify(Solution& solution, const DualState& state, const Vec
   const double dual = state.linear_part() - 0.5 * unconstrained_norm +
                       exact.dot(means - 0.5 * product(exact_.gram(), exact)) -
                       data_->bands.penalty(exact.lpNorm<1>());
-  solution.approximation = certificate.duality_gap = std::max(0.0, certificate.objective - dual);
+  // No objective is negative, which can be the better bound.
+  solution.approximation = certificate.duality_gap =
+      std::max(0.0, certificate.objective - std::max(0.0, dual));
   // The exact multipliers are smaller by about the share that the projection keeps.
   std::vector<double>& own = solution.coefficients;
   own = data_->constraint_coefficients(span_of(overstates_own_parts() ? multipliers : exact));

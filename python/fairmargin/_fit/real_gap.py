@@ -39,4 +39,9 @@ def close_real_gap(solver: Solver, equal_means: Solution, requirement: Requireme
     is_useful = after.confusion.lift >= _LEAST_LIFT * before.confusion.lift
     # In small groups the gain is too uncertain to pay for.
     is_useful &= least == _LEAST_SIZES[0] or after.confusion.errors <= before.confusion.errors
-    return searched if is_useful and after.gap < before.gap else equal_means
+    if not (is_useful and after.gap < before.gap):
+        return equal_means
+    # The search may end at the unconstrained optimum, which is not that of equal means.
+    if searched.convergence["status"] == "optimal":
+        return searched._replace(convergence=searched.convergence | {"status": "searched"})
+    return searched
