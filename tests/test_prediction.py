@@ -23,6 +23,8 @@ CASES = {
     "narrow": (NORMAL[:, :5], {}),
     "large C": (NORMAL[:, :3], {"C": 1e4, "gamma": 0.02}),
     "wide": (NORMAL, {}),
+    "wide, a little off centre": (NORMAL + 0.7, {}),
+    "wide, far off centre": (NORMAL + 1e4, {}),
     "equal distances": (ONE_HOT, {"C": 1000, "gamma": 0.01}),
     "sparse": (NORMAL * (NORMAL > 2), {"gamma": 0.02}),
     "far clusters": (NORMAL[:, :4] + 300 * (NORMAL[:, 4:5] > 0), {"gamma": 0.5}),
@@ -103,6 +105,18 @@ def test_a_score_does_not_depend_on_the_other_rows_or_on_preparing(name):
     assert_array_equal(model.decision_function(sparse.csr_array(X)), scores)
     for count in (1, 2, 3, 25):
         assert_array_equal(model.decision_function(X[:count]), scores[:count])
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_signs_from_support_vectors_in_place_outlast_a_converted_copy(dtype):
+    """The core reads a float64 copy of float32 ones, which nothing else holds."""
+    model, X = fitted("wide, a little off centre")
+    model.support_vectors_ = model.support_vectors_.astype(dtype)
+    assert model.support_vectors_.size > 2**18
+    model.predict(X[:1])
+    gc.collect()
+    _over_freed_memory = [np.ones(model.support_vectors_.shape) for _ in range(4)]
+    assert_array_equal(model.predict(X), exact_scores(model, X) > 0)
 
 
 def test_wide_sparse_support_vectors_are_not_kept_as_panels():

@@ -75,14 +75,16 @@ py::dict fields_of(const KernelSvmResult& result) {
 
 constexpr const char* kPredictorName = "fairmargin.KernelPredictor";
 
+/// A capsule, and the support vectors that it may point into.
 py::object make_predictor(py::handle kernel, py::handle support, py::handle for_signs,
                           py::handle execution) {
-  return to_capsule(
+  const py::object capsule = to_capsule(
       without_gil(
           [](const auto&... arguments) { return std::make_unique<KernelPredictor>(arguments...); },
           as_kernel(kernel), as_matrix(support), as_optional_span<double>(for_signs),
           as_execution(execution)),
       kPredictorName);
+  return py::make_tuple(capsule, support);
 }
 
 }  // namespace
@@ -117,10 +119,10 @@ void bind_kernel_svm(py::module_& module) {
   });
   module.def("kernel_predictor", make_predictor);
   module.def(
-      "predictor_scores", [](py::handle capsule, py::handle coefficients, py::handle intercepts,
+      "predictor_scores", [](const py::tuple& made, py::handle coefficients, py::handle intercepts,
                              py::handle features, py::handle execution) {
         const auto* predictor =
-            static_cast<const KernelPredictor*>(capsule_contents(capsule, kPredictorName));
+            static_cast<const KernelPredictor*>(capsule_contents(made[0], kPredictorName));
         return to_array(without_gil(
             [predictor](const auto&... arguments) { return predictor->scores(arguments...); },
             as_span<double>(coefficients), as_span<double>(intercepts), as_matrix(features),

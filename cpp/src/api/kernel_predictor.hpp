@@ -12,11 +12,11 @@
 
 namespace fairmargin {
 
-/// It owns all that it needs, and threads may share it. One that is made for a GPU runs there.
+/// Threads may share it. One that is made for a GPU runs there.
 class KernelPredictor {
  public:
-  /// Given a model's coefficients in `for_signs`, it gives RoughScores. Otherwise its sums are
-  /// those of kernel_scores, bit for bit.
+  /// Given a model's coefficients in `for_signs`, it gives RoughScores, and `support` must outlive
+  /// it. Otherwise its sums are those of kernel_scores, bit for bit.
   KernelPredictor(const Kernel& kernel, const MatrixView& support,
                   std::span<const double> for_signs, const Execution& execution);
 

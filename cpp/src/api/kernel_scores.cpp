@@ -10,6 +10,11 @@ namespace {
 
 using SharedRows = KernelForm<double>::SharedRows;
 
+constexpr Index kFewestEntriesInPlace = Index{1} << 18U;
+constexpr Index kSampledSupport = 16;
+/// Of a row's squared norm. Its rounding errors grow as the root of that.
+constexpr double kMostGrowthUnshifted = 2.0;
+
 void check_shapes(Index support_rows, Index support_columns, std::span<const double> coefficients,
                   const MatrixView& features) {
   check_layout(features);
@@ -19,9 +24,24 @@ void check_shapes(Index support_rows, Index support_columns, std::span<const dou
   }
 }
 
-/// The support vectors less a shift, which is returned too.
+/// Whether the rows are many and stay dense under the shift, and their norms would shrink little.
+bool gains_little(const Shift& shift, const MatrixView& rows) {
+  const Index columns = column_count(rows);
+  if (row_count(rows) * columns < kFewestEntriesInPlace) return false;
+  const Shift none;
+  RowReader given(rows, none);
+  RowReader shifted(rows, shift);
+  return std::ranges::all_of(evenly_spaced(kSampledSupport, row_count(rows)), [&](Index row) {
+    const Row<double> own = shifted.read(row);
+    return 2 * own.size > columns &&
+           squared_norm(given.read(row)) < kMostGrowthUnshifted * squared_norm(own);
+  });
+}
+
+/// The support vectors less a shift, which is returned too. Copying many takes about as long as
+/// finding the signs of a few thousand rows, so `may_stay` lets them be read where they are.
 std::pair<SharedRows, Shift> read_support(const Kernel& kernel, const MatrixView& support,
-                                          Team& team) {
+                                          Team& team, bool may_stay = false) {
   check_kernel(kernel);
   check_layout(support);
   if (kernel.kind == KernelKind::kPrecomputed) {
@@ -29,6 +49,9 @@ std::pair<SharedRows, Shift> read_support(const Kernel& kernel, const MatrixView
   }
   const std::vector<Index> all = index_range(row_count(support));
   Shift shift = kernel.kind == KernelKind::kRbf ? median_shift(support, all) : Shift{};
+  if (may_stay && gains_little(shift, support))
+    return {std::make_shared<const Rows<double>>(Rows<double>::in_place(support, all, team)),
+            Shift{}};
   auto rows = std::make_shared<const Rows<double>>(Rows<double>::read(support, all, shift, team));
   return {std::move(rows), std::move(shift)};
 }
@@ -100,7 +123,8 @@ KernelPredictor::KernelPredictor(const Kernel& kernel, const MatrixView& support
                                  std::span<const double> for_signs, const Execution& execution)
     : rows_(row_count(support)), columns_(column_count(support)) {
   Team team(execution);
-  auto [rows, shift] = read_support(kernel, support, team);
+  auto [rows, shift] =
+      read_support(kernel, support, team, !for_signs.empty() && !execution.accelerator);
   shift_ = std::move(shift);
   scorer_ = scorer_for(kernel, execution);
   if (scorer_) {
