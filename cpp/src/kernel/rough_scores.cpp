@@ -20,8 +20,8 @@ constexpr double kPreciseRounding = 0x1p-44;
 constexpr double kMostExtremeGamma = 1e15;
 constexpr double kFurthestOffset = 1e6;
 
-// A score must also be so many times their rounding's deviation from zero, and so
-// many times the errors that were measured near some support vectors, at the *probes*.
+// A score must also be so many times its rounding's deviation from zero, and so many times the
+// errors that were measured near some support vectors, at the *probes*.
 constexpr double kAssumedDeviations = 5.5;
 constexpr double kMeasuredDeviations = 12.0;
 constexpr Index kProbes = 32;
