@@ -84,7 +84,7 @@ py::object make_predictor(py::handle kernel, py::handle support, py::handle for_
           as_kernel(kernel), as_matrix(support), as_optional_span<double>(for_signs),
           as_execution(execution)),
       kPredictorName);
-  return py::make_tuple(capsule, support);
+  return tuple_of(capsule, support);
 }
 
 }  // namespace
